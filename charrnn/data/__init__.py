@@ -1,0 +1,1 @@
+"""Files -> text or records -> vocabulary -> cached ids -> splits -> batches."""
