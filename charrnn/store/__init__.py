@@ -1,0 +1,1 @@
+"""What a run keeps on the disk. docs/formats.md describes each file."""

@@ -1,0 +1,27 @@
+"""Finding the model that a path stands for."""
+
+from pathlib import Path
+
+from charrnn.errors import CharRNNError
+from charrnn.store import original
+from charrnn.store.model_file import SavedModel, read_model
+from charrnn.store.run_folder import RunFolder
+
+
+def load_model(path: Path) -> SavedModel:
+    """From a model file, a checkpoint, a run's folder or a save folder of the original."""
+    if not path.exists():
+        raise CharRNNError(f"There is no {path}. Train a model first, or name its folder.")
+    if not path.is_dir():
+        return read_model(path)[0]
+    folder = RunFolder(path)
+    if folder.model.exists():
+        return read_model(folder.model)[0]
+    if original.is_save_folder(path):
+        return original.read_save_folder(path)
+    advice = "Train a model first, or name its folder."
+    if folder.record.exists():
+        advice = "Its run has not saved a model yet."
+    if earlier := folder.earlier_runs():
+        advice += f" The run before is in {earlier[-1].path}."
+    raise CharRNNError(f"There is no {folder.model}. {advice}")
