@@ -1,0 +1,1 @@
+"""Using a trained model, in NumPy alone."""

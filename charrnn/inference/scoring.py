@@ -1,0 +1,115 @@
+"""How well a model predicts a text. Texts stream through, so their size doesn't matter."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from charrnn.arrays import Floats, Ints
+from charrnn.data.vocabulary import END, Vocabulary
+from charrnn.inference.network import Network, log_softmax
+
+_LINES_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Score:
+    """`loss` is the mean negative log-likelihood, in nats, of the `chars` that were predicted:
+    each after the first. It is NaN if there are none. `unknown` characters were left out."""
+
+    loss: float
+    chars: int
+    unknown: int
+
+    @property
+    def bits_per_char(self) -> float:
+        return self.loss / math.log(2)
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(self.loss) if not self.loss > 700 else math.inf
+
+    @property
+    def log_prob(self) -> float:
+        return -self.loss * self.chars if self.chars else 0.0
+
+
+class Scorer:
+    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
+        self._network, self._vocabulary = network, vocabulary
+        self.unknown: Counter[str] = Counter()  # over all that was scored
+        # Characters per pass: enough for fast products, few enough for small logits.
+        self._block = max(min(4096, (1 << 22) // len(vocabulary)), 1)
+
+    def stream(self, chunks: Iterable[str], context: int | None = None) -> Score:
+        """Read all as one stream; with `context`, forget everything every so many characters."""
+        unknown_before, total, count = self.unknown.total(), 0.0, 0
+        span = context * max(self._block // context, 1) if context else self._block
+        state = self._network.zero_state(1)
+        for ids in _overlapping(map(self._known_ids, chunks), span):
+            if context:
+                windows = [ids[at : at + context + 1] for at in range(0, len(ids) - 1, context)]
+                total += self._separately(windows).sum()
+            else:
+                total += self._losses(ids[None], state).sum(dtype=np.float64)
+            count += len(ids) - 1
+        return _score(total, count, self.unknown.total() - unknown_before)
+
+    def each(self, texts: Iterable[str], records: bool) -> Iterator[tuple[str, Score]]:
+        """Score every text on its own, many at a time."""
+        texts = iter(texts)
+        while group := list(_limited(texts, _LINES_AT_ONCE, 1 << 20)):
+            framed = [END + text + END for text in group] if records else group
+            rows = list(map(self._known_ids, framed))
+            for text, whole, ids, total in zip(
+                group, framed, rows, self._separately(rows), strict=True
+            ):
+                yield text, _score(total, max(len(ids) - 1, 0), len(whole) - len(ids))
+
+    def _known_ids(self, text: str) -> Ints:
+        ids = self._vocabulary.encode(text)
+        self.unknown.update(text[at] for at in np.flatnonzero(ids < 0))
+        return ids[ids >= 0]
+
+    def _separately(self, rows: list[Ints]) -> Floats:
+        """Each row's summed loss from a zero state. Longest first, so that rows drop off the end
+        of the batch as they finish, and nothing is padded."""
+        order = sorted(range(len(rows)), key=lambda row: -len(rows[row]))
+        totals, state, at = np.zeros(len(rows)), self._network.zero_state(len(rows)), 0
+        while order := [row for row in order if len(rows[row]) - 1 > at]:
+            stop = min(len(rows[order[-1]]) - 1, at + max(self._block // len(order), 1))
+            ids = np.stack([rows[row][at : stop + 1] for row in order])
+            totals[order] += self._losses(ids, state[:, :, : len(order)]).sum(1, np.float64)
+            at = stop
+        return totals
+
+    def _losses(self, ids: Ints, state: Floats) -> Floats:
+        """[B, T] for ids [B, T + 1]."""
+        log_probs = log_softmax(self._network.read(ids[:, :-1], state))
+        return -np.take_along_axis(log_probs, ids[:, 1:, None], axis=-1)[..., 0]
+
+
+def _score(total: float, count: int, unknown: int) -> Score:
+    return Score(float(total / count) if count else math.nan, count, unknown)
+
+
+def _overlapping(pieces: Iterable[Ints], span: int) -> Iterator[Ints]:
+    """Blocks of span + 1 ids, each starting on the last id of the one before."""
+    held: Ints = np.empty(0, np.int32)
+    for piece in pieces:
+        held = np.concatenate([held, piece])
+        while len(held) > span:
+            yield held[: span + 1]
+            held = held[span:]
+    if len(held) > 1:
+        yield held
+
+
+def _limited(texts: Iterator[str], most_texts: int, most_chars: int) -> Iterator[str]:
+    for text in itertools.islice(texts, most_texts):
+        yield text
+        if (most_chars := most_chars - len(text)) <= 0:
+            return
