@@ -1,0 +1,80 @@
+"""Training as the user sees it: a live bar on a terminal, and plain lines elsewhere."""
+
+import sys
+from typing import TextIO
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.progress import BarColumn, Progress
+from rich.text import Text
+
+from charrnn.cli import summary
+from charrnn.cli.output import discard, duration, printable
+from charrnn.cli.transfer_bar import TransferBar
+from charrnn.training.events import Event, Sampled, Started, Stepped, Stopped
+
+
+class Display:
+    def __init__(self, prog: str) -> None:
+        self.transfer_bar = TransferBar()
+        self._prog, self._estimated = prog, False
+        self._bar: Progress | None = None
+        self._val_loss = ""
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Started():
+                self._start(event)
+            case Stepped():
+                self._step(event)
+            case Sampled() if self._bar:
+                held_out = "" if event.val_loss is None else f", val_loss {event.val_loss:.3f}"
+                self._bar.console.print(Text(f"Step {event.step:,}{held_out}", "bold"))
+                self._bar.console.print(Padding(Text(printable(event.text), "dim"), (0, 0, 1, 2)))
+            case Stopped():
+                self.close()
+                _write(summary.closing(self._started, event, self._prog))
+
+    def close(self) -> None:
+        self.transfer_bar.close()
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _start(self, event: Started) -> None:
+        self._started = event
+        self.transfer_bar.close()
+        _write(summary.opening(event))
+        if sys.stdout.isatty():
+            columns = "{task.description}", BarColumn(None), "{task.fields[figures]}"
+            console = Console(highlight=False)
+            self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
+            self._task = self._bar.add_task("Starting", figures="", total=None)
+            self._bar.start()
+
+    def _step(self, event: Stepped) -> None:
+        if not self._estimated:
+            self._estimated = True
+            _write(f"Time       about {duration(event.seconds_left)} to go\n")
+        if not self._bar:
+            held_out = f"\nstep {event.step}: val_loss = {event.val_loss or 0:.3f}"
+            _write(event.progress_line() + ("" if event.val_loss is None else held_out), sys.stdout)
+            return
+        if event.val_loss is not None:
+            self._val_loss = f"  val {event.val_loss:.3f}"
+        self._bar.update(
+            self._task,
+            description=f"{event.step:,}/{event.total_steps:,}",
+            completed=event.step,
+            total=event.total_steps,
+            figures=f"loss {event.train_loss:.3f}{self._val_loss}  "
+            f"{event.chars_per_second:,.0f} chars/s  {duration(event.seconds_left)} left",
+        )
+
+
+def _write(text: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stderr
+    try:
+        print(printable(text), file=stream, flush=True)
+    except BrokenPipeError:  # Ctrl-C ends `| tee` before us, and the run must still be saved
+        discard(stream)

@@ -1,0 +1,71 @@
+"""`charrnn COMMAND`: choose the command, and turn what goes wrong into a message."""
+
+import importlib
+import io
+import logging
+import sys
+from collections.abc import Sequence
+
+from charrnn import __version__
+from charrnn.cli.flags import Parser, parse
+from charrnn.cli.output import discard, printable
+from charrnn.errors import CharRNNError
+
+COMMANDS = {
+    "train": "Train a model, resume a run or fine-tune one.",
+    "sample": "Generate text.",
+    "evaluate": "Score a text, or each of its lines.",
+    "prepare": "Read a corpus into the cache, and report on it.",
+    "runs": "Compare the runs in save folders.",
+    "export": "Write a model as ONNX or as a web page.",
+}
+
+
+def main(argv: Sequence[str] | None = None, *, prog: str | None = None) -> int:
+    _set_up_streams()
+    log, handler = logging.getLogger("charrnn"), _Notes()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        status = _run(list(sys.argv[1:] if argv is None else argv), prog)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as in `| head`; the reader has all it wants
+        discard(sys.stdout)
+        return 0
+    except (CharRNNError, OSError) as error:
+        log.error("Error: %s", error)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(handler)
+
+
+def _run(words: list[str], prog: str | None) -> int:
+    if not words or words[0] not in COMMANDS:
+        overview = Parser(prog="charrnn", description="Train and use character-level RNNs.")
+        overview.add_argument("--version", action="version", version=f"charrnn {__version__}")
+        commands = overview.add_subparsers(metavar="COMMAND")
+        for name, summary in COMMANDS.items():
+            commands.add_parser(name, help=summary)
+        overview.parse_args(words[:1] or ["--help"])
+    # Each command is imported only when it is run, which keeps sampling quick to start.
+    command = importlib.import_module(f"charrnn.cli.{words[0]}")
+    parser = Parser(prog=prog or f"charrnn {words[0]}", description=COMMANDS[words[0]])
+    command.add_flags(parser)
+    return int(command.run(parse(parser, words[1:]), parser.prog) or 0)
+
+
+def _set_up_streams() -> None:
+    """A file or a pipe gets UTF-8 whatever the locale; a console shows what it can."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: while a progress bar is up, it stands in for sys.stderr.
+        print(printable(record.getMessage()), file=sys.stderr)
