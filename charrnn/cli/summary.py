@@ -52,7 +52,7 @@ def closing(run: Started, end: Stopped, prog: str) -> str:
 
     lines = [f"\nFinished {end.step:,} steps in {duration(end.seconds)}."]
     if end.reason == "patience":
-        lines = [f"\nStopped early at step {end.step:,}: no gain in {plan.patience} validations."]
+        lines = [f"\nStopped early at step {end.step:,}, out of --patience."]
     if end.best.val_loss is not None:
         lines.append(
             f"Best validation loss: {_loss(end.best.val_loss)}, at step {end.best.step:,}."
@@ -63,12 +63,13 @@ def closing(run: Started, end: Stopped, prog: str) -> str:
         lines.append(f"Test loss: {_loss(end.test_loss)}.")
     lines += _diagnosis(plan, end)
     several = ["--num_samples", "10"] if end.best.has_records else []
+    more = command_line([*sibling_command(prog, "sample"), *folder, *several])
     return "\n".join(
         [
             *lines,
             f"\n{textwrap.indent(preview(end.best, plan.seed or 0, 400), '  ')}\n",
             f"Try it in a browser:  {Path(plan.save_dir, 'report.html')}",
-            f"Generate more:  {command_line([*sibling_command(prog, 'sample'), *folder, *several])}",
+            f"Generate more:  {more}",
         ]
     )
 

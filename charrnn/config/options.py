@@ -8,7 +8,6 @@ import os
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, Self
 
@@ -77,7 +76,6 @@ class Options:
         return {name: getattr(self, name) for name in names}
 
 
-@cache
 def declared(options: type) -> list[Option]:
     found = []
     for field in dataclasses.fields(options):

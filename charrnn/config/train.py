@@ -108,7 +108,7 @@ class TrainOptions(DataOptions):
     decay_rate: float = option(
         0.97, "The exponential schedule's factor for each epoch; giving it selects that.", POSITIVE
     )
-    weight_decay: float = option(0.1, "Decoupled weight decay.", NOT_NEGATIVE, auto=True)
+    weight_decay: float = option(0.05, "Decoupled weight decay.", NOT_NEGATIVE)
     grad_clip: float = option(5.0, "The largest global norm of the gradient.", POSITIVE)
     dropout: float = option(0.0, "The share dropped of each layer's output.", BELOW_ONE, auto=True)
     weight_dropout: float = option(

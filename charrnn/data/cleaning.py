@@ -29,7 +29,7 @@ class Cleaning:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
-        return cls(**values | {"remove": tuple(values["remove"])})
+        return dataclasses.replace(cls(**values), remove=tuple(values["remove"]))
 
     def as_options(self) -> dict[str, Any]:
         """The data options that ask for this cleaning."""

@@ -35,6 +35,7 @@ class _Layout(NamedTuple):
     columns: int
     well_formed: bool
     header: _Row
+    stands_apart: bool  # an empty row follows the header, and not every row
     dialect: dict[str, Any]
 
 
@@ -51,7 +52,14 @@ def read_column(
     if not layouts:
         yield from ("" for _ in _rows(lines, name, _dialects(tabs)[0]))  # empty, or malformed
         return
-    *_, header, dialect = max(layouts, key=lambda layout: layout[:3])
+    has_field, columns, _, header, stands_apart, dialect = max(
+        layouts, key=lambda layout: layout[:3]
+    )
+    if not has_field and not field and columns == 1 and stands_apart:
+        raise CharRNNError(
+            f"{name}: line {header.line} may be a title or the header, as an empty row follows it. "
+            "Name the column with --field."
+        )
     chosen = choose_field(header.filled, field, f"{name}, whose header is on line {header.line},")
     if header.line > 1 or not matching([chosen], field or "text"):
         note(f"Reading the column {chosen!r} of {name}, from the header on line {header.line}.")
@@ -113,9 +121,11 @@ def _try_dialect(
     header = rows[0]
     for row in rows[: _MOST_TITLE_ROWS + 1]:
         if matching(row.cells, field):
-            return [_Layout(True, len(row.filled), well_formed, row, dialect)]
+            return [_Layout(True, len(row.filled), well_formed, row, False, dialect)]
         is_title = row.filled == row.cells[:1] or 1 < len(row.filled) < columns
         if not is_title:
             header = row if columns > 1 else header
             break
-    return [_Layout(False, len(header.filled), well_formed, header, dialect)]
+    gaps = [after.line - before.line for before, after in itertools.pairwise(rows)]
+    stands_apart = 1 in gaps and gaps[0] > 1
+    return [_Layout(False, len(header.filled), well_formed, header, stands_apart, dialect)]

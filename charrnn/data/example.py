@@ -14,9 +14,9 @@ WHERE_TO_GET_SHAKESPEARE = (
 
 # About 1 MB of plain Python that every installation has. Validation reads the last ones.
 _MODULES = """
-    argparse ast bdb calendar cmd code codecs configparser contextlib csv dataclasses difflib
-    doctest enum fractions ftplib functools gettext gzip imaplib inspect mailbox optparse pdb
-    pickle pprint queue random shutil smtplib statistics string tempfile textwrap
+    argparse ast bdb calendar cmd code codecs configparser contextlib csv dataclasses enum
+    fractions ftplib functools gettext gzip inspect pdb pickle pprint queue random shutil
+    string tempfile textwrap
 """
 
 

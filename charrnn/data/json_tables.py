@@ -116,7 +116,7 @@ class _Cursor:
 
 def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested keys joined by dots, such as `tweet.full_text`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in row.items():
         flat |= (
             _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

@@ -29,6 +29,11 @@ class Batch(NamedTuple):
 class TextLoader:
     """The batches of `data_dir`/input.txt, laid out as char-rnn-tensorflow lays them out."""
 
+    tensor: Ints
+    num_batches: int
+    _wrap_at: int  # the position that stands for the first one again
+    _epoch: tuple[int, Stream, Ints]  # the one laid out last: its number, text and row starts
+
     def __init__(
         self, data_dir: PathName, batch_size: int, seq_length: int, encoding: str = "utf-8"
     ) -> None:

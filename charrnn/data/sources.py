@@ -8,7 +8,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
@@ -31,7 +31,7 @@ class Source:
     """One file, perhaps compressed, perhaps inside a zip."""
 
     name: str
-    open_stored: Callable[[], AbstractContextManager[IO[bytes]]]
+    open_stored: Callable[[], IO[Any]]
     stored_bytes: int
     on_progress: Callable[[float], None]  # gets the share that has been read
     known_text: bool = False

@@ -81,7 +81,7 @@ class RecordStream(Stream):
 
 def find_records(ids: Ints, end_id: int) -> RecordStream:
     offset_type = np.uint32 if len(ids) < 2**32 else np.int64
-    borders = [np.zeros(1, offset_type)]
+    borders: list[Ints] = [np.zeros(1, offset_type)]
     for start in range(0, len(ids), _BLOCK):
         ends = np.flatnonzero(ids[start : start + _BLOCK] == end_id)
         borders.append((ends + start + 1).astype(offset_type))

@@ -37,7 +37,7 @@ class _Graph:
         return outputs
 
     def _constant(self, value: Any) -> str:
-        array = np.int64(value) if isinstance(value, list) else value
+        array = np.array(value, np.int64) if isinstance(value, list) else value
         self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
         return self.constants[-1].name
 

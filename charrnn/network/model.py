@@ -93,11 +93,9 @@ class Model(keras.Model):
             return self.fused.layer(inputs, state, weights)
 
         parts = ops.unstack(state, self.architecture.state_parts)
-        if dropout.weight_rate:
-            # Keras's own `recurrent_dropout` would silently leave cuDNN; swapping weights doesn't.
-            others = layer.non_trainable_variables
-            (outputs, *parts), _ = layer.stateless_call(weights, others, inputs, parts)
-        else:
+        # Keras's own `recurrent_dropout` would silently leave cuDNN; swapping a weight doesn't.
+        swapped = [(layer.cell.recurrent_kernel, weights[1])] if dropout.weight_rate else []
+        with keras.StatelessScope(swapped):
             outputs, *parts = layer(inputs, parts)
         return outputs, ops.stack(parts)
 

@@ -65,7 +65,7 @@ def _saved_options(path: Path) -> dict[str, Any]:
         return {name: record.plan[name] for name in names if record.plan[name] not in (None, [])}
     if original.is_save_folder(path):
         flags = original.read_flags(path)
-        handed_on = {name: flags[name] for name in ("data_dir", "seq_length") if name in flags}
+        handed_on = {name: flags[name] for name in flags.keys() & {"data_dir", "seq_length"}}
         return TrainOptions.of(handed_on).pick(handed_on)
     return {}
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,8 @@ class Loop:
         self.loader = TextLoader.for_training(splits.train, self.plan)
         self.validator = Validator(trainer.model)
         self.at = Position()
-        self._set_state(np.zeros(trainer.model.architecture.state_shape(self.plan.batch_size)))
+        zeros = np.zeros(trainer.model.architecture.state_shape(self.plan.batch_size))
+        self._state = self._spread(zeros)
 
     @property
     def planned_steps(self) -> int:
@@ -72,7 +74,7 @@ class Loop:
     def restore(self, extras: Extras) -> None:
         self.at = Position(**extras.values["position"])
         self.trainer.set_optimizer_tensors(extras.tensors)
-        self._set_state(extras.tensors["state"])
+        self._state = self._spread(extras.tensors["state"])
 
     def run(self, stop: StopRequest, seconds_spent: float = 0.0) -> Stopped:
         """`seconds_spent` is the start-up, which counts towards --minutes."""
@@ -197,8 +199,8 @@ class Loop:
         left = max(60 * self.plan.minutes - at.seconds, 0)
         return left, at.step + math.ceil(left / pace)
 
-    def _set_state(self, state: Floats) -> None:
-        self._state = self.devices.spread(state, self.trainer.model.compute_dtype)
+    def _spread(self, state: Floats) -> Any:
+        return self.devices.spread(state, self.trainer.model.compute_dtype)
 
     def _snapshot(self, val_loss: float | None = None) -> SavedModel:
         weights = self.trainer.model.named_weights()

@@ -19,7 +19,5 @@ def make_optimizer(plan: TrainOptions) -> keras.optimizers.Optimizer:
         adam_weight_decay=decay,
         weight_decay=decay,
         momentum=0.9,
-        # Three rounds of orthogonalising and a longer stride do as well as five, in less time.
-        ns_steps=3,
-        rms_rate=0.4,
+        ns_steps=3,  # at a higher rate, three rounds of orthogonalising do as well as five
     )

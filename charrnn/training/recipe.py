@@ -39,8 +39,7 @@ def complete(
         steps = int(budget.flops / flops_per_char(sizes) / batch_chars)
 
     plan.setdefault("val_every", _clamp(math.ceil(steps / 100) * 10, 10, 1000))
-    plan.setdefault("learning_rate", _learning_rate(sizes, fine_tuning="init_from" in plan))
-    plan.setdefault("weight_decay", _weight_decay(steps))
+    plan.setdefault("learning_rate", _learning_rate(TrainOptions.of(plan)))
     if not plan.keys() & {"output_keep_prob", "input_keep_prob"}:
         dropout = _dropout(steps * batch_chars / chars, sizes.parameters / chars)
         plan.setdefault("dropout", dropout)
@@ -77,25 +76,26 @@ def _width(chars: int, budget: Budget | None) -> int:
 
 def _chars_to_read(chars: int) -> int:
     """Twenty passes over a small text; a minute or a few of a laptop's time for a large one."""
-    return min(20 * chars, _clamp(2 * chars, 3_500_000, 10_000_000))
+    return min(20 * chars, _clamp(2 * chars, 3_750_000, 10_000_000))
 
 
-def _learning_rate(sizes: Architecture, fine_tuning: bool) -> float:
-    rate = 0.01 * min(128 / sizes.rnn_size, 1) ** 0.5
-    return _rounded(rate * (0.3 if fine_tuning else 1))
-
-
-def _weight_decay(steps: int) -> float:
-    return 0.1
+def _learning_rate(plan: TrainOptions) -> float:
+    rate = 0.02 if plan.optimizer == "muon" else 0.01
+    rate *= min(128 / plan.rnn_size, 1) ** 0.5
+    if plan.schedule != "linear":  # with no warm-up, and no fall to zero
+        rate *= 0.2
+    elif plan.init_from:  # a model that has much to keep
+        rate *= 0.3
+    if plan.model == "rnn":  # with no gates, it blows up sooner
+        rate *= 0.3
+    return float(f"{rate:.2g}")
 
 
 def _dropout(epochs: float, parameters_per_char: float) -> float:
-    return 0.0
+    """None for a few passes. After that, more with each pass and with the room to memorise."""
+    rate = 0.08 * math.log(max(epochs / 4, 1)) * parameters_per_char**0.3
+    return float(round(min(rate, 0.5), 2))
 
 
 def _clamp(value: int, low: int, high: int) -> int:
     return min(max(value, low), high)
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.2g}")

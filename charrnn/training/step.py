@@ -1,5 +1,6 @@
 """One training step: loss, gradients, clipping, update. The same on one device or on many."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -45,19 +46,21 @@ class Trainer:
     ) -> StepResult:
         """x and y are the global batch [B, T]; `carry` [B] is 0 for rows that start afresh."""
         strategy = self.devices.strategy
-        *shared, state = strategy.run(self._gradients, (x, y, carry, state, step))
-        # Every replica has the same sums now, so the first one's will do.
-        loss, gradients = strategy.experimental_local_results(shared)[0]
-        gradients, norm = tf.clip_by_global_norm(gradients, self.plan.grad_clip)
-        with strategy.scope():  # outside the replicas, Keras doesn't add the gradients up again
-            self.optimizer.learning_rate.assign(learning_rate)
-            if self._mixed:
-                self._apply_unless_overflowed(gradients, norm)
-            else:
-                self.optimizer.apply(gradients)
+        *figures, gradients, state = strategy.run(self._gradients, (x, y, carry, state, step))
+        loss, norm = strategy.experimental_local_results(figures)[0]  # all replicas have the same
+        self.optimizer.learning_rate.assign(learning_rate)
+        update = partial(strategy.run, self._update, (gradients,))
+        if self._mixed:
+            # Small gradients vanish in float16, so the loss is scaled up as far as it will go.
+            # Keras's LossScaleOptimizer does this too, but can't clip after the replicas' sum.
+            finite = tf.math.is_finite(norm)
+            tf.cond(finite, update, lambda: None)
+            self.loss_scale.assign(self.loss_scale * tf.where(finite, _LOSS_SCALE_GROWTH, 0.5))
+        else:
+            update()
         return StepResult(loss, norm, state)
 
-    def _gradients(self, x: Any, y: Any, carry: Any, state: Any, step: Any) -> tuple[Any, Any, Any]:
+    def _gradients(self, x: Any, y: Any, carry: Any, state: Any, step: Any) -> tuple[Any, ...]:
         """Runs on each replica, for its own rows."""
         context = tf.distribute.get_replica_context()
         replica, replicas = context.replica_id_in_sync_group, context.num_replicas_in_sync
@@ -73,7 +76,13 @@ class Trainer:
             loss, *gradients = context.all_reduce("SUM", [loss, *gradients])
         if self._mixed:
             gradients = [gradient / self.loss_scale for gradient in gradients]
-        return loss, gradients, state
+        gradients, norm = tf.clip_by_global_norm(gradients, self.plan.grad_clip)
+        return loss, norm, gradients, state
+
+    def _update(self, gradients: list[Any]) -> None:
+        # Keras adds up the replicas' gradients, and ours are sums already.
+        replicas = self.devices.strategy.num_replicas_in_sync
+        self.optimizer.apply([each / replicas for each in gradients] if replicas > 1 else gradients)
 
     def _dropout(self, step: Any, replica: Any, replicas: int) -> Dropout:
         plan = self.plan
@@ -87,13 +96,6 @@ class Trainer:
             replica=replica,
             replicas=replicas,
         )
-
-    def _apply_unless_overflowed(self, gradients: list[Any], norm: Any) -> None:
-        """Small gradients vanish in float16, so the loss is scaled up as far as it will go.
-        Keras's LossScaleOptimizer does this too, but only before gradients are added up."""
-        finite = tf.math.is_finite(norm)
-        tf.cond(finite, lambda: self.optimizer.apply(gradients), lambda: None)
-        self.loss_scale.assign(self.loss_scale * tf.where(finite, _LOSS_SCALE_GROWTH, 0.5))
 
     def optimizer_tensors(self) -> dict[str, Any]:
         return {name: np.asarray(each.numpy()) for name, each in self._optimizer_state().items()}

@@ -41,8 +41,7 @@ def mean_loss_and_gradients(
 
     def run(rows: slice) -> list[Floats]:
         starts = range(rows.start, rows.stop, block_rows)
-        with np.errstate(all="ignore"):  # the training loop reports a loss that is not finite
-            return add_up(run_block(slice(at, min(at + block_rows, rows.stop))) for at in starts)
+        return add_up(run_block(slice(at, min(at + block_rows, rows.stop))) for at in starts)
 
     loss, d_kernel, d_bias = add_up(threads.map(run, threads.split(len(targets))))
     return [loss.reshape(()), d_features, d_kernel, d_bias]

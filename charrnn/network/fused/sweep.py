@@ -79,7 +79,7 @@ class Sweep:
         """The gradients of `forward`'s first five arguments."""
         d_inputs, d_state = aligned(*d_outputs.shape), aligned(*d_last_state.shape)
         panels = pack(self.recurrent_kernel.T)
-        d_outputs = np.require(d_outputs, requirements="CW")
+        d_outputs = np.require(d_outputs, requirements=["C", "W"])  # as Numba compiled it
 
         def run(share: _Share) -> list[Floats]:
             d_carried = d_last_state[:, share.rows].copy()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from charrnn.arrays import Floats
@@ -32,10 +33,14 @@ class Threads:
         return list(itertools.starmap(slice, itertools.pairwise(borders)))
 
     def map(self, work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
+        def quietly(part: Part) -> Result:
+            with np.errstate(all="ignore"):  # the training loop reports what is not finite
+                return work(part)
+
         # Every core has work already; threads inside BLAS would only fight over them.
         with self._blas.limit(limits=1):
-            others = [self._helpers.submit(work, part) for part in parts[1:]]
-            return [work(parts[0]), *(other.result() for other in others)]
+            others = [self._helpers.submit(quietly, part) for part in parts[1:]]
+            return [quietly(parts[0]), *(other.result() for other in others)]
 
 
 def add_up(shares: Iterable[list[Floats]]) -> list[Floats]:
