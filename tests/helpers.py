@@ -1,0 +1,111 @@
+"""Made-up texts and models."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+
+from charrnn.architecture import Architecture
+from charrnn.config import DataOptions
+from charrnn.data.cache import prepare
+from charrnn.data.cleaning import Cleaning
+from charrnn.data.vocabulary import END, Vocabulary, record_hash
+from charrnn.store import checkpoints
+from charrnn.store.logs import read_log
+from charrnn.store.model_file import SavedModel, write_model
+
+ROOT = Path(__file__).parent.parent
+CELLS = ["lstm", "gru", "rnn", "nas"]
+TINY = {"rnn_size": 16, "batch_size": 10, "seq_length": 10, "seed": 1}
+
+
+def flags(**options):
+    return [word for name, value in options.items() for word in (f"--{name}", str(value))]
+
+
+def story(length, seed=0):
+    rng = random.Random(seed)
+    animals, verbs = ["cat", "dog", "owl", "fox"], ["sees", "likes", "follows"]
+    lines = (
+        f"The {rng.choice(animals)} {rng.choice(verbs)} the {rng.choice(animals)}.\n"
+        for _ in range(length // 20 + 1)
+    )
+    return "".join(lines)[:length]
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def corpus_of(*names, **options):
+    return prepare(DataOptions(data=tuple(map(str, names)), **options))
+
+
+def text_of(*names, **options):
+    corpus = corpus_of(*names, **options)
+    return corpus.vocabulary.decode(corpus.ids)
+
+
+def records_of(*names, **options):
+    *records, rest = text_of(*names, **options).split(END)
+    assert rest == ""
+    return records
+
+
+def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=None, **fields):
+    """With `records`, a model of records that was trained on just those."""
+    vocabulary = Vocabulary(chars if records is None else chars + END)
+    sizes = Architecture(cell, size, 2, len(vocabulary), skips)
+    rng = np.random.default_rng(0)
+    weights = {
+        name: rng.normal(0, 0.6, shape).astype(np.float32)
+        for name, shape in sizes.weight_shapes().items()
+    }
+    if records is not None:
+        hashes = np.unique(np.array(list(map(record_hash, records)), np.uint64))
+        fields |= {"record_hashes": hashes, "longest_record": 10}
+    return SavedModel(sizes, weights, vocabulary, **{"cleaning": Cleaning()} | fields)
+
+
+def saved(model, folder="save"):
+    Path(folder).mkdir(exist_ok=True)
+    write_model(Path(folder, "model.safetensors"), model)
+    return folder
+
+
+def last_weights(folder="save"):
+    return checkpoints.load_newest(Path(folder, "checkpoints"))[0].weights
+
+
+def assert_same_weights(actual, expected, atol=0):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(actual[name], expected[name], rtol=0, atol=atol, err_msg=name)
+
+
+def metrics(folder="save", *names):
+    rows = read_log(Path(folder, "metrics.jsonl"))
+    names = names or ("step", "epoch", "train_loss", "val_loss", "learning_rate")
+    return [{name: row.get(name) for name in names} for row in rows]
+
+
+def record(folder="save"):
+    return json.loads(Path(folder, "run.json").read_text())
+
+
+def contents(folder):
+    """Every visible file's bytes."""
+    files = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def wait_for_step(process, step):
+    for line in process.stdout:
+        done, slash, _ = line.partition(b"/")
+        if slash and int(done) >= step:
+            return
+    raise AssertionError(process.stderr.read().decode())

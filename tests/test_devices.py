@@ -1,0 +1,112 @@
+"""What can be shown of GPU training without a GPU."""
+
+import logging
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import TINY, flags, metrics, random_model
+from keras.src.backend.tensorflow import rnn as keras_rnn
+
+import charrnn
+from charrnn.config import TrainOptions
+from charrnn.training import devices
+from charrnn.training.cluster import Cluster
+from charrnn.training.devices import Devices
+from charrnn.training.step import Trainer
+
+pytestmark = pytest.mark.skipif(
+    bool(tf.config.list_physical_devices("GPU")), reason="these stand in for a missing GPU"
+)
+
+EVERY_REGULARISER = {
+    "dropout": 0.1,
+    "weight_dropout": 0.1,
+    "input_keep_prob": 0.9,
+    "output_keep_prob": 0.9,
+}
+
+
+def step_arguments(trainer):
+    ids = np.arange(12, dtype=np.int32).reshape(4, 3) % 5
+    scalars = np.array(0), np.array(0.01, np.float32)
+    return ids, ids, np.ones(4, np.float32), trainer.model.zero_state(4), *scalars
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize(
+    "options", [{}, EVERY_REGULARISER, EVERY_REGULARISER | {"precision": "mixed"}], ids=len
+)
+def test_the_traced_gpu_step_is_cudnn_with_no_xla_and_no_python(monkeypatch, cell, options):
+    # This is the one question that Keras asks before it builds cuDNN's operations.
+    monkeypatch.setattr(keras_rnn, "_is_gpu_available", lambda: True)
+    plan = TrainOptions(model=cell, **options)
+    gpu = SimpleNamespace(strategy=tf.distribute.get_strategy(), fused_kernel=None)
+    trainer = Trainer(plan, random_model(cell).architecture, gpu)
+    traced = trainer.step.get_concrete_function(*step_arguments(trainer))
+    graph = traced.graph.as_graph_def()
+    functions = [traced.function_def, *graph.library.function]
+    nodes = [node for function in functions for node in function.node_def]
+    operations = [node.op for node in nodes]
+
+    assert operations.count("CudnnRNNV3") == operations.count("CudnnRNNBackpropV3") == 2
+    assert not [name for name in operations if "PyFunc" in name or "While" in name]
+    assert not any(each.attr["_XlaMustCompile"].b for each in [*functions, *nodes])
+    dtype = tf.float16 if "precision" in options else tf.float32
+    assert {node.attr["T"].type for node in nodes if "Cudnn" in node.op} == {dtype.as_datatype_enum}
+    if options:  # the masked matrix, and not the variable, is what reaches cuDNN
+        for operation in traced.graph.get_operations():
+            if operation.type == "CudnnRNNV3":
+                assert "StatelessRandomUniformV2" in ancestors(operation.inputs[3].op)
+
+
+def ancestors(operation):
+    return {operation.type}.union(*(ancestors(tensor.op) for tensor in operation.inputs))
+
+
+def test_mixed_precision_skips_a_step_that_overflows():
+    plan = TrainOptions(precision="mixed", num_layers=1)
+    trainer = Trainer(plan, random_model().architecture, Devices(plan, Cluster()))
+    before = trainer.model.head.get_weights()[0]
+    for scale, moves in [(2.0**40, False), (2.0**10, True)]:
+        trainer.loss_scale.assign(scale)
+        trainer.step(*step_arguments(trainer))
+        assert (trainer.model.head.get_weights()[0] != before).any() == moves
+        assert (float(trainer.loss_scale) > scale) == moves
+
+
+def test_mixed_precision_trains_like_float32(text_file):
+    options = TINY | {"data": text_file, "num_layers": 1, "max_steps": 30, "weight_dropout": 0.1}
+    for precision in ("mixed", "float32"):
+        charrnn.train(precision=precision, save_dir=precision, **options)
+    half, full = ([row["train_loss"] for row in metrics(name)] for name in ("mixed", "float32"))
+    assert half != full
+    assert half == pytest.approx(full, abs=0.05)
+
+
+def test_asking_for_a_gpu_without_one_is_an_error(refused, text_file):
+    assert "[cuda]" in refused("train", "--data", text_file, "--device", "gpu")
+
+
+def test_a_card_that_tensorflow_can_t_use_is_named(monkeypatch, caplog):
+    monkeypatch.setattr(devices, "_nvidia_card", lambda: "Example 9000")
+    with caplog.at_level(logging.WARNING):
+        assert not Devices(TrainOptions(), Cluster()).on_gpu
+    assert all(part in caplog.text for part in ("Example 9000", "[cuda]", "WSL2"))
+
+
+def test_auto_takes_one_gpu_and_a_list_takes_those_named(monkeypatch):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: ["first", "second"])
+    assert devices._choose_gpus([0], required=False) == ["first"]
+    assert devices._choose_gpus([0, 1], required=True) == ["first", "second"]
+    with pytest.raises(charrnn.CharRNNError, match="no GPU 2"):
+        devices._choose_gpus([2], required=True)
+
+
+def test_running_out_of_memory_names_the_flags(refused, text_file, monkeypatch):
+    def exhausted(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+
+    monkeypatch.setattr(Trainer, "__init__", exhausted)
+    assert "--batch_size" in refused("train", "--data", text_file, *flags(**TINY))

@@ -1,0 +1,66 @@
+"""Several devices, and several processes on loopback, against one."""
+
+import json
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from helpers import TINY, assert_same_weights, flags, last_weights, metrics, record, wait_for_step
+
+RUN = TINY | {"max_steps": 30, "dropout": 0.2, "weight_dropout": 0.2, "val_every": 15}
+CLIPPED = RUN | {"grad_clip": 0.05, "optimizer": "adamw"}
+
+
+def start_workers(spawn, *words):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
+    configs = ({"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2))
+    return [spawn("train", *words, env={"TF_CONFIG": json.dumps(each)}) for each in configs]
+
+
+def finish(*processes):
+    for process in processes:
+        _, err = process.communicate(timeout=240)
+        assert process.returncode == 0, err.decode()
+
+
+@pytest.mark.parametrize("options", [RUN, CLIPPED | {"kernel": "keras"}], ids=["muon", "clipped"])
+def test_two_logical_devices_end_with_the_weights_of_one(cli, spawn, text_file, options):
+    command = "train", "--data", text_file, *flags(**options)
+    both = spawn(*command, "--device", "cpu:0,1", "--save_dir", "two")
+    cli(*command)
+    finish(both)
+    assert_same_weights(last_weights("two"), last_weights(), atol=1e-3)
+
+
+def test_two_workers_end_with_the_weights_of_one_also_after_a_kill(cli, spawn, text_file):
+    options = CLIPPED | {"max_steps": 150, "save_every": 30, "val_every": 75}
+    command = "--resume", "--data", text_file, *flags(**options)
+    chief, worker = start_workers(spawn, *command, "--save_dir", "two")
+    cli("train", *command)
+    wait_for_step(chief, 40)
+    worker.kill()
+    assert chief.wait(timeout=240) != 0
+    assert 30 <= record("two")["step"] < 150
+
+    finish(*start_workers(spawn, *command, "--save_dir", "two"))
+    assert_same_weights(last_weights("two"), last_weights(), atol=1e-3)
+    assert metrics("two", "step") == metrics("save", "step")
+    assert len(list(Path("logs").iterdir())) == 2  # the lone run's, and the chief's
+
+
+def test_workers_that_disagree_are_refused(spawn, text_file, monkeypatch):
+    lengths = iter([5, 6])
+
+    def spawn_differently(*words, **settings):
+        return spawn(*words, "--max_steps", next(lengths), **settings)
+
+    for process in start_workers(spawn_differently, "--data", text_file):
+        assert b"disagree on max_steps." in process.communicate(timeout=240)[1]
+
+
+def test_a_malformed_tf_config_is_refused(refused, text_file, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["127.0.0.1:1"]}}')
+    assert "TF_CONFIG" in refused("train", "--data", text_file)

@@ -1,0 +1,66 @@
+"""The stored formats. tests/format_1 was written by charrnn 0.1.0 and must never be changed."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import ROOT, metrics, random_model, record, saved, write
+
+import charrnn
+from charrnn.config import DataOptions
+from charrnn.data.cache import prepare
+from charrnn.store import model_file
+
+
+@pytest.fixture
+def expected():
+    shutil.copytree(ROOT / "tests" / "format_1", ".", dirs_exist_ok=True)
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_format_1_loads_and_samples(expected, cli):
+    model = charrnn.load("run")
+    assert model.generate("The o", sample=0) == expected["greedy"]
+    assert model.score("The cat sees the dog.").loss == pytest.approx(expected["loss"], abs=1e-5)
+    with pytest.raises(charrnn.CharRNNError, match="in the corpus"):
+        model.generate("The o", sample=0, novel=True)
+    assert cli("sample", "--save_dir", next(Path("run/checkpoints").iterdir())).out
+
+
+def test_format_1_resumes(expected, cli):
+    cli("train", "--resume", "--save_dir", "run")
+    assert record("run")["state"] == "finished"
+    losses = [row["train_loss"] for row in metrics("run")]
+    assert losses == pytest.approx(expected["train_losses"], abs=2e-3)
+
+
+def test_a_cache_of_format_1_serves_without_its_text(expected):
+    Path("text/input.txt").unlink()
+    corpus = prepare(DataOptions(data_dir="text"))
+    assert (corpus.sha256, corpus.records) == (record("run")["data_sha256"], expected["records"])
+
+
+def test_a_missing_or_damaged_model_gets_one_line_that_names_it(refused):
+    whole = Path(saved(random_model()), "model.safetensors").read_bytes()
+    Path("empty").mkdir()
+    safetensors.numpy.save_file({"x": np.zeros(1)}, "foreign.safetensors")
+    damaged = write("cut", whole[:-9]), write("zeroed", whole[:-9] + bytes(9)), write("blank", "")
+    for path in ("nowhere", "empty", "foreign.safetensors", *damaged):
+        (line,) = refused("sample", "--save_dir", path).splitlines()
+        assert str(path) in line
+
+
+def test_a_wrong_shape_names_the_tensor_and_both_shapes(refused):
+    model = random_model()
+    model.weights["head.bias"] = np.zeros(9, np.float32)
+    assert "head.bias is (9,), and should be (5,)" in refused("sample", "--save_dir", saved(model))
+
+
+def test_a_newer_format_is_refused_by_name(refused, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(model_file, "FORMAT_VERSION", 99)
+        saved(random_model())
+    assert "format version 99" in refused("sample")

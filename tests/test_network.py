@@ -1,0 +1,53 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import CELLS, random_model
+
+from charrnn.inference.network import Network
+from charrnn.network.dropout import Dropout
+from model import Model
+
+
+@pytest.mark.parametrize("skips", [False, True])
+@pytest.mark.parametrize("cell", CELLS)
+def test_numpy_and_keras_give_the_same_logits_and_state(cell, skips):
+    saved = random_model(cell, skips=skips)
+    keras_model, network = Model(saved.architecture), Network(saved.architecture, saved.weights)
+    keras_model.set_named_weights(saved.weights)
+    rng = np.random.default_rng(1)
+    ids = rng.integers(5, size=(3, 7))
+    start = rng.uniform(-1, 1, saved.architecture.state_shape(3)).astype(np.float32)
+    logits, state = keras_model(ids, start)
+
+    read, stepped = start.copy(), start.copy()
+    np.testing.assert_allclose(network.read(ids, read), logits, atol=1e-4)
+    steps = [network.step(column, stepped) for column in ids.T]
+    np.testing.assert_allclose(np.stack(steps, axis=1), logits, atol=1e-4)
+    np.testing.assert_allclose(read, state, atol=1e-4)
+    np.testing.assert_allclose(stepped, state, atol=1e-4)
+
+
+def test_the_original_s_arguments_build_a_model_whose_state_carries_the_past():
+    model = Model(SimpleNamespace(model="lstm", rnn_size=8, num_layers=2, vocab_size=5))
+    ids = np.array([[0, 1, 2, 3, 4, 0]])
+    whole, _ = model(ids)
+    _, state = model(ids[:, :3])
+    np.testing.assert_allclose(model(ids[:, 3:], state)[0], whole[:, 3:], atol=1e-6)
+    assert not np.allclose(model(ids[:, 3:])[0], whole[:, 3:], atol=1e-3)
+
+
+def test_dropout_keeps_the_mean_and_differs_by_step_layer_and_seed():
+    ones = tf.ones([20, 20, 20])
+
+    def masks(**settings):
+        dropout = Dropout(**settings)
+        return [dropout.activations(ones, 0.25).numpy() for _ in range(2)]
+
+    first, second = masks(seed=1, step=5)
+    assert (first == 0).mean() == pytest.approx(0.25, abs=0.02)
+    assert first.mean() == pytest.approx(1, abs=0.03)
+    np.testing.assert_array_equal(masks(seed=1, step=5)[0], first)
+    for other in (second, masks(seed=1, step=6)[0], masks(seed=2, step=5)[0]):
+        assert (other != first).mean() > 0.3

@@ -1,0 +1,144 @@
+"""Records from plain text and from tables."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from helpers import corpus_of, records_of, text_of, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from charrnn import CharRNNError
+from charrnn.data import records, sources
+from charrnn.data.records import SeenHashes
+
+ROWS = ["one, two", 'say "hi";\nthen go', "three"]
+CSV = 'id,Text\n1,"one, two"\n2,"say ""hi"";\nthen go"\n3,three\n'
+SEMICOLONS = 'id;TEXT\n1;one, two\n2;"say ""hi"";\nthen go"\n3;three\n'
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"records": "line"}, ["a", "b", "%", "c"]),
+        ({"records": "paragraph"}, ["  a\nb", "%\nc"]),
+        ({"records": "file"}, ["  a\nb \n \n\n%\nc"]),
+        ({"record_separator": "%"}, ["  a\nb", "c"]),
+    ],
+)
+@pytest.mark.parametrize("block", [1, 1000])
+def test_plain_text_is_cut_into_records(options, expected, block, monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_BYTES", block)
+    assert records_of(write("t.txt", "\n  a\r\nb \n \n\n%\nc\n"), **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", CSV),
+        ("t.CSV", "\ufeff" + CSV.replace("\n", "\r\n")),
+        ("t.csv", SEMICOLONS),
+        ("t.csv", "sep=;\n" + SEMICOLONS),
+        ("t.csv", "My export\n\n" + CSV),
+        ("t.csv", "My export, 2024;\n;\n" + SEMICOLONS),
+        ("t.csv", "\n,\n" + CSV.replace("\n3", "\n\n,\n3") + ",\n"),
+        ("t.csv", 'id, text ,\n1, "one, two",\n2,"say ""hi"";\nthen go",\n3, three ,\n'),
+        ("t.csv", 'name\n"one, two"\n"say ""hi"";\nthen go"\nthree\n'),
+        ("t.tsv", SEMICOLONS.replace(";", "\t").replace('"\t\n', '";\n')),
+        ("t.jsonl", "\n\n".join(json.dumps({"id": 1, "Text": row}) for row in ROWS)),
+        ("t.json", json.dumps([{"lines": row.split("\n")} for row in ROWS], indent=2)),
+        ("t.json", json.dumps(ROWS)),
+        ("t.json", "\n".join(json.dumps({"text": row}) for row in ROWS)),
+    ],
+)
+def test_tables_as_people_save_them(name, content):
+    assert records_of(write(name, content)) == ROWS
+
+
+def test_a_tsv_that_ignores_quotes():
+    assert records_of(write("t.tsv", 'id\ttext\n1\t"Go" he said\n')) == ['"Go" he said']
+
+
+def test_a_tweet_export():
+    rows = [{"tweet": {"id": 1, "full_text": "hi \ud83d"}}, {"tweet": {"id": 2}}]
+    path = write("tweets.js", f"window.YTD.tweets.part0 = {json.dumps(rows)}")
+    assert records_of(path, field="FULL_TEXT") == ["hi \ufffd"]
+
+
+@given(
+    rows=st.lists(st.text('ab,;"\n\t\\é[]{}1', max_size=8).map("x{}x".format), min_size=1),
+    block=st.integers(1, 20),
+    delimiter=st.sampled_from(",;\t"),
+)
+def test_any_rows_come_back(monkeypatch, rows, block, delimiter):
+    monkeypatch.setattr(sources, "BLOCK_BYTES", block)
+    table = io.StringIO()
+    csv.writer(table, delimiter=delimiter).writerows([("id", "text"), *enumerate(rows)])
+    array = json.dumps([{"n": -1.5e10, "ok": True, "text": row} for row in rows], indent=1)
+    assert records_of(write("t.csv", table.getvalue())) == rows
+    assert records_of(write("t.json", array)) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "id,body\n1,a\n", "--field: 'id' 'body'"),
+        ("t.csv", "Title\nid;body\n1;a\n2;b\n", "--field: 'id' 'body'"),
+        ("t.csv", "id,kind,body\n1,text,a\n2,image,b\n", "--field: 'id' 'kind' 'body'"),
+        ("t.csv", "Text,TEXT\na,b\n", "several fields"),
+        ("t.csv", 'id,text\n1,"a\nb"\n2,c,d\n', "line 4: 3 cells"),
+        ("t.csv", "id,text\n1,a\n2\n", "line 3: 1 cells"),
+        ("t.csv", 'id,text\n1,a\n2,"open\n3,c\n', "line 3: unexpected end"),
+        ("t.csv", "My list\n\nname\nann\nbo\n", "title"),
+        ("t.csv", "text\n", "no text"),
+        ("t.jsonl", '{"text": "a"}\n\n{"text": }\n', "line 3: not valid JSON"),
+        ("t.jsonl", '{"text": "a"}\n{"text": [{}]}\n', "line 2: 'text' is not text"),
+        ("t.json", '[{"a": "x", "b": "y"}]', "--field: 'a' 'b'"),
+        ("t.json", '[\n"a",\n"b"\n"c"]', "line 4: not valid JSON"),
+        ("t.json", '["a",\n{"text": "b', "line 2: not valid JSON"),
+        ("t.json", "[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_table_that_is_unclear_or_malformed_is_refused(refused, name, content, message):
+    assert message in refused("prepare", "--data", write(name, content))
+
+
+def test_rows_left_out_are_reported_from_the_cache_too(cli):
+    write("t.csv", "id,text\n1,aa\n2,\n3,b\n4,aa\n5,cccc\n6,dd\n")
+    for _ in range(2):
+        filters = "--dedupe", "--min_length", 2, "--max_length", 3
+        result = cli("prepare", "--data", "t.csv", *filters, "--json")
+        assert json.loads(result.out)["records"] == 2
+        assert (
+            "1 with no text, 1 below --min_length, 1 above --max_length, 1 repeated" in result.err
+        )
+
+
+def test_skip_and_max_chars_take_whole_records():
+    path = write("t.txt", "title\naa\nbb\ncc\n")
+    assert records_of(path, records="line", skip=1, max_chars=5) == ["aa", "bb"]
+
+
+def test_records_and_running_text_do_not_mix(refused):
+    files = write("a.csv", "text\none\n"), write("b.txt", "two\n")
+    assert "--records" in refused("prepare", "--data", *files)
+    assert "--records" in refused("prepare", "--data", "b.txt", "--dedupe")
+    assert records_of(*files, records="line") == ["one", "two"]
+    assert text_of(*files, records="none") == "text\none\ntwo\n"
+
+
+def test_a_record_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(records, "MAX_RECORD_CHARS", 10)
+    with pytest.raises(CharRNNError, match="more than 10 characters"):
+        corpus_of(write("t.txt", "a" * 11), records="line")
+
+
+@given(st.lists(st.lists(st.integers(0, 50), max_size=12)))
+def test_seen_hashes_match_a_set(batches):
+    seen, plain = SeenHashes(), set()
+    for batch in batches:
+        expected = [at for at, each in enumerate(batch) if not (each in plain or plain.add(each))]
+        assert seen.add(np.array(batch, np.uint64)).tolist() == expected

@@ -1,0 +1,85 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from helpers import random_model, saved, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+import charrnn
+from charrnn.inference.network import Network
+from charrnn.inference.scoring import Scorer
+
+MODEL = random_model()
+NETWORK = Network(MODEL.architecture, MODEL.weights)
+
+
+def plain_losses(text, context=None):
+    """One character at a time, with nothing batched."""
+    ids, losses = MODEL.vocabulary.encode(text), []
+    for at in range(len(ids) - 1):
+        if at % (context or len(ids)) == 0:
+            state = NETWORK.zero_state(1)
+        odds = np.exp(NETWORK.step(ids[at : at + 1], state)[0].astype(np.float64))
+        losses.append(-math.log(odds[ids[at + 1]] / odds.sum()))
+    return losses
+
+
+@given(
+    chunks=st.lists(st.text("abc \n", max_size=25)),
+    context=st.none() | st.integers(1, 30),
+    block=st.integers(1, 20),
+)
+def test_streams_and_batches_match_a_plain_loop(chunks, context, block):
+    scorer = Scorer(NETWORK, MODEL.vocabulary)
+    scorer._block = block
+    losses, score = plain_losses("".join(chunks), context), scorer.stream(chunks, context)
+    assert (score.chars, score.log_prob) == (len(losses), pytest.approx(-sum(losses), rel=1e-4))
+    separately = [score.log_prob for _, score in scorer.each(chunks, records=False)]
+    assert separately == pytest.approx([-sum(plain_losses(text)) for text in chunks], rel=1e-4)
+
+
+def test_evaluate_leaves_unknown_characters_out_and_names_them(cli):
+    saved(MODEL)
+    result = cli("evaluate", "--data", write("t.txt", "abXc\r\nXaé"), "--json")
+    loss = np.mean(plain_losses("abc\na"))
+    figures = {"loss": loss, "bits_per_char": loss / math.log(2), "perplexity": math.exp(loss)}
+    assert json.loads(result.out) == pytest.approx(figures | {"chars": 4, "unknown": 3}, rel=1e-5)
+    assert "'X' 'é'" in result.err
+
+
+def test_per_line_scores_each_line_on_its_own(cli):
+    saved(MODEL)
+    out = cli("evaluate", "--data", write("t.txt", " ab \n\nc\nbXca"), "--per_line").out
+    rows = [(row["text"], row["loss"], row["unknown"]) for row in map(json.loads, out.splitlines())]
+    assert rows == [
+        (" ab ", pytest.approx(np.mean(plain_losses(" ab ")), rel=1e-5), 0),
+        ("c", None, 0),
+        ("bXca", pytest.approx(np.mean(plain_losses("bca")), rel=1e-5), 1),
+    ]
+
+
+def test_a_model_of_records_scores_their_first_characters_and_ends(cli):
+    model = charrnn.load(saved(random_model(chars="ab", records=["a"])))
+    out = cli("evaluate", "--data", write("t.csv", "id,text\n1,b\n"), "--per_line").out
+    odds = model.next_probabilities("")["b"] * model.next_probabilities("b")["<end>"]
+    assert json.loads(out)["log_prob"] == pytest.approx(math.log(odds), rel=1e-4)
+    whole = cli("evaluate", "--data", write("t.txt", "ab\nb\n"), "--json").out
+    assert json.loads(whole)["chars"] == 5
+
+
+def test_next_lists_the_likeliest_first(cli):
+    saved(MODEL)
+    odds = json.loads(cli("evaluate", "--next", "ab", "--json").out)
+    assert list(odds.values()) == sorted(odds.values(), reverse=True)
+    assert odds == pytest.approx(
+        {c: math.exp(-plain_losses("ab" + c)[-1]) for c in "abc \n"}, rel=1e-4
+    )
+    assert len(cli("evaluate", "--next", "ab", "--top_k", 2).out.splitlines()) == 2
+
+
+def test_nothing_to_score_is_refused(refused):
+    saved(MODEL)
+    assert "--data" in refused("evaluate")
+    assert "t.txt" in refused("evaluate", "--data", write("t.txt", "a"))
