@@ -1,0 +1,51 @@
+"""What the benchmarks share."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+CHARRNN = [sys.executable, "-m", "charrnn"]
+
+
+class Finished(NamedTuple):
+    seconds: float
+    peak_mb: float  # NaN on Windows
+    output: str
+
+
+def run(*command: object) -> Finished:
+    """Run a whole process, and time it from the outside."""
+    began = time.perf_counter()
+    words = list(map(str, command))
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        output, peak_mb = process.stdout.read().decode(), float("nan")
+        if hasattr(os, "wait4"):
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    if process.returncode:
+        raise SystemExit(f"{' '.join(words)} failed:\n{output}")
+    return Finished(time.perf_counter() - began, peak_mb, output)
+
+
+def describe_machine(*packages: str) -> str:
+    processor, cpuinfo = platform.processor(), Path("/proc/cpuinfo")
+    if cpuinfo.exists():
+        names = [line for line in cpuinfo.read_text().splitlines() if line.startswith("model name")]
+        processor = names[0].partition(": ")[2] if names else processor
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    return f"{processor} ({platform.machine()}), {os.cpu_count()} cores; {versions}"
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print("|---" * len(cells) + "|")

@@ -1,0 +1,117 @@
+"""Held-out loss against wall time, for the original's recipe and ours.
+
+    python benchmarks/quality.py CORPUS.txt --plot docs/quality.png
+
+Every run trains on the first 90% of the corpus, as a whole process. The last 10% is only scored.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from common import CHARRNN, Finished, describe_machine, print_header, print_row, run
+
+RECIPES = {
+    "default": [],
+    "--minutes 1": ["--minutes", 1],
+    "--minutes 10": ["--minutes", 10],
+    "--preset classic": ["--preset", "classic", "--save_every", 2000],
+}
+TORCH_STEP = """
+import statistics, timeit
+from step import torch_steps
+print(statistics.median(timeit.repeat(torch_steps("cpu")("lstm", 128), number=1, repeat=60)))
+"""
+
+
+def train(folder: Path, flags: list[object]) -> tuple[Finished, dict[Path, float]]:
+    """Also keeps a copy of every checkpoint, with the time at which it appeared."""
+    places = "--data", folder.parent / "train.txt", "--save_dir", folder, "--log_dir", folder
+    copies, began = {}, time.perf_counter()
+    with ThreadPoolExecutor(1) as pool:
+        process = pool.submit(run, *CHARRNN, "train", *places, "--val_frac", 0, *flags)
+        while not process.done():
+            time.sleep(0.5)
+            for path in folder.glob("checkpoints/step-*"):
+                if folder / path.name not in copies:
+                    with suppress(FileNotFoundError):
+                        copies[Path(shutil.copy(path, folder))] = time.perf_counter() - began
+    return process.result(), copies
+
+
+def loss(model: Path, text: Path, *flags: object) -> float:
+    result = run(*CHARRNN, "evaluate", "--save_dir", model, "--data", text, "--json", *flags)
+    return json.loads(result.output.splitlines()[-1])["loss"]
+
+
+def torch_step_seconds() -> float:
+    command = [sys.executable, "-c", TORCH_STEP]
+    return float(subprocess.check_output(command, cwd=Path(__file__).parent))
+
+
+def draw(curves: dict[str, list[tuple[float, float]]], path: str, title: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for name, points in curves.items():
+        seconds, losses = zip(*points, strict=True)
+        axes.plot([each / 60 for each in seconds], losses, marker="o", label=name)
+    axes.set(xlabel="minutes, start-up included", ylabel="held-out loss (nats)", title=title)
+    axes.set_xlim(left=0)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--plot", default="quality.png")
+    parser.add_argument("--only", nargs="+", default=[""], help="such as: default classic")
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+
+    print(f"{describe_machine('tensorflow', 'keras', 'torch')}\n")
+    figures = "Seconds", "In PyTorch steps", "Peak MB", "Loss", "With --context 256"
+    print_header("Recipe", "Width", "Steps", *figures)
+    text, curves = args.corpus.read_text("utf-8"), {}
+    with tempfile.TemporaryDirectory() as name:
+        held_out, cut = Path(name, "held_out.txt"), len(text) * 9 // 10
+        Path(name, "train.txt").write_text(text[:cut], "utf-8")
+        held_out.write_text(text[cut:], "utf-8")
+        train(Path(name, "warm"), ["--max_steps", 1])  # the kernel's one-time compilation
+        for index, (recipe, flags) in enumerate(RECIPES.items()):
+            if not recipe.endswith(tuple(args.only)):
+                continue
+            folder, peer = Path(name, str(index)), torch_step_seconds()
+            finished, checkpoints = train(folder, [*flags, "--seed", args.seed])
+            peer = (peer + torch_step_seconds()) / 2
+            record = json.loads((folder / "run.json").read_text())
+            curves[recipe] = [(finished.seconds, loss(folder, held_out))]
+            print_row(
+                f"`{recipe}`" if flags else recipe,
+                record["plan"]["rnn_size"],
+                f"{record['step']:,}",
+                f"{finished.seconds:.0f}",
+                f"{finished.seconds / peer:,.0f}",
+                f"{finished.peak_mb:.0f}",
+                f"{curves[recipe][0][1]:.4f}",
+                f"{loss(folder, held_out, '--context', 256):.4f}",
+            )
+            # Our schedules end at a rate of zero, so only their ends are models to use.
+            if "classic" in flags:
+                on_the_way = sorted(checkpoints.items())[1:-1]
+                curves[recipe][:0] = [(at, loss(path, held_out)) for path, at in on_the_way]
+    draw(curves, args.plot, args.corpus.name)
+
+
+if __name__ == "__main__":
+    main()
