@@ -1,0 +1,67 @@
+import json
+import re
+import runpy
+import shlex
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, story, write
+
+PAGES = [
+    *ROOT.glob("*.md"),
+    *ROOT.glob("docs/*.md"),
+    ROOT / "data/README.md",
+    ROOT / "save/README.md",
+]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def run_examples(name):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL):
+        exec(code, names)
+    return names
+
+
+def test_the_flags_page_is_up_to_date():
+    assert page("flags.md") == runpy.run_path(ROOT / "docs" / "generate_flags.py")["render"]()
+
+
+def test_the_python_examples_run(cli):
+    write("book.txt", story(5000))
+    write("data/poems/input.txt", story(500))
+    names = run_examples("python.md")
+    first, second = names["fitted"].history["loss"]
+    assert second < first
+    cli("export", "--output", "model.onnx")
+    assert run_examples("export.md")["likeliest"] == next(iter(names["odds"]))
+    assert run_examples("migrating.md")["logits"].shape[:2] == (4, 10)
+
+
+def test_each_kind_of_input_is_read_by_its_command(cli):
+    for name in "book.txt letters/a.txt src/a.py old.txt tune.mid names.txt poems.txt".split():  # noqa: SIM905
+        write(name, story(100))
+    write("data/poems/input.txt", "text")
+    write("fortunes.txt", "a\n%\nb")
+    write("tweets.csv", "id,content\n1,a")
+    write("posts.jsonl", '{"text": "a"}')
+    write("poems.json", '[{"title": "a", "paragraphs": ["b"]}]')
+    write("tweets.js", 'window.YTD.tweets.part0 = [{"tweet": {"id": 1, "full_text": "a"}}]')
+    with zipfile.ZipFile("letters.zip", "w") as archive:
+        archive.write("book.txt")
+    commands = re.findall(r"`python train\.py (--data(?! http)[^`]*)`", page("data.md"))
+    assert len(commands) == 15
+    for command in commands:
+        assert json.loads(cli("prepare", *shlex.split(command), "--json").out)["chars"]
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", path.read_text("utf-8")):
+        linked = Path(path.parent, target)
+        assert linked.exists(), target
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in linked.read_text("utf-8").lower()
