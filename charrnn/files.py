@@ -3,9 +3,9 @@
 import json
 import os
 import pickle
-import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
@@ -24,7 +24,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _rename_patiently(partial, path)
     except OSError as error:
         raise CharRNNError(f"Can't write {path}: {error.strerror or error}.") from error
     finally:
@@ -41,21 +41,40 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
+def write_error(folder: Path) -> OSError | None:
+    """Why a file can't be made in `folder`. Only trying tells; os.access is wrong on Windows."""
+    probe = folder / f".probe.{os.getpid()}{_PARTIAL}"
+    try:
+        probe.touch()
+        probe.unlink(missing_ok=True)
+    except OSError as error:
+        return error
+    return None
+
+
 def require_writable_folder(folder: Path, flag: str) -> None:
     """Check that `folder` can be written to, or made, without making it."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        reason = error.strerror if nearest.is_dir() else f"{nearest} is a file"
+    nearest = next(filter(Path.exists, (folder, *folder.absolute().parents)), folder)
+    if error := write_error(nearest):
+        reason = f"{nearest} is a file" if nearest.is_file() else error.strerror
         message = f"Can't write in {folder}: {reason}. Give {flag} a folder that you can write to."
         raise CharRNNError(message) from error
+
+
+def _rename_patiently(source: Path, target: Path) -> None:
+    """Windows refuses while a sampler or a virus scanner is reading the target."""
+    for _ in range(50 if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.1)
+    source.replace(target)
 
 
 def remove_partial_files(folder: Path) -> None:
     """Clear what a killed writer left. The caller must hold the folder's lock."""
     for path in folder.glob(f".*{_PARTIAL}"):
-        path.unlink()
+        path.unlink(missing_ok=True)
 
 
 class _PlainUnpickler(pickle.Unpickler):

@@ -13,8 +13,8 @@ INTRODUCTION = """# Flags
 <!-- Written by docs/generate_flags.py. Change the option classes, not this file. -->
 
 `train.py` is `charrnn train` and `sample.py` is `charrnn sample`; `python -m charrnn` works too.
-`--rnn-size` is the same as `--rnn_size`. A switch that is on by default is turned off as in
-`--no_jitter`. A default of `auto` is [chosen for each run](training.md#the-defaults).
+`--rnn-size` is the same as `--rnn_size`. A switch is turned off as in `--no_jitter`.
+A default of `auto` is [chosen for each run](training.md#the-defaults).
 A mistake ends a command with a message and exit status 2.
 """
 

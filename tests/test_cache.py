@@ -39,7 +39,7 @@ def test_a_damaged_cache_is_rebuilt(name):
 
 def test_a_read_only_folder_is_cached_elsewhere(monkeypatch):
     write("d/input.txt", "abc")
-    monkeypatch.setattr(os, "access", lambda *_: False)  # permissions don't bind root
+    monkeypatch.setattr(cache, "write_error", PermissionError)  # permissions don't bind root
     assert text_in("d") == "abc"
     assert [path.name for path in Path("d").iterdir()] == ["input.txt"]
 
@@ -60,7 +60,7 @@ def test_preparations_that_are_killed_or_run_together_leave_a_whole_cache(spawn)
     text = story(10_000) * 2000
     write("d/input.txt", text)
     victim = spawn("prepare", "--data_dir", "d")
-    while victim.poll() is None and not list(Path("d").glob(".*.partial")):
+    while victim.poll() is None and not list(Path("d").glob(".data.npy.*")):
         time.sleep(0.001)
     victim.kill()
     victim.wait()

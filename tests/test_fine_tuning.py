@@ -6,18 +6,22 @@ import pytest
 from helpers import TINY, contents, flags, record, story, write
 
 import charrnn
+from charrnn.data.progress import quietly
 from charrnn.store.model_file import read_model
+from charrnn.training.plan import plan_new_run
 
 
 @pytest.fixture
 def first(text_file):
     options = TINY | {"model": "gru", "max_steps": 60, "lowercase": True, "grad_clip": 3}
-    return charrnn.train(data=text_file, val_every=60, **options).model
+    return charrnn.train(data=text_file, val_every=60, test_frac=0.1, **options).model
 
 
 def test_init_from_alone_takes_the_data_and_sizes_and_keeps_the_old_run(first, cli, refused):
     before, files = record(), contents("save")
     assert "has 16" in refused("train", "--init_from", "save", "--rnn_size", 32)
+    same_text = {"init_from": "save", "data": ("story.txt",)}
+    assert plan_new_run(same_text, quietly).options().test_frac == 0.1  # and so stays unseen
     cli("train", "--init_from", "save", "--max_steps", 20)
     after = record()
     for name in ("data", "model", "rnn_size", "batch_size", "lowercase", "grad_clip"):

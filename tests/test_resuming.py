@@ -134,7 +134,7 @@ def test_the_clock_ends_a_run_paces_its_saves_and_is_resumed(cli, text_file, mon
     class SteppedClock(Loop):
         """Every step takes a second, and starting takes none."""
 
-        def run(self, stop, seconds_spent):
+        def run(self, stop, start_up):
             self.clock = lambda: float(self.at.step)
             return super().run(stop)
 
@@ -185,3 +185,17 @@ def test_a_move_aside_that_was_cut_short_is_completed():
         (moved,) = Path("save/previous").iterdir()
     assert contents(moved) == {"run.json": b"{}", "model.safetensors": b"weights"}
     assert Path("save/notes.txt").exists()
+
+
+def test_a_run_inside_its_corpus_resumes_after_a_move_and_without_its_record(
+    cli, refused, text_file, monkeypatch
+):
+    stop_after(monkeypatch, 12)
+    cli("train", "--data", ".", "--save_dir", "old", *flags(**TINY, max_steps=20), status=130)
+    Path("old").rename("save")
+    write("save/run.json", "{")
+    assert "--data" in refused("train", "--resume")
+    said = cli("train", "--resume", "--data", ".").err
+    assert "at step 12" in said
+    assert "--save_dir" not in said
+    assert record()["state"] == "finished"

@@ -1,7 +1,6 @@
 import json
 import math
 import re
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -149,10 +148,10 @@ def test_a_second_run_moves_the_first_aside_but_only_for_good_input(text_file, r
 
 
 def test_a_folder_that_can_t_be_written_is_refused(text_file, refused, monkeypatch):
-    def deny(**_):  # permissions don't bind root
+    def deny(*_):  # permissions don't bind root
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr(tempfile, "TemporaryFile", deny)
+    monkeypatch.setattr(Path, "touch", deny)
     assert "--save_dir" in refused("train", "--data", text_file)
 
 
@@ -236,3 +235,12 @@ def test_validation_in_rows_scores_every_character_once():
         ids = np.random.default_rng(0).integers(5, size=length)
         exact = scorer.stream([saved.vocabulary.decode(ids)]).loss
         assert validator.loss(Stream(ids)) == pytest.approx(exact, abs=2e-6)
+
+
+def test_training_outlives_its_tensorboard_log(cli, text_file, monkeypatch):
+    def disk_full(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
+
+    monkeypatch.setattr(tf.summary, "scalar", disk_full)
+    said = cli("train", "--data", text_file, *flags(**TINY, max_steps=20)).err
+    assert said.count("No space left") == 1

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def load(path: str | os.PathLike[str] = "save") -> "LanguageModel":
     """Load a run's folder, a model file, a checkpoint or a save folder of char-rnn-tensorflow."""
-    return LanguageModel(load_model(Path(path)))
+    return LanguageModel(load_model(Path(path).expanduser()))
 
 
 class LanguageModel:

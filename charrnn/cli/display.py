@@ -76,5 +76,5 @@ def _write(text: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stderr
     try:
         print(printable(text), file=stream, flush=True)
-    except BrokenPipeError:  # Ctrl-C ends `| tee` before us, and the run must still be saved
+    except OSError:  # Ctrl-C ends `| tee` before us, and the run must still be saved
         discard(stream)

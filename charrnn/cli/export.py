@@ -20,7 +20,9 @@ class Flags(ModelChoice):
     format: str | None = option(
         None, "`onnx` or `html`; left out, --output's extension says.", one_of("onnx", "html")
     )
-    output: str | None = option(None, "The file to write; left out, model.onnx or model.html.")
+    output: str | None = option(
+        None, "The file to write; left out, model.onnx or model.html.", path=True
+    )
     title: str | None = option(None, "The page's title.")
 
 

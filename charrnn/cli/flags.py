@@ -9,21 +9,11 @@ from charrnn.config.options import Option, Options, declared, option
 from charrnn.errors import CharRNNError
 
 _METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "TEXT"}
-_PATH_OPTIONS = {
-    "data",
-    "data_dir",
-    "save_dir",
-    "log_dir",
-    "init_from",
-    "output",
-    "prime_file",
-    "hdf5",
-}
 
 
 @dataclass(frozen=True)
 class ModelChoice(Options):
-    save_dir: str = option("save", "A run's folder, a model file or a checkpoint.")
+    save_dir: str = option("save", "A run's folder, a model file or a checkpoint.", path=True)
 
 
 class Parser(argparse.ArgumentParser):
@@ -47,13 +37,11 @@ class Parser(argparse.ArgumentParser):
         flag = flag_name(each)
         if each.kind is bool:
             self.add_argument(flag, action="store_true", help=text)
-            if each.default:
-                opposite = f"--no_{each.name}"
-                self.add_argument(
-                    opposite, dest=each.name, action="store_false", help="The opposite."
-                )
+            # To undo a default, or what --init_from hands on.
+            hint = f"Turn {flag} off." if each.default else argparse.SUPPRESS
+            self.add_argument(f"--no_{each.name}", dest=each.name, action="store_false", help=hint)
             return
-        metavar = "PATH" if each.name in _PATH_OPTIONS else _METAVARS[each.kind]
+        metavar = "PATH" if each.path else _METAVARS[each.kind]
         if each.kind is tuple:
             self.add_argument(flag, action="extend", nargs="+", metavar=metavar, help=text)
         else:

@@ -22,7 +22,9 @@ _RARE_BELOW = 10
 class Flags(Options):
     json: bool = option(False, "Print JSON.")
     clear: bool = option(False, "Remove this corpus's cache and downloads.")
-    hdf5: str | None = option(None, "Also write torch-rnn's OUT.h5, with OUT.json beside it.")
+    hdf5: str | None = option(
+        None, "Also write torch-rnn's OUT.h5, with OUT.json beside it.", path=True
+    )
 
 
 def add_flags(parser: Parser) -> None:

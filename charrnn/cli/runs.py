@@ -23,7 +23,9 @@ _NOT_SETTINGS = {"save_dir", "log_dir", "resume", "data_dir"}
 
 @dataclass(frozen=True)
 class Flags(Options):
-    save_dir: tuple[str, ...] = option((), "Save folders, or a folder of them; left out, `save`.")
+    save_dir: tuple[str, ...] = option(
+        (), "Save folders, or a folder of them; left out, `save`.", path=True
+    )
     json: bool = option(False, "Print JSON.")
 
 
@@ -89,7 +91,8 @@ def _rows(found: dict[Path, RunRecord]) -> list[dict[str, Any]]:
 def _settings(record: RunRecord) -> dict[str, Any]:
     sources = [Path(name).name for name in record.plan["data"] or [record.plan["data_dir"]]]
     data = sources[0] + (f"+{len(sources) - 1}" if len(sources) > 1 else "")
-    return {n: v for n, v in record.plan.items() if n not in _NOT_SETTINGS} | {"data": data}
+    settings = {name: value for name, value in record.plan.items() if name not in _NOT_SETTINGS}
+    return settings | {"data": data, "sha256": record.data_sha256[:6]}
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:

@@ -20,8 +20,10 @@ from charrnn.inference.sampler import Sampler
 
 @dataclass(frozen=True)
 class Flags(ModelChoice):
-    prime_file: str | None = option(None, "Read the prime from this UTF-8 file; `-` is stdin.")
-    output: str | None = option(None, "Write to this file, in UTF-8.")
+    prime_file: str | None = option(
+        None, "Read the prime from this UTF-8 file; `-` is stdin.", path=True
+    )
+    output: str | None = option(None, "Write to this file, in UTF-8.", path=True)
     json: bool = option(False, "One sample a line, as JSON with its `text` and `log_prob`.")
 
 

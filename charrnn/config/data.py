@@ -30,8 +30,9 @@ class DataOptions(Options):
         (),
         "Files, folders, globs or http(s) URLs; zip, gz, bz2 and xz are read as they are.",
         NOT_EMPTY,
+        path=True,
     )
-    data_dir: str | None = option(None, "A folder that holds input.txt.")
+    data_dir: str | None = option(None, "A folder that holds input.txt.", path=True)
     encoding: str = option(
         "utf-8",
         "The files' encoding; `bytes` models raw bytes.",

@@ -35,9 +35,12 @@ NOT_EMPTY = Check(bool, "at least one character long")
 SEED = between(0, 2**32 - 1)
 
 
-def option(default: Any, text: str, check: Check | None = None, *, auto: bool = False) -> Any:
+def option(
+    default: Any, text: str, check: Check | None = None, *, auto: bool = False, path: bool = False
+) -> Any:
     """With `auto`, the value is chosen for each run, and `default` only stands in until then."""
-    return dataclasses.field(default=default, metadata={"help": text, "check": check, "auto": auto})
+    metadata = {"help": text, "check": check, "auto": auto, "path": path}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 class Option(NamedTuple):
@@ -47,6 +50,7 @@ class Option(NamedTuple):
     help: str
     check: Check | None
     auto: bool
+    path: bool
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,11 @@ class Options:
         return cls(**{name: value for name, value in values.items() if value is not None})
 
     @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """From values that may hold other classes' options too."""
+        return cls.of({name: values.get(name) for name in cls.names()})
+
+    @classmethod
     def names(cls) -> list[str]:
         return [each.name for each in declared(cls)]
 
@@ -82,10 +91,8 @@ def declared(options: type) -> list[Option]:
         kind: Any = field.type
         if isinstance(kind, UnionType):
             (kind,) = set(typing.get_args(kind)) - {NoneType}
-        text, check, auto = field.metadata.values()
-        found.append(
-            Option(field.name, typing.get_origin(kind) or kind, field.default, text, check, auto)
-        )
+        kind = typing.get_origin(kind) or kind
+        found.append(Option(field.name, kind, field.default, **field.metadata))
     return found
 
 
@@ -106,4 +113,4 @@ def _checked(each: Option, value: Any) -> Any:
     value = os.fspath(value) if each.kind is str else each.kind(value)
     if each.check and not each.check.accepts(value):
         raise CharRNNError(f"--{each.name} must be {each.check.wanted}, not {value!r}.")
-    return value
+    return os.path.expanduser(value) if each.path else value  # noqa: PTH111 (may be a URL)

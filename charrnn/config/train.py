@@ -51,10 +51,12 @@ _DEVICE = Check(
 
 @dataclass(frozen=True)
 class TrainOptions(DataOptions):
-    save_dir: str = option("save", "Where the run is kept.")
-    log_dir: str = option("logs", "Where TensorBoard's events go, in a dated folder.")
+    save_dir: str = option("save", "Where the run is kept.", path=True)
+    log_dir: str = option("logs", "Where TensorBoard's events go, in a dated folder.", path=True)
     resume: bool = option(False, "Go on with the run in --save_dir exactly, or start it.")
-    init_from: str | None = option(None, "Start a new run from this model or run's folder.")
+    init_from: str | None = option(
+        None, "Start a new run from this model or run's folder.", path=True
+    )
     preset: str | None = option(
         None, "`classic` is the whole recipe of char-rnn-tensorflow.", one_of(*PRESETS)
     )

@@ -27,7 +27,7 @@ from charrnn.data.sources import find_files
 from charrnn.data.streams import count_ids
 from charrnn.data.vocabulary import END, describe
 from charrnn.errors import CharRNNError
-from charrnn.files import remove_partial_files, replacing, write_json
+from charrnn.files import remove_partial_files, replacing, write_error, write_json
 
 log = logging.getLogger(__name__)
 
@@ -65,10 +65,10 @@ def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
 
 
 def cache_folder(options: DataOptions) -> Path:
-    if options.data_dir is not None and os.access(options.data_dir, os.W_OK):
+    if options.data_dir is not None and not write_error(Path(options.data_dir)):
         return Path(options.data_dir)
     names = options.data or [str(options.data_dir)]
-    places = [name if is_url(name) else str(Path(name).expanduser().resolve()) for name in names]
+    places = [name if is_url(name) else str(Path(name).resolve()) for name in names]
     return user_cache_folder("corpora", json.dumps([places, _reading_options(options)]))
 
 

@@ -22,6 +22,12 @@ from charrnn.errors import CharRNNError
 BLOCK_BYTES = 1 << 20
 
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# A run or a cache may lie inside the corpus's folder. Each is known by a file that it always has.
+_OWN_FILES = {
+    ".charrnn-run.lock": "model.safetensors run.json checkpoints metrics.jsonl samples.jsonl "
+    "report.html previous",
+    ".charrnn-stamp.json": "vocab.pkl data.npy records.npy",
+}
 # zipfile raises RuntimeError for a password or a compression method that it lacks.
 _UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -96,7 +102,7 @@ def open_sources(files: list[Path], progress: Progress = quietly) -> Iterator[So
 
 
 def _expand(name: str) -> list[Path]:
-    path = Path(name).expanduser()
+    path = Path(name)
     if path.exists():
         matches = [path]
     else:
@@ -119,8 +125,10 @@ def _walk(folder: Path) -> list[Path]:
 
     files = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not _is_hidden(name)]
-        files += [Path(parent, name) for name in names if not _is_hidden(name)]
+        ours = tuple(own for mark in _OWN_FILES.keys() & names for own in _OWN_FILES[mark].split())
+        left_out = {name for name in folders + names if _is_hidden(name) or name in ours}
+        folders[:] = set(folders) - left_out
+        files += [Path(parent, name) for name in set(names) - left_out]
     return sorted(filter(Path.is_file, files), key=_by_name)
 
 
@@ -129,7 +137,7 @@ def _by_name(path: Path) -> tuple[str, ...]:
 
 
 def _is_hidden(name: str) -> bool:
-    return (name.startswith(".") and name != "..") or name in ("__MACOSX", "__pycache__")
+    return name != ".." and name.startswith((".", "__MACOSX", "__pycache__", "events.out.tfevents"))
 
 
 def _check_expansion(name: str, expanded: int, stored: int) -> None:

@@ -2,10 +2,11 @@
 
 import logging
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from charrnn.errors import CharRNNError
-from charrnn.store.model_file import Extras, NewerFormatError, SavedModel, read_model, write_model
+from charrnn.store.model_file import DamagedFileError, Extras, SavedModel, read_model, write_model
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,8 @@ def save(folder: Path, model: SavedModel, extras: Extras) -> Path:
     found = by_step(folder)
     kept = [step for step in found if step <= model.step][-KEPT:]
     for step in found.keys() - kept:
-        found[step].unlink()
+        with suppress(PermissionError):  # on Windows, while it is read; the next save removes it
+            found[step].unlink()
     return path
 
 
@@ -37,9 +39,7 @@ def load_newest(folder: Path) -> tuple[SavedModel, Extras]:
     for path in reversed(by_step(folder).values()):
         try:
             loaded = read_model(path)
-        except NewerFormatError:
-            raise
-        except CharRNNError:
+        except DamagedFileError:
             damaged.append(path)
             continue
         for each in damaged:

@@ -22,6 +22,10 @@ FORMAT_VERSION = 1
 _HEADER, _HASHES = "charrnn", "record_hashes"
 
 
+class DamagedFileError(CharRNNError):
+    """The one reason to fall back on an older file; a newer format or a lost disk is none."""
+
+
 @dataclass(frozen=True, eq=False)
 class SavedModel:
     architecture: Architecture
@@ -86,7 +90,7 @@ def read_model(path: Path) -> tuple[SavedModel, Extras]:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if _HEADER not in metadata:
-                raise CharRNNError(f"{path} is not a charrnn model. Name a run's folder or model.")
+                raise ValueError("charrnn didn't write it")
             header = json.loads(metadata[_HEADER])
             require_known_version(path, header["format_version"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -108,18 +112,16 @@ def read_model(path: Path) -> tuple[SavedModel, Extras]:
         )
         model.check()
         return model, Extras(tensors, header["training"])
-    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         message = f"{path} is damaged or not a model ({error}). Use a copy, or a checkpoint."
-        raise CharRNNError(message) from error
-
-
-class NewerFormatError(CharRNNError):
-    """Unlike damage, this must not make us fall back on an older file."""
+        raise DamagedFileError(message) from error
+    except OSError as error:
+        raise CharRNNError(f"Can't read {path}: {error}.") from error
 
 
 def require_known_version(path: Path, version: int) -> None:
     if version > FORMAT_VERSION:
-        raise NewerFormatError(
+        raise CharRNNError(
             f"{path} has format version {version}, and this charrnn reads up to "
             f"{FORMAT_VERSION}. Upgrade charrnn."
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 from charrnn.errors import CharRNNError
 from charrnn.files import remove_partial_files, write_json
-from charrnn.store.model_file import FORMAT_VERSION, require_known_version
+from charrnn.store.model_file import FORMAT_VERSION, DamagedFileError, require_known_version
 
 
 @dataclass
@@ -33,7 +33,7 @@ class RunRecord:
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.model = self.path / "model.safetensors"
         self.record = self.path / "run.json"
         self.checkpoints = self.path / "checkpoints"
@@ -52,8 +52,8 @@ class RunFolder:
             require_known_version(self.record, values["format_version"])
             return RunRecord(**values)
         except (ValueError, KeyError, TypeError) as error:
-            message = f"{self.record} is damaged ({error}). Restore it, or name the model file."
-            raise CharRNNError(message) from error
+            message = f"{self.record} is damaged ({error}). --resume with --data restores it."
+            raise DamagedFileError(message) from error
 
     def write_record(self, record: RunRecord) -> None:
         write_json(self.record, dataclasses.asdict(record))

@@ -5,7 +5,8 @@ import logging
 import os
 import shutil
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Devices:
             self.kernel = "keras (cuDNN)"
 
         self._configure(gpus, len(indices), fused)
-        self.strategy = self._make_strategy(len(indices))
+        self.strategy = self._make_strategy(gpus, len(indices))
         self.replicas: int = self.strategy.num_replicas_in_sync
         threads_each = max(self.threads // len(indices), 1)
         self.fused_kernel = FusedKernel(options.model, threads_each) if fused else None
@@ -90,15 +91,41 @@ class Devices:
                 tf.config.threading.set_intra_op_parallelism_threads(within)
                 tf.config.threading.set_inter_op_parallelism_threads(between)
 
-    def _make_strategy(self, count: int) -> tf.distribute.Strategy:
+    def _make_strategy(self, gpus: list[Any], count: int) -> tf.distribute.Strategy:
         if self.cluster.size > 1:
             return tf.distribute.MultiWorkerMirroredStrategy()
         found = tf.config.list_logical_devices("GPU" if self.on_gpu else "CPU")
-        if len(found) < count or bool(tf.config.list_logical_devices("GPU")) != self.on_gpu:
+        if len(found) < count or tf.config.get_visible_devices("GPU")[: len(gpus) or None] != gpus:
             raise CharRNNError("TensorFlow has started on other devices. Restart Python to change.")
         if count == 1:
             return tf.distribute.get_strategy()
         return tf.distribute.MirroredStrategy(found[:count])
+
+
+@contextmanager
+def failures_explained(cluster: Cluster) -> Iterator[None]:
+    """Turn what a device or the network can do to a run into a message."""
+    errors = tf.errors
+    smaller = "Lower --batch_size, --seq_length or --rnn_size; on a GPU, try --precision mixed."
+    try:
+        yield
+    except (errors.ResourceExhaustedError, MemoryError) as error:
+        raise CharRNNError(f"The device ran out of memory. {smaller}") from error
+    except errors.OpError as error:
+        if cluster.size > 1:
+            advice = "If a worker has died, start all of them again with --resume."
+        elif tf.config.get_visible_devices("GPU"):  # cuDNN's lack of memory arrives like this too
+            advice = f"{smaller} If that doesn't help: {_GPU_FIX}"
+        else:
+            raise
+        raise CharRNNError(f"TensorFlow failed: {_cause(error)}\n{advice}") from error
+
+
+def _cause(error: tf.errors.OpError) -> str:
+    """Its message may open with a traceback of the operation."""
+    lines = (line for line in error.message.splitlines() if line[:1].isalpha())
+    noise = "Graph execution error", "Detected at node"
+    return next((line for line in lines if not line.startswith(noise)), type(error).__name__)[:200]
 
 
 def usable_cores() -> int:

@@ -15,6 +15,7 @@ from charrnn.store import original
 from charrnn.store.lookup import load_model
 from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import RunFolder
+from charrnn.training.paths import with_absolute_paths
 
 log = logging.getLogger(__name__)
 
@@ -40,16 +41,22 @@ def inherit(given: dict[str, Any]) -> tuple[SavedModel, dict[str, Any]]:
             )
 
     saved = _saved_options(path)
-    if given.keys() & {"data", "data_dir"}:
-        # How the old files were cut and filtered says nothing of the new ones.
-        saved = {name: value for name, value in saved.items() if name not in DataOptions.names()}
-    elif not saved.keys() & {"data", "data_dir"}:
+    old_source, new_source = _source(saved), _source(given)
+    if not (old_source or new_source):
         raise CharRNNError(f"{path} doesn't say what it was trained on. Name the text with --data.")
+    if new_source and new_source != old_source:
+        # How the old files were cut, filtered and split says nothing of the new ones.
+        saved = {name: value for name, value in saved.items() if name not in DataOptions.names()}
     cutting = {name: model.settings.get(name) for name in ("records", "record_separator")}
     reading = {
         name: value for name, value in (cutting | model.cleaning.as_options()).items() if value
     }
     return model, saved | reading | sizes
+
+
+def _source(options: dict[str, Any]) -> Any:
+    absolute = with_absolute_paths(options)
+    return absolute.get("data") or absolute.get("data_dir")
 
 
 def _saved_options(path: Path) -> dict[str, Any]:
@@ -66,7 +73,8 @@ def _saved_options(path: Path) -> dict[str, Any]:
     if original.is_save_folder(path):
         flags = original.read_flags(path)
         handed_on = {name: flags[name] for name in flags.keys() & {"data_dir", "seq_length"}}
-        return TrainOptions.of(handed_on).pick(handed_on)
+        # It has read all of its text, so none of that can validate it.
+        return TrainOptions.of(handed_on).pick(handed_on) | {"val_frac": 0.0}
     return {}
 
 

@@ -1,12 +1,14 @@
 """What of a run is kept in its folder, and when."""
 
-from contextlib import suppress
+import dataclasses
+import logging
 from pathlib import Path
 
-from charrnn.errors import CharRNNError
 from charrnn.store import checkpoints
-from charrnn.store.model_file import Extras, SavedModel, read_model, write_model
+from charrnn.store.model_file import DamagedFileError, Extras, SavedModel, read_model, write_model
 from charrnn.store.run_folder import RunFolder, RunRecord
+
+log = logging.getLogger(__name__)
 
 
 class Keeper:
@@ -21,8 +23,12 @@ class Keeper:
 
     def recall_best(self) -> None:
         """The model file may be newer than the checkpoint that a run resumes from."""
-        with suppress(CharRNNError):  # missing or damaged, it will be written anew
-            self.best = read_model(self.folder.model)[0]
+        try:
+            self.best = read_model(self.folder.model)[0] if self.folder.model.exists() else None
+        except DamagedFileError:
+            log.warning(
+                "%s is damaged; the best model from here on replaces it.", self.folder.model
+            )
 
     def offer(self, model: SavedModel) -> None:
         """Make it the model file, unless that is known to be better."""
@@ -37,6 +43,8 @@ class Keeper:
             self.offer(model)  # taken if nothing has been validated
         if not self.writes:
             return self.folder.checkpoints
+        # In case run.json is lost. The plan is the model's settings, and paths are left out.
+        extras.values["run"] = dataclasses.asdict(self.record) | {"plan": None}
         path = checkpoints.save(self.folder.checkpoints, model, extras)
         self.record.step, self.record.seconds = model.step, extras.values["position"]["seconds"]
         self.mark("running")

@@ -18,7 +18,8 @@ from charrnn.training.fine_tuning import extend_weights
 from charrnn.training.keeper import Keeper
 from charrnn.training.logs import FolderLogs, TensorBoardLog
 from charrnn.training.loop import Loop
-from charrnn.training.plan import Plan, with_absolute_paths
+from charrnn.training.paths import with_absolute_paths
+from charrnn.training.plan import Plan
 from charrnn.training.resuming import MAY_CHANGE
 from charrnn.training.signals import StopRequest
 from charrnn.training.speed import measure_flops_per_second
@@ -67,7 +68,7 @@ def launch(
         names = devices.description, devices.kernel
         try:
             announce(Started(options, plan.splits, template, *names, *sizes, record.started))
-            stopped = loop.run(stop, seconds_spent=time.monotonic() - began)
+            stopped = loop.run(stop, start_up=time.monotonic() - began)
         except BaseException:
             with suppress(CharRNNError):  # a full disk must not hide the first error
                 keeper.mark("stopped")
@@ -87,7 +88,7 @@ def _settle(plan: Plan, devices: Devices, began: float, is_new: bool) -> TrainOp
     if not (options.minutes and is_new):
         return options
     speed = measure_flops_per_second(options, devices)
-    seconds = max(60 * options.minutes - (time.monotonic() - began), 1)
+    seconds = max(60 * options.minutes - (time.monotonic() - began), 30 * options.minutes)
     budget = recipe.Budget(devices.share(speed * seconds)[0], devices.on_gpu)
     return plan.options(devices.replicas, budget)
 

@@ -1,8 +1,10 @@
 """Listeners that write a run down: its two logs, and TensorBoard's events."""
 
 import json
+import logging
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ import tensorflow as tf
 from charrnn.store.logs import append_to_log, rewind_log
 from charrnn.store.run_folder import RunFolder
 from charrnn.training.events import Event, Sampled, Started, Stepped
+
+log = logging.getLogger(__name__)
 
 _METRICS = "step epoch train_loss val_loss learning_rate chars_per_second seconds".split()  # noqa: SIM905
 _CURVES = "train_loss val_loss learning_rate gradient_norm chars_per_second".split()  # noqa: SIM905
@@ -32,10 +36,26 @@ class FolderLogs:
 
 
 class TensorBoardLog:
+    """The curves are not worth a run: if they can't be written, training goes on without them."""
+
     def __init__(self) -> None:
         self._writer: Any = None
 
     def __call__(self, event: Event) -> None:
+        try:
+            if self._writer or isinstance(event, Started):
+                self._write(event)
+        except tf.errors.OpError as error:
+            log.warning("TensorBoard's log ends here: %s", error.message.partition("\n")[0])
+            self.close()
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            with suppress(tf.errors.OpError):
+                writer.close()
+
+    def _write(self, event: Event) -> None:
         match event:
             case Started():
                 folder = Path(event.plan.log_dir, event.name)
@@ -47,10 +67,6 @@ class TensorBoardLog:
                         tf.summary.scalar(name, value)
             case Sampled():
                 self._text("sample", event.text, event.step)
-
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()
 
     def _text(self, name: str, text: str, step: int) -> None:
         with self._writer.as_default(step):

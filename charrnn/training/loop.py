@@ -34,6 +34,7 @@ class Position:
 
     step: int = 0
     seconds: float = 0.0
+    start_up_seconds: float = 0.0  # the part of `seconds` that the schedule doesn't span
     train_loss: float | None = None
     val_loss: float | None = None
     best_val_loss: float | None = None
@@ -76,10 +77,11 @@ class Loop:
         self.trainer.set_optimizer_tensors(extras.tensors)
         self._state = self._spread(extras.tensors["state"])
 
-    def run(self, stop: StopRequest, seconds_spent: float = 0.0) -> Stopped:
-        """`seconds_spent` is the start-up, which counts towards --minutes."""
+    def run(self, stop: StopRequest, start_up: float = 0.0) -> Stopped:
         at, plan = self.at, self.plan
-        at.seconds += seconds_spent
+        if plan.minutes:  # the start-up counts, but a slow one must leave some time to train in
+            start_up = min(start_up, max(60 * plan.minutes - at.seconds, 0) / 2)
+        at.seconds, at.start_up_seconds = at.seconds + start_up, at.start_up_seconds + start_up
         clock_at_zero = self.clock() - at.seconds
         self._pace = Pace(at.step, self.clock())
         saved_at, signal = at.seconds, 0
@@ -188,7 +190,8 @@ class Loop:
 
     def _share_done(self) -> float:
         if self.plan.minutes:
-            return self.at.seconds / (60 * self.plan.minutes)
+            start_up = self.at.start_up_seconds
+            return (self.at.seconds - start_up) / (60 * self.plan.minutes - start_up)
         return self.at.step / self.planned_steps
 
     def _outlook(self) -> tuple[float, int]:

@@ -6,7 +6,6 @@ import hashlib
 import logging
 import secrets
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ import numpy as np
 from charrnn.config import PRESETS, RUN_LENGTHS, DataOptions, TrainOptions
 from charrnn.data.cache import prepare
 from charrnn.data.corpus import Corpus, Splits
-from charrnn.data.download import is_url
 from charrnn.data.example import default_source
 from charrnn.data.loader import require_batches
 from charrnn.data.progress import Progress
@@ -23,10 +21,10 @@ from charrnn.errors import CharRNNError
 from charrnn.store.model_file import SavedModel
 from charrnn.training import recipe
 from charrnn.training.fine_tuning import extend_vocabulary, inherit
+from charrnn.training.paths import PATHS
 
 log = logging.getLogger(__name__)
 
-PATHS = ("data", "data_dir", "save_dir", "log_dir", "init_from")
 _FEWEST_CHARS = 10
 
 
@@ -82,24 +80,11 @@ def plan_new_run(given: dict[str, Any], progress: Progress) -> Plan:
     known = {"seed": secrets.randbelow(1_000_000)} | chosen
     if not known.keys() & {"data", "data_dir"}:
         known |= default_source()
-    corpus = prepare(DataOptions.of(_only(known, DataOptions.names())), progress)
+    corpus = prepare(DataOptions.among(known), progress)
     vocabulary = extend_vocabulary(start, corpus) if start else corpus.vocabulary
     plan = Plan(known, sorted(chosen), corpus, vocabulary, start)
     _check_sizes(plan)
     return plan
-
-
-def with_absolute_paths(options: dict[str, Any]) -> dict[str, Any]:
-    """So that a run can be resumed from any folder."""
-
-    def absolute(name: str) -> str:
-        return name if is_url(name) else str(Path(name).expanduser().resolve())
-
-    return options | {
-        name: tuple(map(absolute, value)) if name == "data" else absolute(value)
-        for name, value in _only(options, PATHS).items()
-        if value
-    }
 
 
 def _by_precedence(*layers: dict[str, Any]) -> dict[str, Any]:
@@ -109,6 +94,8 @@ def _by_precedence(*layers: dict[str, Any]) -> dict[str, Any]:
         for group in (RUN_LENGTHS, ("data", "data_dir"), ("records", "record_separator")):
             if layer.keys() & group:
                 merged = {name: value for name, value in merged.items() if name not in group}
+        if layer.get("sampling") == "consecutive":
+            merged.pop("shuffle_buffer", None)
         merged |= {"schedule": "exponential"} | layer if "decay_rate" in layer else layer
     return merged
 
@@ -127,7 +114,3 @@ def _check_sizes(plan: Plan) -> None:
         raise CharRNNError("--patience needs validation text, and there is none. Raise --val_frac.")
     if len(test) < 2 and options.test_frac:
         log.warning("The test part is too small to score. Raise --test_frac.")
-
-
-def _only(values: dict[str, Any], names: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name in names}

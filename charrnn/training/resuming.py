@@ -1,5 +1,8 @@
 """--resume: the run in the folder goes on as if it had never stopped."""
 
+import logging
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from charrnn.config import DataOptions, TrainOptions
@@ -7,8 +10,12 @@ from charrnn.data.cache import prepare
 from charrnn.data.corpus import Corpus
 from charrnn.data.progress import Progress
 from charrnn.errors import CharRNNError
-from charrnn.store.run_folder import RunRecord
-from charrnn.training.plan import with_absolute_paths
+from charrnn.store import checkpoints
+from charrnn.store.model_file import DamagedFileError
+from charrnn.store.run_folder import RunFolder, RunRecord
+from charrnn.training.paths import with_absolute_paths
+
+log = logging.getLogger(__name__)
 
 # Where and on what a run goes on is not part of what it computes. The text goes by its hash.
 MAY_CHANGE = {
@@ -17,12 +24,21 @@ MAY_CHANGE = {
 }
 
 
+def find_run(folder: RunFolder) -> RunRecord | None:
+    with suppress(DamagedFileError):
+        if (record := folder.read_record()) or not checkpoints.by_step(folder.checkpoints):
+            return record
+    model, extras = checkpoints.load_newest(folder.checkpoints)
+    log.warning("%s is missing or damaged; taking the plan from a checkpoint.", folder.record)
+    return RunRecord(**extras.values["run"] | {"plan": model.settings})
+
+
 def resumed_options(given: dict[str, Any], record: RunRecord) -> dict[str, Any]:
     saved = TrainOptions.of(record.plan).pick(TrainOptions.names())
     conflicts = [
         f"--{name} {value} (the run has {'none' if saved[name] is None else saved[name]})"
         for name, value in with_absolute_paths(given).items()
-        if name not in MAY_CHANGE and value != saved[name]
+        if name not in MAY_CHANGE and name in record.plan and value != saved[name]
     ]
     if conflicts:
         raise CharRNNError(
@@ -31,11 +47,16 @@ def resumed_options(given: dict[str, Any], record: RunRecord) -> dict[str, Any]:
         )
     if given.keys() & {"data", "data_dir"}:
         del saved["data"], saved["data_dir"]
+    elif not (saved["data"] or saved["data_dir"]):
+        raise CharRNNError("The run doesn't say where its text is. Name that with --data.")
+    del saved["save_dir"]  # the folder may have been moved, even to another computer
+    if not Path(saved["log_dir"]).is_dir():
+        del saved["log_dir"]
     return {name: value for name, value in (saved | given).items() if value not in (None, ())}
 
 
 def same_corpus(known: dict[str, Any], record: RunRecord, progress: Progress) -> Corpus:
-    options = DataOptions.of({name: known.get(name) for name in DataOptions.names()})
+    options = DataOptions.among(known)
     corpus = prepare(options, progress)
     if corpus.sha256 != record.data_sha256:
         raise CharRNNError(

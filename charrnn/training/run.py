@@ -7,7 +7,6 @@ from typing import Any
 
 from charrnn.config import TrainOptions
 from charrnn.data.progress import Progress
-from charrnn.errors import CharRNNError
 from charrnn.files import require_writable_folder
 from charrnn.framework import import_tensorflow
 from charrnn.store import checkpoints
@@ -15,7 +14,7 @@ from charrnn.store.run_folder import RunFolder
 from charrnn.training.cluster import cluster_from_environment
 from charrnn.training.events import Listener, Stopped
 from charrnn.training.plan import Plan, plan_new_run
-from charrnn.training.resuming import resumed_options, same_corpus
+from charrnn.training.resuming import find_run, resumed_options, same_corpus
 
 log = logging.getLogger(__name__)
 
@@ -35,21 +34,17 @@ def run(
                 stack.enter_context(folder.locked())
 
         resumed = None
-        if options.resume and (record := folder.read_record()):
+        if options.resume and (record := find_run(folder)):
             known = resumed_options(given, record)
             if record.state == "finished":
                 if given.keys() & {"data", "data_dir"}:
                     same_corpus(known, record, progress)
-                log.warning(
-                    "The run in %s has finished. --init_from trains it further.", folder.path
-                )
+                log.warning("The run in %s has finished. --init_from goes further.", folder.path)
                 return None
             corpus = same_corpus(known, record, progress)
             model, extras = checkpoints.load_newest(folder.checkpoints)
-            plan, resumed = (
-                Plan(known, record.chosen, corpus, model.vocabulary, model),
-                (record, extras),
-            )
+            plan = Plan(known, record.chosen, corpus, model.vocabulary, model)
+            resumed = record, extras
         else:
             plan = plan_new_run(given, progress)
 
@@ -58,20 +53,9 @@ def run(
             if not existed:  # made only now, so that bad input leaves nothing behind
                 stack.enter_context(folder.locked())
 
-        tf = import_tensorflow()
+        import_tensorflow()
+        from charrnn.training.devices import failures_explained
         from charrnn.training.launch import launch
 
-        try:
+        with failures_explained(cluster):
             return launch(plan, resumed, folder, cluster, listener, began)
-        except (tf.errors.ResourceExhaustedError, MemoryError) as error:
-            raise CharRNNError(
-                "The device ran out of memory. Lower --batch_size, --seq_length or --rnn_size; "
-                "on a GPU, --precision mixed helps too."
-            ) from error
-        except tf.errors.OpError as error:
-            if cluster.size == 1:
-                raise
-            raise CharRNNError(
-                f"The cluster broke up ({type(error).__name__}); a worker may have died. "
-                "Start all workers again with --resume."
-            ) from error
