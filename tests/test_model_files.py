@@ -25,8 +25,9 @@ def test_format_1_loads_and_samples(expected, cli):
     model = charrnn.load("run")
     assert model.generate("The o", sample=0) == expected["greedy"]
     assert model.score("The cat sees the dog.").loss == pytest.approx(expected["loss"], abs=1e-5)
+    first_line = Path("text/input.txt").read_text().partition("\n")[0]
     with pytest.raises(charrnn.CharRNNError, match="in the corpus"):
-        model.generate("The o", sample=0, novel=True)
+        model.generate(first_line, sample=0, novel=True)
     assert cli("sample", "--save_dir", next(Path("run/checkpoints").iterdir())).out
 
 

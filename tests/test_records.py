@@ -50,6 +50,7 @@ def test_plain_text_is_cut_into_records(options, expected, block, monkeypatch):
         ("t.jsonl", "\n\n".join(json.dumps({"id": 1, "Text": row}) for row in ROWS)),
         ("t.json", json.dumps([{"lines": row.split("\n")} for row in ROWS], indent=2)),
         ("t.json", json.dumps(ROWS)),
+        ("t.json", json.dumps({"count": 3, "rows": [{"text": row} for row in ROWS]})),
         ("t.json", "\n".join(json.dumps({"text": row}) for row in ROWS)),
     ],
 )
@@ -59,6 +60,11 @@ def test_tables_as_people_save_them(name, content):
 
 def test_a_tsv_that_ignores_quotes():
     assert records_of(write("t.tsv", 'id\ttext\n1\t"Go" he said\n')) == ['"Go" he said']
+    assert records_of(write("t.tsv", 'id\ttext\n1\t"Go\n2\t12"\n')) == ['"Go', '12"']
+
+
+def test_a_named_field_is_found_below_any_title():
+    assert records_of(write("t.csv", "Exported,today\nid,body\n1,a\n"), field="body") == ["a"]
 
 
 def test_a_tweet_export():
@@ -74,6 +80,8 @@ def test_a_tweet_export():
 )
 def test_any_rows_come_back(monkeypatch, rows, block, delimiter):
     monkeypatch.setattr(sources, "BLOCK_BYTES", block)
+    if delimiter == "\t":  # a tab on each line of a cell reads as a row on each line
+        rows = [row.replace("\t", "") for row in rows]
     table = io.StringIO()
     csv.writer(table, delimiter=delimiter).writerows([("id", "text"), *enumerate(rows)])
     array = json.dumps([{"n": -1.5e10, "ok": True, "text": row} for row in rows], indent=1)

@@ -35,9 +35,14 @@ def test_streams_and_batches_match_a_plain_loop(chunks, context, block):
     scorer = Scorer(NETWORK, MODEL.vocabulary)
     scorer._block = block
     losses, score = plain_losses("".join(chunks), context), scorer.stream(chunks, context)
-    assert (score.chars, score.log_prob) == (len(losses), pytest.approx(-sum(losses), rel=1e-4))
+    assert (score.chars, score.log_prob) == (
+        len(losses),
+        pytest.approx(-sum(losses) or math.nan, rel=1e-4, nan_ok=True),
+    )
     separately = [score.log_prob for _, score in scorer.each(chunks, records=False)]
-    assert separately == pytest.approx([-sum(plain_losses(text)) for text in chunks], rel=1e-4)
+    assert separately == pytest.approx(
+        [-sum(plain_losses(text)) or math.nan for text in chunks], rel=1e-4, nan_ok=True
+    )
 
 
 def test_evaluate_leaves_unknown_characters_out_and_names_them(cli):

@@ -100,7 +100,7 @@ def test_bytes_are_left_as_they_are():
     [
         ({"lowercase": True}, "hi @bo &amp; co\nnext\n"),
         ({"newlines_to_spaces": True}, "Hi @Bo &amp; Co Next "),
-        ({"remove": [r"@\w+ ", r"^N.*\n"]}, "Hi &amp; Co\n"),
+        ({"remove": [r"@\w+ ", "^N", "C[^ ]*"]}, "Hi &amp; \next\n"),
         ({"unescape_html": True}, "Hi @Bo & Co\nNext\n"),
         ({"skip": 3, "max_chars": 5}, "@Bo &"),
         ({"skip": 14, "max_chars": 4}, "o\nNe"),

@@ -64,7 +64,7 @@ def _reader(model: LanguageModel, options: dict[str, Any], per_line: bool) -> Re
         from_table = saved.has_records and not any(cutting.values())
         if from_table or (per_line and not saved.has_records):
             cutting = {"records": "line"}
-        options = cutting | options
+        options = cutting | {"field": saved.settings.get("field")} | options
     if options.get("records") == "none" and (per_line or saved.has_records):
         raise CharRNNError("This scores lines or records, so --records can't be none.")
     data = DataOptions.of(options | saved.cleaning.as_options())

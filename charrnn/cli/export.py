@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from charrnn.cli.flags import ModelChoice, Parser, take
+from charrnn.cli.flags import OUTPUT, ModelChoice, Parser, take
 from charrnn.config.options import one_of, option
 from charrnn.errors import CharRNNError
 from charrnn.export.page import write_page
@@ -21,7 +21,7 @@ class Flags(ModelChoice):
         None, "`onnx` or `html`; left out, --output's extension says.", one_of("onnx", "html")
     )
     output: str | None = option(
-        None, "The file to write; left out, model.onnx or model.html.", path=True
+        None, "The file to write; left out, model.onnx or model.html.", OUTPUT, path=True
     )
     title: str | None = option(None, "The page's title.")
 
@@ -36,10 +36,6 @@ def run(options: dict[str, Any], prog: str) -> None:
     if kind not in ("onnx", "html"):
         raise CharRNNError("Choose what to write with --format onnx or --format html.")
     source, output = Path(flags.save_dir), Path(flags.output or f"model.{kind}")
-    if output.suffix.lower() == ".safetensors":
-        raise CharRNNError(
-            f"{output} is a model file's name. Give --output one that ends in .{kind}."
-        )
     model = load_model(source)
     if kind == "html":
         write_page(output, model, RunFolder(source), flags.title)

@@ -3,9 +3,10 @@
 import argparse
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
-from charrnn.config.options import Option, Options, declared, option
+from charrnn.config.options import Check, Option, Options, declared, option
 from charrnn.errors import CharRNNError
 
 _METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "TEXT"}
@@ -14,6 +15,12 @@ _METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "TEXT"}
 @dataclass(frozen=True)
 class ModelChoice(Options):
     save_dir: str = option("save", "A run's folder, a model file or a checkpoint.", path=True)
+
+
+OUTPUT = Check(
+    lambda name: not (Path(name).is_dir() or name.lower().endswith(".safetensors")),
+    "the name of a file, and not of a model",
+)
 
 
 class Parser(argparse.ArgumentParser):

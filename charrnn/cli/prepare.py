@@ -39,7 +39,9 @@ def run(options: dict[str, Any], prog: str) -> None:
     )
     if flags.clear:
         removed = list(map(str, cache.clear(data)))
-        lines = [f"Removed {path}" for path in removed] or ["There was no cache."]
+        lines = [f"Removed {path}" for path in removed] or [
+            "There is no cache made with just these flags."
+        ]
         print(json_line({"removed": removed}) if flags.json else printable("\n".join(lines)))
         return
     if flags.hdf5:

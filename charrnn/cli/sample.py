@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from charrnn.api.model import load
-from charrnn.cli.flags import ModelChoice, Parser, take
+from charrnn.cli.flags import OUTPUT, ModelChoice, Parser, take
 from charrnn.cli.output import as_bytes_text, json_line, printable
 from charrnn.config import SampleOptions
 from charrnn.config.options import option
@@ -23,7 +23,7 @@ class Flags(ModelChoice):
     prime_file: str | None = option(
         None, "Read the prime from this UTF-8 file; `-` is stdin.", path=True
     )
-    output: str | None = option(None, "Write to this file, in UTF-8.", path=True)
+    output: str | None = option(None, "Write to this file, in UTF-8.", OUTPUT, path=True)
     json: bool = option(False, "One sample a line, as JSON with its `text` and `log_prob`.")
 
 

@@ -97,8 +97,8 @@ def _build(
     encoded = write_ids(reader.chunks(), folder / VOCAB, folder / IDS, options.max_vocab)
     if not encoded.counts:
         raise CharRNNError(
-            f"There is no text in {describe(list(map(str, files)), 3)}: it is empty, or cleaning "
-            f"left nothing. Name a file with some text in it. {' '.join(reader.notes)}".strip()
+            f"There is no text in {describe(list(map(str, files)), 3)}: it is empty, or --skip "
+            f"and the cleaning flags left nothing. {' '.join(reader.notes)}".strip()
         )
     if reader.has_records:
         with replacing(folder / HASHES) as file:
@@ -146,6 +146,8 @@ def _without_text(folder: Path, options: DataOptions) -> Corpus:
     """With no input.txt to rebuild from, the cache is trusted, whoever wrote it."""
     if not (folder / VOCAB).exists() or not (folder / IDS).exists():
         advice = "Put your text there, or name any file with --data."
+        if folder.is_file():
+            raise CharRNNError(f"--data_dir takes a folder. For a file, use --data {folder}.")
         if folder.name == example.SHAKESPEARE.name:
             advice = f"{example.WHERE_TO_GET_SHAKESPEARE} {advice}"
         raise CharRNNError(f"There is no {folder / TEXT}. {advice}")

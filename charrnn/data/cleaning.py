@@ -10,7 +10,6 @@ from typing import Any, Self
 
 from charrnn.config import DataOptions
 
-_LINES = re.compile(r"[^\n]*\n|[^\n]+")
 _LONGEST_HELD_LINE = 1 << 20
 
 
@@ -47,7 +46,7 @@ class Cleaning:
         for pattern in self.remove:
             # Line by line, so that the result doesn't depend on where a file's chunks end.
             without = re.compile(pattern).sub
-            text = "".join([without("", line) for line in _LINES.findall(text)])
+            text = "\n".join([without("", line) for line in text.split("\n")])
         if self.lowercase:
             text = (
                 text.encode("latin-1").lower().decode("latin-1") if self.raw_bytes else text.lower()

@@ -47,7 +47,7 @@ def read_column(
     layouts = []
     for dialect in _dialects(tabs):
         lines, preview = itertools.tee(lines)
-        layouts += _try_dialect(preview, name, dialect, field or "text")
+        layouts += _try_dialect(preview, name, dialect, field)
         del preview  # or it would keep every line that is read from here on
     if not layouts:
         yield from ("" for _ in _rows(lines, name, _dialects(tabs)[0]))  # empty, or malformed
@@ -62,7 +62,10 @@ def read_column(
         )
     chosen = choose_field(header.filled, field, f"{name}, whose header is on line {header.line},")
     if header.line > 1 or not matching([chosen], field or "text"):
-        note(f"Reading the column {chosen!r} of {name}, from the header on line {header.line}.")
+        note(
+            f"{name}: line {header.line} is taken as the header, and {chosen!r} as the column. "
+            "Records start below it."
+        )
 
     column = header.cells.index(chosen)
     named = 1 + max(index for index, cell in enumerate(header.cells) if cell.strip())
@@ -72,9 +75,12 @@ def read_column(
         if not row.filled:
             yield ""
         elif len(row.cells) < named or any(map(str.strip, row.cells[named:])):
+            advice = "Mend or delete that row."
+            if len(row.cells) > named:
+                advice = f"Text that holds {dialect['delimiter']!r} needs quotes."
             raise CharRNNError(
                 f"{name}, line {row.line}: {len(row.cells)} cells, but the header on line "
-                f"{header.line} has {named}. Text that holds {dialect['delimiter']!r} needs quotes."
+                f"{header.line} has {named}. {advice}"
             )
         else:
             yield row.cells[column]
@@ -95,16 +101,27 @@ def _rows(lines: Iterator[str], name: str, dialect: dict[str, Any]) -> Iterator[
     line = 1
     try:
         for cells in reader:
+            if dialect["delimiter"] == "\t" and _swallows_rows(cells):
+                raise csv.Error("a quote opens here, and swallows the rows after it")
             yield _Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise _MalformedRowError(
-            f"{name}, line {line}: {error}. Check that row's quotes; a quote in text is doubled."
+            f"{name}, line {line}: {str(error).expandtabs(1)}. "
+            "Text that holds a quote must be in quotes, with its own quote doubled."
         ) from error
 
 
+def _swallows_rows(cells: list[str]) -> bool:
+    """Whether a row of several lines reads just as well as one row on each line."""
+    lines = "\t".join(cells).split("\n")
+    return min(len(lines), len(cells)) > 1 and all(
+        line.count("\t") == len(cells) - 1 for line in lines
+    )
+
+
 def _try_dialect(
-    lines: Iterator[str], name: str, dialect: dict[str, Any], field: str
+    lines: Iterator[str], name: str, dialect: dict[str, Any], field: str | None
 ) -> list[_Layout]:
     """Where the header is if the file has this dialect; nothing if no row can be read so."""
     rows: list[_Row] = []
@@ -118,14 +135,17 @@ def _try_dialect(
         return []
 
     columns = statistics.mode(len(row.filled) for row in rows)
-    header = rows[0]
-    for row in rows[: _MOST_TITLE_ROWS + 1]:
-        if matching(row.cells, field):
+    top = rows[: _MOST_TITLE_ROWS + 1]
+    below_titles = next((row for row in top if not _is_title(row, columns)), top[-1])
+    for row in top:
+        # Unless the user named it, "text" below the first full row is likelier to be data.
+        if matching(row.cells, field or "text") and (field or row.line <= below_titles.line):
             return [_Layout(True, len(row.filled), well_formed, row, False, dialect)]
-        is_title = row.filled == row.cells[:1] or 1 < len(row.filled) < columns
-        if not is_title:
-            header = row if columns > 1 else header
-            break
+    header = below_titles if columns > 1 else rows[0]
     gaps = [after.line - before.line for before, after in itertools.pairwise(rows)]
     stands_apart = 1 in gaps and gaps[0] > 1
     return [_Layout(False, len(header.filled), well_formed, header, stands_apart, dialect)]
+
+
+def _is_title(row: _Row, columns: int) -> bool:
+    return row.filled == row.cells[:1] or 1 < len(row.filled) < columns

@@ -25,8 +25,8 @@ def decode(source: Source, encoding: str, verbatim: bool = False) -> Iterator[st
         for block in source.blocks():
             if not bytes_read and zeros_mean_binary and b"\0" in block[:8000]:
                 raise BinaryFileError(
-                    f"{source.name} is a binary file, not {encoding} text. "
-                    "--encoding utf-16 reads Windows' Unicode files, and --encoding bytes any file."
+                    f"{source.name} is a binary file: a zero byte is at offset {block.find(0)}. "
+                    "Unpack it or save it as plain text; or give --encoding utf-16, or bytes."
                 )
             bytes_read += len(block)
             text = newlines.decode(block)

@@ -41,8 +41,13 @@ def check_output(path: Path) -> None:
     if not is_hdf5(path):
         raise CharRNNError(f"--hdf5 takes a name that ends in .h5, not {path}.")
     tokens = path.with_suffix(".json")
-    if tokens.exists() and not path.exists():
+    if tokens.exists() and b'"token_to_idx"' not in _start_of(tokens):
         raise CharRNNError(f"The tokens would replace {tokens}. Give --hdf5 another name.")
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(100)
 
 
 def write_hdf5(corpus: Corpus, splits: Splits, path: Path) -> None:

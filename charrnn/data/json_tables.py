@@ -22,6 +22,8 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # a number is text 
 
 def read_field(rows: Rows, name: str, field: str | None) -> Iterator[str]:
     first = list(itertools.islice(rows, _ROWS_TO_LOOK_AT))
+    if len(first) == 1 and (inner := _wrapped_rows(first[0][1], field or "text")):
+        first = [(first[0][0], row) for row in inner]
     keys = list({key: None for _, row in first if isinstance(row, dict) for key in _flat(row)})
     chosen = choose_field(keys, field, name) if keys else field or "text"
     for line, row in itertools.chain(first, rows):
@@ -45,7 +47,10 @@ def json_lines(chunks: Iterable[str], name: str) -> Rows:
         try:
             yield line, _DECODER.decode(text) if text.strip() else None
         except (ValueError, RecursionError) as error:
-            raise _malformed(name, line, getattr(error, "msg", "nested too deeply")) from error
+            problem = getattr(error, "msg", "nested too deeply")
+            if text.strip() in ("[", "{"):
+                problem = "if rows span lines, the file's name should end in .json"
+            raise _malformed(name, line, problem) from error
 
 
 def json_array(chunks: Iterable[str], name: str) -> Rows:
@@ -112,6 +117,15 @@ class _Cursor:
         if chunk:
             self.text, self.at = self.text[self.at :] + chunk, 0
         return bool(chunk)
+
+
+def _wrapped_rows(whole: Any, field: str) -> list[Any]:
+    """The rows of a file such as {"count": 2, "messages": [{...}, {...}]}."""
+    if not isinstance(whole, dict) or matching(list(whole), field):
+        return []
+    lists = [each for each in whole.values() if isinstance(each, list) and each]
+    tables = [each for each in lists if isinstance(each[0], dict)]
+    return tables[0] if len(tables) == 1 else []
 
 
 def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:

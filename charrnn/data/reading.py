@@ -161,6 +161,8 @@ class Reader:
             if fitting < len(batch):
                 break
             room -= int(lengths.sum())
+        if sum(map(len, self.hashes)) == 1:
+            self.notes.append("The data is just one record. Is that how you meant to cut it?")
         if reasons := [f"{count:,} {why}" for why, count in self._left_out.items() if count]:
             self.notes.append(f"Rows left out: {', '.join(reasons)}.")
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from charrnn.config import SampleOptions
-from charrnn.data.vocabulary import record_hash
+from charrnn.data.vocabulary import describe, record_hash
 from charrnn.errors import CharRNNError
 from charrnn.inference.beam import beam_search
 from charrnn.inference.generation import Draft, Writer
@@ -40,6 +40,13 @@ class Sampler:
                 )
         self.model, self.network, self.options = model, network, options
         self.primed = prime_model(model, network, options.prime)
+        if missing := model.vocabulary.missing(options.stop or ""):
+            raise CharRNNError(
+                f"--stop can never match, as the model doesn't know {describe(missing)}. "
+                "The text is taken literally; in bash, a line break is $'\\n'."
+            )
+        if options.max_length and len(self.primed.text) > options.max_length:
+            raise CharRNNError("The prime alone is longer than --max_length.")
         self._rng = np.random.default_rng(options.seed)
         self._misses: Counter[str] = Counter()
         self._most = options.n  # tokens to write

@@ -34,7 +34,7 @@ class Score:
 
     @property
     def log_prob(self) -> float:
-        return -self.loss * self.chars if self.chars else 0.0
+        return -self.loss * self.chars
 
 
 class Scorer:
