@@ -1,6 +1,8 @@
 """What is said at the start of a run and at its end."""
 
 import math
+import shutil
+import sys
 import textwrap
 from pathlib import Path
 
@@ -20,7 +22,7 @@ def opening(run: Started) -> str:
     if plan.minutes:
         length = f"{plan.minutes:g} min by the clock (so it won't repeat bit for bit)"
     rows = {
-        "Data": f"{_source(plan)}: {size_of(train)} to train on, {sizes.vocab_size:,} distinct",
+        "Data": f"{_source(plan)}, {size_of(train)} to train on, vocabulary {sizes.vocab_size:,}",
         "Held out": f"{size_of(val)} for validation" if len(val) > 1 else "none: validation is off",
         "Model": f"{sizes.num_layers} x {sizes.rnn_size} {sizes.model}"
         f"{' with skip connections' * sizes.skip_connections}, {sizes.parameters:,} parameters",
@@ -37,10 +39,23 @@ def opening(run: Started) -> str:
     if min(plan.output_keep_prob, plan.input_keep_prob) < 1:
         rows["Dropout"] += f", {_named(plan, 'output_keep_prob input_keep_prob')}"
     if 0 < epochs < 1:
-        rows["Length"] += f"\n{'':11}That is part of the text. For more: --minutes or --num_epochs."
+        rows[""] = "That is part of the text. To go longer, give --minutes or --num_epochs."
     if run.step:
         rows["Resumed"] = f"at step {run.step:,}"
-    return "\n".join(f"{name:<10} {value}" for name, value in rows.items())
+    return "\n".join(_row(name, value) for name, value in rows.items())
+
+
+def _row(name: str, value: str) -> str:
+    """Wrapped after commas, to the terminal's width."""
+    width = shutil.get_terminal_size().columns if sys.stderr.isatty() else math.inf
+    first, *parts = value.split(", ")
+    lines = [f"{name:<10} {first}"]
+    for part in parts:
+        if len(f"{lines[-1]}, {part},") <= width:
+            lines[-1] += f", {part}"
+        else:
+            lines[-1:] = lines[-1] + ",", f"{'':<10} {part}"
+    return "\n".join(lines)
 
 
 def closing(run: Started, end: Stopped, prog: str) -> str:

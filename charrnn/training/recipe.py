@@ -31,8 +31,10 @@ def complete(
     sizes = architecture(TrainOptions.of(plan), vocab_size)
 
     batch_chars = plan["batch_size"] * plan["seq_length"]
+    # With thousands of characters most pairs are seen only once, and are memorised sooner.
+    wear = max(vocab_size / 100, 1) ** 0.4  # what one epoch counts for
     if not plan.keys() & RUN_LENGTHS:
-        to_read = _chars_to_read(chars) // (2 if "init_from" in plan else 1)
+        to_read = _chars_to_read(chars, wear) / (2 if "init_from" in plan else 1)
         plan["max_steps"] = math.ceil(to_read / batch_chars / 50) * 50
     steps = plan.get("max_steps") or plan.get("num_epochs", 0) * (chars // batch_chars)
     if budget:
@@ -41,7 +43,7 @@ def complete(
     plan.setdefault("val_every", _clamp(math.ceil(steps / 100) * 10, 10, 1000))
     plan.setdefault("learning_rate", _learning_rate(TrainOptions.of(plan)))
     if not plan.keys() & {"output_keep_prob", "input_keep_prob"}:
-        dropout = _dropout(steps * batch_chars / chars, sizes.parameters / chars)
+        dropout = _dropout(wear * steps * batch_chars / chars, sizes.parameters / chars)
         plan.setdefault("dropout", dropout)
         plan.setdefault("weight_dropout", dropout)
     return TrainOptions.of(plan)
@@ -74,9 +76,9 @@ def _width(chars: int, budget: Budget | None) -> int:
     return min(_WIDTHS, key=lambda width: abs(math.log(width / wanted)))
 
 
-def _chars_to_read(chars: int) -> int:
+def _chars_to_read(chars: int, wear: float) -> float:
     """Twenty passes over a small text; a minute or a few of a laptop's time for a large one."""
-    return min(20 * chars, _clamp(2 * chars, 3_750_000, 10_000_000))
+    return min(20 * chars / wear, _clamp(2 * chars, 3_750_000, 10_000_000))
 
 
 def _learning_rate(plan: TrainOptions) -> float:
