@@ -19,7 +19,7 @@ from common import CHARRNN, describe_machine, print_header, print_row, run
 
 import charrnn
 
-ROUNDS = 7
+ROUNDS = 5
 ONE, EACH_OF_MANY, SCORED = 10_000, 500, 20_000
 
 

@@ -51,3 +51,12 @@ def test_dropout_keeps_the_mean_and_differs_by_step_layer_and_seed():
     np.testing.assert_array_equal(masks(seed=1, step=5)[0], first)
     for other in (second, masks(seed=1, step=6)[0], masks(seed=2, step=5)[0]):
         assert (other != first).mean() > 0.3
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_gates_that_saturate_stay_finite_in_numpy(cell):
+    saved = random_model(cell)
+    network = Network(saved.architecture, {name: 100 * w for name, w in saved.weights.items()})
+    ids, state = np.arange(5)[None], network.zero_state(1)
+    assert np.isfinite(network.read(ids, state)).all()
+    assert np.isfinite(network.step(ids[0, :1], state)).all()

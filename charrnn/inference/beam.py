@@ -42,7 +42,11 @@ def beam_search(
                 next_beam.append(Draft(text, log_prob, False))
                 parents.append(parent)
                 tokens.append(token)
-        beam, ids, state = next_beam, np.array(tokens, np.intp), state[:, :, parents]
+        beam, ids, state = (
+            next_beam,
+            np.array(tokens, np.intp),
+            state.take(np.array(parents, np.intp), 2),
+        )
         finished = _best(finished, wanted)
         # Longer is never likelier, so a beam that trails the finished ones can't catch up.
         if not beam or (len(finished) == wanted and finished[-1].log_prob >= beam[0].log_prob):

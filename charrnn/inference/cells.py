@@ -1,67 +1,92 @@
 """One time step of each cell.
 
-A cell gets `x`, the input's product with its bias [B, gates * H], which it may overwrite, and
-`m`, the product of its last output. It updates its state [parts, B, H] in place: for one row,
-the time goes into calling NumPy and making arrays, not into arithmetic.
+A cell is made for a state [parts, B, H] and a buffer `m` [B, G], which will hold the product of
+its last output. It returns a step, which takes the input's product `x` [B, G] and updates the
+state in place. For one row the time goes into calling NumPy and not into arithmetic, so views and
+scratch arrays are made once, ahead of the steps.
 """
 
 from collections.abc import Callable
 
 import numpy as np
+from numpy import add, divide, exp, multiply, subtract, tanh
 
 from charrnn.arrays import Floats
 
-Cell = Callable[[Floats, Floats, Floats], None]
+Step = Callable[[Floats], None]
 
-# sigmoid(v) = (1 + tanh(v / 2)) / 2. With these gates' weights halved, one tanh serves them all.
-HALVED_GATES = {"lstm": (0, 1, 3), "gru": (0, 1), "rnn": (), "nas": ()}
+# sigmoid(v) = 1 / (1 + exp(-v)) and tanh(v) = 2 sigmoid(2v) - 1. With each gate's weights scaled by
+# these factors, one exp serves all gates. It may overflow, which rightly gives a gate of 0.
+GATE_SCALES = {"lstm": (-1, -1, -2, -1), "gru": (-1, -1, 1), "rnn": (1,), "nas": (1,) * 8}
 
-_HALF = np.float32(0.5)
+_ONE = np.array(1, np.float32)
 
 
-def lstm(x: Floats, m: Floats, state: Floats) -> None:
+def lstm(m: Floats, state: Floats) -> Step:
     """c' = f * c + i * g;  h' = o * tanh(c')"""
-    h, c, width = state[0], state[1], state.shape[2]
-    m += x
-    squashed = np.tanh(m, m)
-    gates = np.multiply(squashed, _HALF, x)
-    gates += _HALF
-    c *= gates[:, width : 2 * width]
-    c += gates[:, :width] * squashed[:, 2 * width : 3 * width]
-    np.multiply(gates[:, 3 * width :], np.tanh(c), h)
+    (h, c), (i, f, half_g, o) = state, _by_gate(m, 4)
+
+    def step(x: Floats) -> None:
+        _sigmoid_of_negated(add(x, m, m))
+        g = subtract(add(half_g, half_g, h), _ONE, h)
+        add(multiply(f, c, c), multiply(i, g, h), c)
+        multiply(o, tanh(c, h), h)
+
+    return step
 
 
-def gru(x: Floats, m: Floats, state: Floats) -> None:
+def gru(m: Floats, state: Floats) -> Step:
     """n = tanh(x + r * m);  h' = z * h + (1 - z) * n"""
-    h, width = state[0], state.shape[2]
-    gates = np.tanh(x[:, : 2 * width] + m[:, : 2 * width])
-    gates *= _HALF
-    gates += _HALF
-    n = np.tanh(x[:, 2 * width :] + gates[:, width:] * m[:, 2 * width :])
-    h -= n
-    h *= gates[:, :width]
-    h += n
+    h, cut = state[0], 2 * state.shape[2]
+    m_gates, m_new, gates, n = m[:, :cut], m[:, cut:], m[:, :cut].copy(), np.empty_like(h)
+    z, r = _by_gate(gates, 2)
+
+    def step(x: Floats) -> None:
+        _sigmoid_of_negated(add(x[:, :cut], m_gates, gates))
+        tanh(add(x[:, cut:], multiply(r, m_new, n), n), n)
+        add(n, multiply(z, subtract(h, n, h), h), h)
+
+    return step
 
 
-def rnn(x: Floats, m: Floats, state: Floats) -> None:
+def rnn(m: Floats, state: Floats) -> Step:
     """h' = tanh(x + m)"""
-    np.tanh(x + m, state[0])
+
+    def step(x: Floats) -> None:
+        tanh(x + m, state[0])
+
+    return step
 
 
-def nas(x: Floats, m: Floats, state: Floats) -> None:
+def nas(m: Floats, state: Floats) -> Step:
     """The equations are in network/nas.py."""
-    x, m = (each.reshape(len(each), 8, -1).swapaxes(0, 1) for each in (x, m))
-    s = x + m
-    p = np.tanh(_sigmoid(s[0]) * np.maximum(s[1], 0))
-    q = np.tanh(_sigmoid(s[2]) + np.maximum(x[3] * m[3], 0))
-    r = np.tanh(np.tanh(s[4]) * _sigmoid(s[5]))
-    u = _sigmoid(np.tanh(s[6]) + _sigmoid(s[7]))
-    state[1] = np.tanh(p + state[1]) * q
-    state[0] = np.tanh(state[1] * np.tanh(r + u))
+    (h, c), recurrent = state, _by_gate(m, 8)
+
+    def step(x: Floats) -> None:
+        a = _by_gate(x, 8)
+        s = a + recurrent
+        p = tanh(_sigmoid(s[0]) * np.maximum(s[1], 0))
+        q = tanh(_sigmoid(s[2]) + np.maximum(a[3] * recurrent[3], 0))
+        r = tanh(tanh(s[4]) * _sigmoid(s[5]))
+        u = _sigmoid(tanh(s[6]) + _sigmoid(s[7]))
+        c[:] = tanh(p + c) * q
+        h[:] = tanh(c * tanh(r + u))
+
+    return step
+
+
+def _by_gate(products: Floats, gates: int) -> Floats:
+    """A view of [B, gates * H] as [gates, B, H]."""
+    return products.reshape(len(products), gates, -1).swapaxes(0, 1)
+
+
+def _sigmoid_of_negated(values: Floats) -> Floats:
+    """In place."""
+    return divide(_ONE, add(exp(values, values), _ONE, values), values)
 
 
 def _sigmoid(values: Floats) -> Floats:
-    return _HALF + _HALF * np.tanh(_HALF * values)
+    return _sigmoid_of_negated(-values)
 
 
-CELLS: dict[str, Cell] = {"lstm": lstm, "gru": gru, "rnn": rnn, "nas": nas}
+CELLS = {"lstm": lstm, "gru": gru, "rnn": rnn, "nas": nas}

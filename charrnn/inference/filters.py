@@ -78,5 +78,6 @@ class Chooser:
         """Scaling the noise up is the same as scaling the logits down by the temperature."""
         steps = max(16_384 // (shape[0] * shape[1]), 1)  # many at once: each call has a cost
         while True:
-            draws = self._rng.standard_exponential((steps, *shape), np.float32)
-            yield from np.log(np.maximum(draws, 1e-30)) * np.float32(-scale)
+            uniform = self._rng.random((steps, *shape), np.float32)
+            uniform += np.float32(1e-30)  # it may be 0, which has no logarithm
+            yield from np.log(-np.log(uniform)) * np.float32(-scale)

@@ -37,6 +37,7 @@ class Writer:
         self._chooser = Chooser(options, rng, (rows, len(model.vocabulary)))
         self._draws_only_after = model.vocabulary.ids.get(" ", -1) if options.sample == 2 else None
         self._ids, self._state = primed.last_id.repeat(rows), primed.state.repeat(rows, axis=2)
+        self._read = network.stepper(self._state)
 
     def stream(self, n: int) -> Iterator[str]:
         """One row of running text, a character at a time, in memory that stays flat."""
@@ -49,28 +50,31 @@ class Writer:
 
     def drafts(self, most: int) -> list[Draft]:
         """Write all rows as one batch. A row leaves the batch when it ends."""
-        rows = len(self._ids)
-        written: list[list[str]] = [[] for _ in range(rows)]
-        log_probs, ended = np.zeros(rows), np.zeros(rows, bool)
-        chars, stop, active = self._vocabulary.chars, list(self._stop or ""), np.arange(rows)
-        can_end = bool(stop) or END in self._vocabulary.ids
+        rows, vocabulary = len(self._ids), self._vocabulary
+        marks = [mark for mark in (END, self._stop) if mark and not vocabulary.missing(mark)]
+        endings = [vocabulary.encode(mark)[:, None] for mark in marks]
+        written: list[Ints] = []  # [step][row]; -1 once the row has ended
+        log_probs, ended, active = np.zeros(rows), np.zeros(rows, bool), np.arange(rows)
         for _ in range(most):
             ids, logits = self._step()
             log_probs[active] += log_softmax(logits)[np.arange(len(ids)), ids]
-            for row, index in zip(active.tolist(), ids.tolist(), strict=True):
-                text = written[row]
-                text.append(chars[index])
-                if can_end and (text[-1] == END or (stop and text[-len(stop) :] == stop)):
-                    ended[row] = True
-            if can_end and (done := ended[active]).any():
-                active, self._ids, self._state = active[~done], ids[~done], self._state[:, :, ~done]
-                if not len(active):
+            written.append(np.full(rows, -1, np.int32))
+            written[-1][active] = ids
+            for ending in endings:
+                if len(written) >= len(ending):
+                    ended |= np.equal(written[-len(ending) :], ending).all(axis=0)
+            if endings and (done := ended[active]).any():
+                if done.all():
                     break
-        texts = ["".join(text).removesuffix(END) for text in written]
+                active = active[~done]
+                self._ids, self._state = ids[~done], self._state.compress(~done, axis=2)
+                self._read = self._network.stepper(self._state)
+        by_row = np.array(written, np.int32).reshape(-1, rows).T
+        texts = [vocabulary.decode(ids[ids >= 0]).removesuffix(END) for ids in by_row]
         return list(map(Draft, texts, log_probs.tolist(), ended.tolist()))
 
     def _step(self) -> tuple[Ints, Floats]:
-        logits = self._network.step(self._ids, self._state)
+        logits = self._read(self._ids)
         allowed = without(logits, self._banned)
         ids = self._chooser.choose(allowed)
         if self._draws_only_after is not None:

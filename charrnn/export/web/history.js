@@ -7,9 +7,9 @@ function svgElement(tag, attributes, text = "") {
   return node;
 }
 
-/** About four round numbers from low to high. */
+/** About five round numbers from low to high. */
 function ticks(low, high) {
-  const rough = (high - low) / 4;
+  const rough = (high - low) / 5;
   const power = 10 ** Math.floor(Math.log10(rough));
   const gap = power * [1, 2, 5, 10].find((factor) => factor * power >= 0.8 * rough);
   const found = [];
@@ -21,7 +21,7 @@ function drawCurves({ train_loss, val_loss }, markedStep) {
   const svg = byId("curves");
   const { width, height } = svg.getBoundingClientRect();
   const margin = { left: 38, right: 18, top: 8, bottom: 22 };
-  const lastStep = Math.max(train_loss.at(-1)[0], 4);
+  const lastStep = Math.max(train_loss.at(-1)[0], 5);
   // The first steps' losses are far above the rest, and would flatten it.
   const settled = [...train_loss.slice(Math.floor(train_loss.length / 40)), ...val_loss];
   const losses = settled.map(([, loss]) => loss);

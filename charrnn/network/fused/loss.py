@@ -6,8 +6,7 @@ block at a time, while that block is in the processor's cache.
 
 import numpy as np
 
-from charrnn.arrays import Floats, Ints
-from charrnn.network.fused.product import aligned
+from charrnn.arrays import Floats, Ints, aligned
 from charrnn.network.fused.threads import Threads, add_up
 
 _BLOCK_LOGITS = 1 << 21

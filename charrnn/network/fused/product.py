@@ -3,24 +3,14 @@
 BLAS would pack the weights again at every time step, which costs as much as the product.
 """
 
-import math
-
 import numpy as np
 from numba import njit
 
-from charrnn.arrays import Floats
+from charrnn.arrays import Floats, aligned
 from charrnn.network.fused.vector import LANES, load, store
 
 # Five rows of sums, the weights and one input fill 13 of AVX2's 16 registers.
 TILE_ROWS = 5
-
-
-def aligned(*shape: int) -> Floats:
-    """An empty array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    room = np.empty(size + LANES, np.float32)
-    start = -room.ctypes.data // room.itemsize % LANES
-    return room[start : start + size].reshape(shape)
 
 
 def pack(weights: Floats) -> Floats:

@@ -6,9 +6,9 @@ import numpy as np
 from numba import njit
 
 from charrnn.architecture import GATES
-from charrnn.arrays import Floats, Ints
+from charrnn.arrays import Floats, Ints, aligned
 from charrnn.network.fused import gru, lstm
-from charrnn.network.fused.product import aligned, pack
+from charrnn.network.fused.product import pack
 from charrnn.network.fused.threads import Threads, add_up
 from charrnn.network.fused.vector import LANES, load, store
 
