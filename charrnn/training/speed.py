@@ -26,17 +26,11 @@ def measure_flops_per_second(options: TrainOptions, devices: Devices) -> float:
     trainer = Trainer(probe, sizes, devices)
     ids = np.random.default_rng(0).integers(_VOCAB_SIZE, size=(rows, 50), dtype=np.int32)
     state = devices.spread(np.zeros(sizes.state_shape(rows)), trainer.model.compute_dtype)
-    arguments = (
-        ids,
-        ids,
-        np.ones(rows, np.float32),
-        state,
-        np.array(0, np.int64),
-        np.array(0, np.float32),
-    )
+    carry, step, rate = np.ones(rows, np.float32), np.array(0, np.int64), np.array(0, np.float32)
     times = []
     for _ in range(1 + _TIMED_STEPS):  # the first one traces
         began = time.perf_counter()
-        float(trainer.step(*arguments).gradient_norm)  # reading it waits for a GPU
+        result = trainer.step(ids, ids, carry, state, step, rate)
+        float(result.gradient_norm)  # reading it waits for a GPU
         times.append(time.perf_counter() - began)
     return recipe.flops_per_char(sizes) * ids.size / statistics.median(times[1:])

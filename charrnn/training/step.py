@@ -114,6 +114,7 @@ class Trainer:
             for slot in ("momentum", "velocity"):
                 if (variable := slots.get(f"{weight.path.replace('/', '_')}_{slot}")) is not None:
                     state[f"optimizer.{name}.{slot}"] = variable
-        if len(state) != len(optimizer.variables):  # which has the learning rate for the scale
+        # We add the loss scale, and leave out the learning rate.
+        if len(state) != len(optimizer.variables):
             raise RuntimeError("This version of Keras names its optimizer's variables differently.")
         return state
