@@ -20,7 +20,7 @@ def decode(source: Source, encoding: str, verbatim: bool = False) -> Iterator[st
     decoder = codecs.getincrementaldecoder(encoding)()
     newlines = io.IncrementalNewlineDecoder(decoder, translate=not verbatim)
     zeros_mean_binary = not source.known_text and b"\0" not in "a".encode(encoding)
-    bytes_read, line, at_start = 0, 1, True
+    bytes_read, at_start = 0, True
     try:
         for block in source.blocks():
             if not bytes_read and zeros_mean_binary and b"\0" in block[:8000]:
@@ -32,15 +32,24 @@ def decode(source: Source, encoding: str, verbatim: bool = False) -> Iterator[st
             text = newlines.decode(block)
             if at_start and text and not verbatim:
                 text, at_start = text.removeprefix("\ufeff"), False
-            line += text.count("\n")
             yield text
         yield newlines.decode(b"", final=True)
     except UnicodeDecodeError as error:
-        line += error.object[: error.start].count(b"\n")
         offset = bytes_read - len(error.object) + error.start
         raise CharRNNError(
             f"{source.name} is not {encoding}: byte 0x{error.object[error.start]:02x} on line "
-            f"{line} (offset {offset}). Name its encoding, such as --encoding cp1252 or utf-16."
+            f"{_line_at(source, offset)} (offset {offset}). "
+            "Name its encoding, such as --encoding cp1252 or utf-16."
         ) from error
     except UnicodeError as error:
         raise CharRNNError(f"{source.name}: {error}. Give another --encoding.") from error
+
+
+def _line_at(source: Source, offset: int) -> int:
+    """Reads the file again: counting lines all along would slow every file that has no error."""
+    line = 1
+    for block in source.blocks():
+        line += block.count(b"\n", 0, offset)
+        if (offset := offset - len(block)) <= 0:
+            break
+    return line

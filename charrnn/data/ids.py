@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from charrnn.data.vocabulary import END, UNKNOWN, Vocabulary, code_points
 from charrnn.errors import CharRNNError
 from charrnn.files import read_plain_pickle, replacing, write_bytes
 
+_SLICE_CHARS = 1 << 18  # small enough that a slice's arrays stay in the processor's cache
+
 
 class Encoded(NamedTuple):
     counts: list[int]  # of each id
@@ -24,41 +26,39 @@ class Encoded(NamedTuple):
 def write_ids(
     chunks: Iterable[str], vocab_file: Path, ids_file: Path, max_vocab: int | None = None
 ) -> Encoded:
-    """Ids go by frequency, which is known only at the end. So a first pass numbers characters as
-    they appear, and a second renumbers them; the text itself is read only once."""
-    digest, pieces = hashlib.sha256(), 0
-    chars: list[str] = []
-    counts = np.zeros(MAX_VOCAB_SIZE, np.int64)
-    number_by_code = np.full(0x110000, -1, np.int32)
+    """Ids go by frequency, which is known only at the end. So a first pass counts the characters
+    and sets them aside on the disk, and a second numbers them; the sources are read only once."""
+    digest, slices = hashlib.sha256(), 0
+    seen: list[int] = []  # code points, in order of first appearance
+    count_by_code = np.zeros(0x110000, np.int64)
     with tempfile.TemporaryFile(dir=ids_file.parent) as spool:
-        for chunk in filter(None, chunks):
-            digest.update(chunk.encode("utf-8", "surrogatepass"))
-            codes = code_points(chunk)
-            numbers = number_by_code.take(codes)
-            if numbers.min() < 0:
-                new = list(dict.fromkeys(codes[numbers < 0].tolist()))
-                number_by_code[new] = np.arange(len(chars), len(chars) + len(new))
-                chars += map(chr, new)
-                _check_vocab_size(len(chars))
-                numbers = number_by_code.take(codes)
-            counts[: len(chars)] += np.bincount(numbers, minlength=len(chars))
-            np.save(spool, numbers.astype(_smallest_type(len(chars))))
-            pieces += 1
-        if not chars:
+        for text in _in_slices(chunks):
+            digest.update(text.encode("utf-8", "surrogatepass"))
+            codes = code_points(text)
+            counts = np.bincount(codes)
+            so_far = count_by_code[: len(counts)]
+            if counts[so_far == 0].any():
+                seen += dict.fromkeys(codes[so_far[codes] == 0].tolist())
+                _check_vocab_size(len(seen))
+            so_far += counts
+            np.save(spool, codes.astype(_smallest_type(len(counts))))
+            slices += 1
+        if not seen:
             return Encoded([], digest.hexdigest())
 
-        vocabulary, id_by_number = _rank(chars, counts[: len(chars)], max_vocab)
-        shape = (int(counts.sum()),)
-        header = {"descr": id_by_number.dtype.str, "fortran_order": False, "shape": shape}
+        counts = count_by_code[seen]
+        vocabulary, ids = _rank(list(map(chr, seen)), counts, max_vocab)
+        id_by_code = np.zeros(max(seen) + 1, ids.dtype)
+        id_by_code[seen] = ids
+        header = {"descr": ids.dtype.str, "fortran_order": False, "shape": (int(counts.sum()),)}
         spool.seek(0)
         with replacing(ids_file) as file:
             np.lib.format.write_array_header_1_0(file, header)
-            for _ in range(pieces):
-                file.write(id_by_number.take(np.load(spool)).data)
+            for _ in range(slices):
+                file.write(id_by_code.take(np.load(spool)).data)
             ids_file.unlink(missing_ok=True)  # old ids must never lie beside the new vocabulary
             write_bytes(vocab_file, pickle.dumps(vocabulary.names, protocol=2))
-    id_counts = np.bincount(id_by_number, counts[: len(chars)]).astype(np.int64)
-    return Encoded(id_counts.tolist(), digest.hexdigest())
+    return Encoded(np.bincount(ids, counts).astype(np.int64).tolist(), digest.hexdigest())
 
 
 def read_ids(vocab_file: Path, ids_file: Path) -> tuple[Vocabulary, Ints]:
@@ -73,8 +73,14 @@ def read_ids(vocab_file: Path, ids_file: Path) -> tuple[Vocabulary, Ints]:
     return vocabulary, np.asarray(ids)  # still mapped; np.memmap's own indexing is slow
 
 
+def _in_slices(chunks: Iterable[str]) -> Iterator[str]:
+    for chunk in chunks:
+        for start in range(0, len(chunk), _SLICE_CHARS):
+            yield chunk[start : start + _SLICE_CHARS]
+
+
 def _rank(chars: list[str], counts: Ints, max_vocab: int | None) -> tuple[Vocabulary, Ints]:
-    """Most frequent first; ties in order of first appearance."""
+    """The vocabulary, most frequent first with ties in the given order, and each char's id."""
     kept = np.argsort(-counts, kind="stable").tolist()
     extra = []
     if max_vocab and len(chars) > max_vocab:
