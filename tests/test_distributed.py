@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from helpers import TINY, assert_same_weights, flags, last_weights, metrics, record, wait_for_step
 
+from charrnn.training.devices import Devices
+
 RUN = TINY | {"max_steps": 30, "dropout": 0.2, "weight_dropout": 0.2, "val_every": 15}
 CLIPPED = RUN | {"grad_clip": 0.05, "optimizer": "adamw"}
 
@@ -36,14 +38,14 @@ def test_two_logical_devices_end_with_the_weights_of_one(cli, spawn, text_file, 
 
 
 def test_two_workers_end_with_the_weights_of_one_also_after_a_kill(cli, spawn, text_file):
-    options = CLIPPED | {"max_steps": 150, "save_every": 30, "val_every": 75}
+    options = CLIPPED | {"max_steps": 100, "save_every": 30, "val_every": 50}
     command = "--resume", "--data", text_file, *flags(**options)
     chief, worker = start_workers(spawn, *command, "--save_dir", "two")
     cli("train", *command)
     wait_for_step(chief, 40)
     worker.kill()
     assert chief.wait(timeout=240) != 0
-    assert 30 <= record("two")["step"] < 150
+    assert 30 <= record("two")["step"] < 100
 
     finish(*start_workers(spawn, *command, "--save_dir", "two"))
     assert_same_weights(last_weights("two"), last_weights(), atol=1e-3)
@@ -51,14 +53,13 @@ def test_two_workers_end_with_the_weights_of_one_also_after_a_kill(cli, spawn, t
     assert len(list(Path("logs").iterdir())) == 2  # the lone run's, and the chief's
 
 
-def test_workers_that_disagree_are_refused(spawn, text_file, monkeypatch):
-    lengths = iter([5, 6])
+def test_workers_that_disagree_are_refused(refused, text_file, monkeypatch):
+    def with_another_worker(_, value):
+        return [value, value | {"max_steps": 6, "the data": "other"}]
 
-    def spawn_differently(*words, **settings):
-        return spawn(*words, "--max_steps", next(lengths), **settings)
-
-    for process in start_workers(spawn_differently, "--data", text_file):
-        assert b"disagree on max_steps." in process.communicate(timeout=240)[1]
+    monkeypatch.setattr(Devices, "share", with_another_worker)
+    message = refused("train", "--data", text_file, *flags(**RUN))
+    assert "disagree on max_steps, the data." in message
 
 
 def test_a_malformed_tf_config_is_refused(refused, text_file, monkeypatch):

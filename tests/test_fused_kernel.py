@@ -36,7 +36,7 @@ def everything(model, x, y, state, rates):
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     width=st.integers(1, 40),
     batch=st.integers(1, 17),

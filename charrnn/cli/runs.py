@@ -70,7 +70,7 @@ def _rows(found: dict[Path, RunRecord]) -> list[dict[str, Any]]:
     names = dict.fromkeys(name for plan in plans for name in plan)
     differing = [name for name in names if any(p.get(name) != plans[0].get(name) for p in plans)]
     # The newest run that was validated sets the standard for the rest.
-    validated = [record for record in found.values() if record.validation]
+    validated = [record for record in found.values() if record.best_val_loss is not None]
     standard = max(validated, key=lambda record: record.started).validation if validated else None
     return [
         {
