@@ -60,7 +60,7 @@ def _reader(model: LanguageModel, options: dict[str, Any], per_line: bool) -> Re
     """Read the files as the model's own were read, unless flags say otherwise."""
     saved = model._saved
     if not options.keys() & {"records", "record_separator"}:
-        cutting = {name: saved.settings.get(name) for name in ("records", "record_separator")}
+        cutting = saved.cutting
         from_table = saved.has_records and not any(cutting.values())
         if from_table or (per_line and not saved.has_records):
             cutting = {"records": "line"}

@@ -10,6 +10,7 @@ from charrnn.config.options import (
     POSITIVE,
     Check,
     Options,
+    check_record_lengths,
     one_of,
     option,
 )
@@ -83,8 +84,7 @@ class DataOptions(Options):
             raise CharRNNError("Give --records or --record_separator, not both.")
         if (self.val_frac or 0) + self.test_frac >= 1:
             raise CharRNNError("--val_frac and --test_frac leave nothing to train on. Lower them.")
-        if self.max_length and (self.min_length or 0) > self.max_length:
-            raise CharRNNError("--min_length is above --max_length, so no record can fit.")
+        check_record_lengths(self.min_length, self.max_length)
         for pattern in self.remove:
             try:
                 re.compile(pattern)

@@ -35,6 +35,11 @@ NOT_EMPTY = Check(bool, "at least one character long")
 SEED = between(0, 2**32 - 1)
 
 
+def check_record_lengths(min_length: int | None, max_length: int | None) -> None:
+    if max_length and (min_length or 0) > max_length:
+        raise CharRNNError("--min_length is above --max_length, so no record can fit.")
+
+
 def option(
     default: Any, text: str, check: Check | None = None, *, auto: bool = False, path: bool = False
 ) -> Any:

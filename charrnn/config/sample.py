@@ -10,6 +10,7 @@ from charrnn.config.options import (
     UP_TO_ONE,
     Options,
     between,
+    check_record_lengths,
     one_of,
     option,
 )
@@ -45,8 +46,7 @@ class SampleOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.max_length and (self.min_length or 0) > self.max_length:
-            raise CharRNNError("--min_length is above --max_length, so no record can fit.")
+        check_record_lengths(self.min_length, self.max_length)
         if self.beam_width is None:
             return
         if self.num_samples > self.beam_width:

@@ -42,6 +42,11 @@ class SavedModel:
     def has_records(self) -> bool:
         return self.record_hashes is not None
 
+    @property
+    def cutting(self) -> dict[str, Any]:
+        """The options that cut its plain text into records."""
+        return {name: self.settings.get(name) for name in ("records", "record_separator")}
+
     def check(self) -> None:
         for name, shape in self.architecture.weight_shapes().items():
             found = self.weights[name].shape if name in self.weights else "missing"

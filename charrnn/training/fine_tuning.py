@@ -47,10 +47,8 @@ def inherit(given: dict[str, Any]) -> tuple[SavedModel, dict[str, Any]]:
     if new_source and new_source != old_source:
         # How the old files were cut, filtered and split says nothing of the new ones.
         saved = {name: value for name, value in saved.items() if name not in DataOptions.names()}
-    cutting = {name: model.settings.get(name) for name in ("records", "record_separator")}
-    reading = {
-        name: value for name, value in (cutting | model.cleaning.as_options()).items() if value
-    }
+    reading = model.cutting | model.cleaning.as_options()
+    reading = {name: value for name, value in reading.items() if value}
     return model, saved | reading | sizes
 
 
