@@ -5,4 +5,4 @@ import sys
 from charrnn.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(main(["sample", *sys.argv[1:]], prog="sample.py"))
+    sys.exit(main(["sample", *sys.argv[1:]], prog="sample.py", beside=__file__))

@@ -31,10 +31,11 @@ def charrnn_steps(device: str) -> Callable[[str, int], Step]:
     from charrnn.framework import import_tensorflow
 
     import_tensorflow()
-    from charrnn.architecture import Architecture
-    from charrnn.config import TrainOptions
     from charrnn.training.cluster import Cluster
     from charrnn.training.devices import Devices
+
+    from charrnn.architecture import Architecture
+    from charrnn.options import TrainOptions
     from charrnn.training.step import Trainer
 
     def make(cell: str, width: int) -> Step:

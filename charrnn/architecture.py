@@ -2,35 +2,51 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Protocol, Self
 
-GATES = {"lstm": 4, "gru": 3, "rnn": 1, "nas": 8}
+from charrnn.cells import Cell
+from charrnn.cells.builtin import BUILTIN
+
+
+class Sizes(Protocol):
+    """Such as the original's parsed flags. It may have `skip_connections` too."""
+
+    @property
+    def model(self) -> str | Cell: ...
+    @property
+    def rnn_size(self) -> int: ...
+    @property
+    def num_layers(self) -> int: ...
+    @property
+    def vocab_size(self) -> int: ...
 
 
 @dataclass(frozen=True)
 class Architecture:
-    model: str
+    cell: Cell
     rnn_size: int
     num_layers: int
     vocab_size: int
     skip_connections: bool = False
 
     def __post_init__(self) -> None:
-        if self.model not in GATES:
-            raise ValueError(f"model must be one of {', '.join(GATES)}, not {self.model!r}")
+        if min(self.rnn_size, self.num_layers, self.vocab_size) < 1:
+            raise ValueError("rnn_size, num_layers and vocab_size must be 1 or more")
 
     @classmethod
-    def of(cls, args: Any) -> Self:
+    def of(cls, args: Sizes) -> Self:
+        cell = getattr(args, "cell", None) or BUILTIN.get(str(args.model), args.model)
+        if not isinstance(cell, Cell):
+            raise ValueError(f"model must be a cell or one of {', '.join(BUILTIN)}, not {cell!r}")
         skips = getattr(args, "skip_connections", False)
-        return cls(args.model, args.rnn_size, args.num_layers, args.vocab_size, skips)
+        return cls(cell, args.rnn_size, args.num_layers, args.vocab_size, skips)
 
     @property
-    def state_parts(self) -> int:
-        """The state is h; an LSTM or NAS cell has a memory c besides."""
-        return 2 if self.model in ("lstm", "nas") else 1
+    def model(self) -> str:
+        return self.cell.name
 
     def state_shape(self, batch_size: int) -> tuple[int, int, int, int]:
-        return self.num_layers, self.state_parts, batch_size, self.rnn_size
+        return self.num_layers, self.cell.state_parts, batch_size, self.rnn_size
 
     def skips(self, depth: int) -> bool:
         """Whether this layer's input is added to its output."""
@@ -38,16 +54,23 @@ class Architecture:
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """In Keras's order and layout."""
-        width, gates = self.rnn_size, GATES[self.model] * self.rnn_size
+        width = self.rnn_size
         shapes: dict[str, tuple[int, ...]] = {"embedding": (self.vocab_size, width)}
         for depth in range(self.num_layers):
-            shapes[f"layer{depth}.kernel"] = (width, gates)
-            shapes[f"layer{depth}.recurrent_kernel"] = (width, gates)
-            if self.model != "nas":
-                # A GRU has one bias for the input's product and one for the state's.
-                shapes[f"layer{depth}.bias"] = (2, gates) if self.model == "gru" else (gates,)
+            for name, shape in layer_shapes(self.cell, width, width).items():
+                shapes[f"layer{depth}.{name}"] = shape
         return shapes | {"head.kernel": (width, self.vocab_size), "head.bias": (self.vocab_size,)}
 
     @property
     def parameters(self) -> int:
         return sum(math.prod(shape) for shape in self.weight_shapes().values())
+
+
+def layer_shapes(cell: Cell, input_width: int, width: int) -> dict[str, tuple[int, ...]]:
+    gates = cell.gates * width
+    shapes: dict[str, tuple[int, ...]] = {"kernel": (input_width, gates)}
+    if cell.reads("r"):
+        shapes["recurrent_kernel"] = (width, gates)
+    if cell.biases:
+        shapes["bias"] = (gates,) if cell.biases == 1 else (2, gates)
+    return shapes

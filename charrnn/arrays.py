@@ -1,13 +1,12 @@
 """The kinds of NumPy array that the package passes around."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
+Floats = NDArray[np.floating]
+Ints = NDArray[np.integer]
 Weights = dict[str, Floats]
 
 _FLOATS_IN_A_CACHE_LINE = 16

@@ -1,18 +1,20 @@
-"""Writing files so that a crash loses nothing, and reading pickles so that nothing runs."""
+"""Writing files so that a crash loses nothing."""
 
 import json
 import os
-import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO
 
 from charrnn.errors import CharRNNError
 
 _PARTIAL = ".partial"
+
+
+class WriteError(CharRNNError):
+    """Its cause is the OSError."""
 
 
 @contextmanager
@@ -20,16 +22,37 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` only once it is whole and on the disk."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
     try:
-        with partial.open("w+b") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _rename_patiently(partial, path)
-    except OSError as error:
-        raise CharRNNError(f"Can't write {path}: {error.strerror or error}.") from error
+        with writing(path):
+            with partial.open("w+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            _rename_patiently(partial, path)
     finally:
         if partial.exists():
             partial.unlink()
+
+
+@contextmanager
+def user_output(path: Path) -> Iterator[IO[bytes]]:
+    """Open what the user named. A link, a pipe or a device is written through, and stays."""
+    if path.exists() and not path.is_file():
+        with writing(path), path.open("wb") as file:
+            yield file
+    else:
+        with replacing(Path(os.path.realpath(path)) if path.is_symlink() else path) as whole:
+            yield whole
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """An error from a write doesn't say which file it was."""
+    try:
+        yield
+    except BrokenPipeError:  # the reader has all that it wants
+        raise
+    except OSError as error:
+        raise WriteError(f"Can't write {path}: {error.strerror or error}.") from error
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -37,7 +60,7 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
@@ -71,27 +94,8 @@ def _rename_patiently(source: Path, target: Path) -> None:
     source.replace(target)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Clear what a killed writer left. The caller must hold the folder's lock."""
-    for path in folder.glob(f".*{_PARTIAL}"):
-        path.unlink(missing_ok=True)
-
-
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        # Nothing is imported: the few names that the original writes get harmless stand-ins.
-        match module, name:
-            case ("argparse", "Namespace") | ("__builtin__" | "builtins", "object"):
-                return SimpleNamespace
-            case ("copy_reg" | "copyreg", "_reconstructor"):  # how Python 2 made an object
-                return lambda *_: SimpleNamespace()
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")
-
-
-def read_plain_pickle(path: Path) -> Any:
-    """Unpickle numbers, strings, containers and a namespace of them; refuse anything else."""
-    try:
-        with path.open("rb") as file:
-            return _PlainUnpickler(file, encoding="latin-1").load()
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        raise CharRNNError(f"Can't read {path}: {error}. Restore it from a copy.") from error
+def remove_partial_files(*paths: Path) -> None:
+    """Clear what a killed writer of these left; a name may be a glob. Hold their lock for this."""
+    for path in paths:
+        for partial in path.parent.glob(f".{path.name}.[0-9]*{_PARTIAL}"):
+            partial.unlink(missing_ok=True)

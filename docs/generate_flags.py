@@ -1,12 +1,13 @@
-"""Write flags.md from the option classes: python docs/generate_flags.py"""
+"""Write flags.md and the API's keywords.py from the options: python docs/generate_flags.py"""
 
 import importlib
 from pathlib import Path
 
-from charrnn.cli.flags import Parser, describe_default, flag_name
+from charrnn.cli.flags import Parser, describe_default
 from charrnn.cli.main import COMMANDS
-from charrnn.config import DataOptions
-from charrnn.config.options import Option, declared
+from charrnn.options import DataOptions, SampleOptions, TrainOptions
+from charrnn.options.commands import READING
+from charrnn.options.declaring import Option, declared
 
 INTRODUCTION = """# Flags
 
@@ -18,9 +19,23 @@ A default of `auto` is [chosen for each run](training.md#the-defaults).
 A mistake ends a command with a message and exit status 2.
 """
 
+KEYWORDS = '''"""The flags as typed keyword arguments, for an editor to complete and check.
+
+Written by docs/generate_flags.py. Change the option classes, not this file.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import TypedDict
+
+from charrnn.cells import Cell
+
+PathName = str | os.PathLike[str]
+'''
+
 
 def table(options: list[Option]) -> str:
-    rows = [f"| `{flag_name(each)}` | {describe_default(each)} | {each.help} |" for each in options]
+    rows = [f"| `{each.flag}` | {describe_default(each)} | {each.help} |" for each in options]
     return "\n".join(["| Flag | Default | Meaning |", "|---|---|---|", *rows]) + "\n"
 
 
@@ -30,7 +45,7 @@ def render() -> str:
     for name, summary in COMMANDS.items():
         parser = Parser()
         importlib.import_module(f"charrnn.cli.{name}").add_flags(parser)
-        shared = [f"`{flag_name(each)}`" for each in parser.options if each in data]
+        shared = [f"`{each.flag}`" for each in parser.options if each in data]
         if shared:
             which = "all the data flags" if len(shared) == len(data) else ", ".join(shared)
             summary += f" It also takes {which}."
@@ -39,5 +54,32 @@ def render() -> str:
     return "\n".join(sections)
 
 
+def typed_dict(name: str, base: str, options: list[Option]) -> str:
+    def annotation(each: Option) -> str:
+        one = "PathName" if each.path else "str" if each.kind is tuple else each.kind.__name__
+        one = "str | Cell" if each.name == "model" else one
+        return f"{one} | Sequence[{one}]" if each.kind is tuple else one
+
+    rows = [f"    {each.name}: {annotation(each)} | None\n" for each in options]
+    return f"class {name}({base}, total=False):\n{''.join(rows)}"
+
+
+def render_keywords() -> str:
+    data = declared(DataOptions)
+    reading = [each for each in data if each.name in READING]
+    train = [each for each in declared(TrainOptions) if each not in data]
+    sample = [o for o in declared(SampleOptions) if o.name not in ("prime", "n", "num_samples")]
+    classes = [
+        typed_dict("ReadingFlags", "TypedDict", reading),
+        typed_dict("DataFlags", "ReadingFlags", [each for each in data if each not in reading]),
+        typed_dict("TrainFlags", "DataFlags", train),
+        typed_dict("SampleFlags", "TypedDict", sample),
+    ]
+    return "\n\n".join([KEYWORDS, *classes])
+
+
+FILES = {"docs/flags.md": render, "charrnn/api/keywords.py": render_keywords}
+
 if __name__ == "__main__":
-    Path(__file__).with_name("flags.md").write_text(render(), "utf-8")
+    for name, content in FILES.items():
+        Path(__file__).parent.parent.joinpath(name).write_text(content(), "utf-8")

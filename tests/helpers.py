@@ -2,21 +2,25 @@
 
 import json
 import random
+import signal
 from pathlib import Path
 
 import numpy as np
 
 from charrnn.architecture import Architecture
-from charrnn.config import DataOptions
-from charrnn.data.cache import prepare
-from charrnn.data.cleaning import Cleaning
-from charrnn.data.vocabulary import END, Vocabulary, record_hash
+from charrnn.cells.builtin import BUILTIN
+from charrnn.corpus.cache import prepare
+from charrnn.corpus.cleaning import Cleaning
+from charrnn.corpus.tokenizer import END, Tokenizer, record_hash
+from charrnn.edits.network_file import NetworkFile
+from charrnn.options import DataOptions, TrainOptions
 from charrnn.store import checkpoints
-from charrnn.store.logs import read_log
-from charrnn.store.model_file import SavedModel, write_model
+from charrnn.store.model_file import write_model
+from charrnn.store.run_folder import RunFolder
+from charrnn.store.saved_model import SavedModel
 
 ROOT = Path(__file__).parent.parent
-CELLS = ["lstm", "gru", "rnn", "nas"]
+CELLS = list(BUILTIN)
 TINY = {"rnn_size": 16, "batch_size": 10, "seq_length": 10, "seed": 1}
 
 
@@ -47,7 +51,7 @@ def corpus_of(*names, **options):
 
 def text_of(*names, **options):
     corpus = corpus_of(*names, **options)
-    return corpus.vocabulary.decode(corpus.ids)
+    return corpus.tokenizer.decode(corpus.ids)
 
 
 def records_of(*names, **options):
@@ -58,8 +62,8 @@ def records_of(*names, **options):
 
 def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=None, **fields):
     """With `records`, a model of records that was trained on just those."""
-    vocabulary = Vocabulary(chars if records is None else chars + END)
-    sizes = Architecture(cell, size, 2, len(vocabulary), skips)
+    tokenizer = Tokenizer(chars) if records is None else Tokenizer(chars + END, records=True)
+    sizes = Architecture(BUILTIN.get(cell, cell), size, 2, len(tokenizer), skips)
     rng = np.random.default_rng(0)
     weights = {
         name: rng.normal(0, 0.6, shape).astype(np.float32)
@@ -68,7 +72,7 @@ def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=No
     if records is not None:
         hashes = np.unique(np.array(list(map(record_hash, records)), np.uint64))
         fields |= {"record_hashes": hashes, "longest_record": 10}
-    return SavedModel(sizes, weights, vocabulary, **{"cleaning": Cleaning()} | fields)
+    return SavedModel(sizes, weights, tokenizer, **{"cleaning": Cleaning()} | fields)
 
 
 def saved(model, folder="save"):
@@ -88,7 +92,7 @@ def assert_same_weights(actual, expected, atol=0):
 
 
 def metrics(folder="save", *names):
-    rows = read_log(Path(folder, "metrics.jsonl"))
+    rows = RunFolder(folder).metrics.read()
     names = names or ("step", "epoch", "train_loss", "val_loss", "learning_rate")
     return [{name: row.get(name) for name in names} for row in rows]
 
@@ -101,6 +105,39 @@ def contents(folder):
     """Every visible file's bytes."""
     files = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def before_step(monkeypatch, step, act):
+    """Call `act(trainer)` once, just before the step that follows `step` finished ones."""
+    from charrnn.training.step import Trainer
+
+    real, pending = Trainer.step, [step]
+
+    def step_with_act(trainer, batch, number, rate):
+        if [number] == pending:
+            pending.clear()
+            act(trainer)
+        return real(trainer, batch, number, rate)
+
+    monkeypatch.setattr(Trainer, "step", step_with_act)
+
+
+def stop_after(monkeypatch, step):
+    """Ctrl-C, once, during that step."""
+    before_step(monkeypatch, step - 1, lambda _: signal.raise_signal(signal.SIGINT))
+
+
+def trainer_for(saved_model, devices=None, **options):
+    """With that model's weights."""
+    from charrnn.devices.cluster import Cluster
+    from charrnn.devices.placement import Devices
+    from charrnn.training.step import Trainer
+
+    options, sizes = TrainOptions(**options), saved_model.architecture
+    devices = devices or Devices(options, sizes.cell, Cluster())
+    trainer = Trainer(options, sizes, NetworkFile(), devices)
+    trainer.set_weights(saved_model.weights)
+    return trainer
 
 
 def wait_for_step(process, step):

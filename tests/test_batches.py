@@ -5,20 +5,19 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import charrnn
-from charrnn.config import TrainOptions
-from charrnn.data.batches import buffered_shuffle
-from charrnn.data.loader import TextLoader
-from charrnn.data.streams import Stream
-from charrnn.data.vocabulary import END
+from charrnn.corpus.batches import Batches, buffered_shuffle
+from charrnn.corpus.streams import Stream
+from charrnn.corpus.tokenizer import END
+from charrnn.options import TrainOptions
 
 
 def counting_loader(length, **options):
-    return TextLoader.for_training(Stream(np.arange(length)), TrainOptions(**options))
+    return Batches(Stream(np.arange(length)), TrainOptions(state_reset=0, **options))
 
 
 def epoch_of(loader, epoch):
-    count = loader.num_batches
-    return [loader.batch_at(step) for step in range(epoch * count, (epoch + 1) * count)]
+    count = loader.per_epoch
+    return [loader.at(step) for step in range(epoch * count, (epoch + 1) * count)]
 
 
 @given(
@@ -34,10 +33,10 @@ def test_targets_are_the_next_ids_and_none_is_read_twice(length, epoch, **option
     x, y = (np.concatenate([batch[side] for batch in batches], axis=1) for side in (0, 1))
     np.testing.assert_array_equal(y, (x + 1) % length)
     assert len(np.unique(x)) == x.size
-    assert not batches[0].continues
+    assert not batches[0].carry.any()
     if options["sampling"] == "consecutive":
         assert (np.diff(x) == 1).all()
-    assert all(each.continues == (options["sampling"] == "consecutive") for each in batches[1:])
+    assert all((each.carry == (options["sampling"] == "consecutive")).all() for each in batches[1:])
 
 
 def test_jitter_reaches_the_tail_and_never_wraps():
@@ -71,15 +70,15 @@ def test_the_buffered_shuffle_matches_a_plain_buffer(count, buffer, seed):
 
 
 def read_all(corpus, stream):
-    return corpus.vocabulary.decode(stream.take(np.arange(len(stream))))
+    return corpus.tokenizer.decode(stream.take(np.arange(len(stream))))
 
 
 def test_each_epoch_joins_whole_records_in_a_new_order():
     words = ["one", "two", "three", "four", "five", "six"]
     corpus = corpus_of(write("w.txt", "\n".join(words)), records="line")
     options = TrainOptions(batch_size=1, seq_length=len(corpus.ids), seed=3)
-    loader = TextLoader.for_training(corpus.split(0).train, options)
-    texts = [corpus.vocabulary.decode(loader.batch_at(epoch).x[0]) for epoch in range(3)]
+    loader = Batches(corpus.split(0).train, options)
+    texts = [corpus.tokenizer.decode(loader.at(epoch).x[0]) for epoch in range(3)]
     assert len(set(texts)) == 3
     assert all(sorted(text.split(END)) == sorted(["", *words]) for text in texts)
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from helpers import contents, corpus_of, story, text_of, write
 
-from charrnn.config import DataOptions
-from charrnn.data import cache
+from charrnn.corpus import cache
+from charrnn.options import DataOptions
 
 
 def text_in(folder, **options):
     corpus = cache.prepare(DataOptions(data_dir=folder, **options))
-    return corpus.vocabulary.decode(corpus.ids)
+    return corpus.tokenizer.decode(corpus.ids)
 
 
 def test_the_cache_is_used_until_the_text_or_the_options_change(monkeypatch):
@@ -69,7 +69,7 @@ def test_preparations_that_are_killed_or_run_together_leave_a_whole_cache(spawn)
     assert reports[0] == reports[1]
     assert not list(Path("d").glob(".*.partial"))
     corpus = cache.prepare(DataOptions(data_dir="d"))
-    np.testing.assert_array_equal(corpus.ids, corpus.vocabulary.encode(text))
+    np.testing.assert_array_equal(corpus.ids, corpus.tokenizer.encode(text))
 
 
 def test_the_example_is_about_a_megabyte_unless_shakespeare_is_there(cli):

@@ -1,19 +1,20 @@
 """What can be shown of GPU training without a GPU."""
 
 import logging
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY, flags, metrics, random_model
+from helpers import TINY, flags, metrics, random_model, trainer_for
 from keras.src.backend.tensorflow import rnn as keras_rnn
 
 import charrnn
-from charrnn.config import TrainOptions
-from charrnn.training import devices
-from charrnn.training.cluster import Cluster
-from charrnn.training.devices import Devices
+from charrnn.cells.builtin import lstm
+from charrnn.corpus.batches import Batch
+from charrnn.devices import placement
+from charrnn.devices.cluster import Cluster
+from charrnn.devices.placement import Devices
+from charrnn.options import TrainOptions
 from charrnn.training.step import Trainer
 
 pytestmark = pytest.mark.skipif(
@@ -28,10 +29,8 @@ EVERY_REGULARISER = {
 }
 
 
-def step_arguments(trainer):
-    ids = np.arange(12, dtype=np.int32).reshape(4, 3) % 5
-    scalars = np.array(0), np.array(0.01, np.float32)
-    return ids, ids, np.ones(4, np.float32), trainer.model.zero_state(4), *scalars
+IDS = np.arange(12, dtype=np.int32).reshape(4, 3) % 5
+BATCH = Batch(IDS, IDS, np.ones(4, np.float32))
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
@@ -40,11 +39,10 @@ def step_arguments(trainer):
 )
 def test_the_traced_gpu_step_is_cudnn_with_no_xla_and_no_python(monkeypatch, cell, options):
     # This is the one question that Keras asks before it builds cuDNN's operations.
-    monkeypatch.setattr(keras_rnn, "_is_gpu_available", lambda: True)
-    plan = TrainOptions(model=cell, **options)
-    gpu = SimpleNamespace(strategy=tf.distribute.get_strategy(), fused_kernel=None)
-    trainer = Trainer(plan, random_model(cell).architecture, gpu)
-    traced = trainer.step.get_concrete_function(*step_arguments(trainer))
+    monkeypatch.setattr(keras_rnn, "_is_gpu_available", lambda: not tf.executing_eagerly())
+    trainer = trainer_for(random_model(cell), kernel="keras", **options)
+    scalars = np.array(0), np.array(0.01, np.float32)
+    traced = trainer.traced_step.get_concrete_function(BATCH, trainer.model.zero_state(4), *scalars)
     graph = traced.graph.as_graph_def()
     functions = [traced.function_def, *graph.library.function]
     nodes = [node for function in functions for node in function.node_def]
@@ -66,12 +64,11 @@ def ancestors(operation):
 
 
 def test_mixed_precision_skips_a_step_that_overflows():
-    plan = TrainOptions(precision="mixed", num_layers=1)
-    trainer = Trainer(plan, random_model().architecture, Devices(plan, Cluster()))
+    trainer = trainer_for(random_model(), precision="mixed", batch_size=4)
     before = trainer.model.head.get_weights()[0]
     for scale, moves in [(2.0**40, False), (2.0**10, True)]:
         trainer.loss_scale.assign(scale)
-        trainer.step(*step_arguments(trainer))
+        trainer.step(BATCH, 0, 0.01)
         assert (trainer.model.head.get_weights()[0] != before).any() == moves
         assert (float(trainer.loss_scale) > scale) == moves
 
@@ -90,18 +87,18 @@ def test_asking_for_a_gpu_without_one_is_an_error(refused, text_file):
 
 
 def test_a_card_that_tensorflow_can_t_use_is_named(monkeypatch, caplog):
-    monkeypatch.setattr(devices, "_nvidia_card", lambda: "Example 9000")
+    monkeypatch.setattr(placement, "_nvidia_card", lambda: "Example 9000")
     with caplog.at_level(logging.WARNING):
-        assert not Devices(TrainOptions(), Cluster()).on_gpu
+        assert not Devices(TrainOptions(), lstm, Cluster()).on_gpu
     assert all(part in caplog.text for part in ("Example 9000", "[cuda]", "WSL2"))
 
 
 def test_auto_takes_one_gpu_and_a_list_takes_those_named(monkeypatch):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: ["first", "second"])
-    assert devices._choose_gpus([0], required=False) == ["first"]
-    assert devices._choose_gpus([0, 1], required=True) == ["first", "second"]
+    assert placement._choose_gpus([0], required=False) == ["first"]
+    assert placement._choose_gpus([0, 1], required=True) == ["first", "second"]
     with pytest.raises(charrnn.CharRNNError, match="no GPU 2"):
-        devices._choose_gpus([2], required=True)
+        placement._choose_gpus([2], required=True)
 
 
 def test_running_out_of_memory_names_the_flags(refused, text_file, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import TINY, assert_same_weights, flags, last_weights, metrics, record, wait_for_step
 
-from charrnn.training.devices import Devices
+from charrnn.devices.placement import Devices
 
 RUN = TINY | {"max_steps": 30, "dropout": 0.2, "weight_dropout": 0.2, "val_every": 15}
 CLIPPED = RUN | {"grad_clip": 0.05, "optimizer": "adamw"}

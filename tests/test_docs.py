@@ -27,8 +27,11 @@ def run_examples(name):
     return names
 
 
-def test_the_flags_page_is_up_to_date():
-    assert page("flags.md") == runpy.run_path(ROOT / "docs" / "generate_flags.py")["render"]()
+def test_the_generated_files_are_up_to_date():
+    files = runpy.run_path(ROOT / "docs" / "generate_flags.py")["FILES"]
+    assert len(files) == 2
+    for path, render in files.items():
+        assert (ROOT / path).read_text("utf-8") == render()
 
 
 def test_the_python_examples_run(cli):

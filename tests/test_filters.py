@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from charrnn.config import SampleOptions
 from charrnn.inference import filters
 from charrnn.inference.network import log_softmax
+from charrnn.options import SampleOptions
 
 LOGITS = np.log([[0.2, 0.4, 0.1, 0.3]])
 

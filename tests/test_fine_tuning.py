@@ -6,9 +6,9 @@ import pytest
 from helpers import TINY, contents, flags, record, story, write
 
 import charrnn
-from charrnn.data.progress import quietly
+from charrnn.options import TrainOptions
+from charrnn.planning.new_run import request_new_run
 from charrnn.store.model_file import read_model
-from charrnn.training.plan import plan_new_run
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def first(text_file):
 def test_init_from_alone_takes_the_data_and_sizes_and_keeps_the_old_run(first, cli, refused):
     before, files = record(), contents("save")
     assert "has 16" in refused("train", "--init_from", "save", "--rnn_size", 32)
-    same_text = {"init_from": "save", "data": ("story.txt",)}
-    assert plan_new_run(same_text, quietly).options().test_frac == 0.1  # and so stays unseen
+    same_text = TrainOptions.of({"init_from": "save", "data": "story.txt"})
+    assert request_new_run(same_text).options.test_frac == 0.1  # and so stays unseen
     cli("train", "--init_from", "save", "--max_steps", 20)
     after = record()
     for name in ("data", "model", "rnn_size", "batch_size", "lowercase", "grad_clip"):
@@ -44,7 +44,7 @@ def test_new_text_keeps_old_ids_and_weights_and_adds_its_characters(first, cli):
     assert "--resume" in said
 
     start, _ = read_model(Path("[b]tuned/checkpoints/step-00000000.safetensors"))
-    assert start.vocabulary.names == (*first.vocabulary, "z", "é")
+    assert start.tokenizer.names == (*first.vocabulary, "z", "é")
     for name, old in first._saved.weights.items():
         np.testing.assert_array_equal(start.weights[name][tuple(map(slice, old.shape))], old)
     assert charrnn.load("[b]tuned").next_probabilities("the zzzzé")["z"] > 0.5

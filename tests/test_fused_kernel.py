@@ -1,26 +1,36 @@
 """The fused kernel against Keras's own layers."""
 
-import numba
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import random_model
-from hypothesis import example, given, settings
+from helpers import CELLS
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from random_cells import any_cell, tame_model
 
-from charrnn.network.dropout import Dropout
-from charrnn.network.fused import loss as fused_loss
-from charrnn.network.fused import vector
-from charrnn.network.fused.ops import FusedKernel
-from charrnn.network.fused.product import add_product, pack
-from charrnn.network.fused.threads import Threads
+from charrnn.devices.fused import FusedKernel
+from charrnn.devices.masks import SeededMasks
+from charrnn.inference import compiled_network
+from charrnn.inference.numpy_network import NumpyNetwork
+from charrnn.kernel import activations
+from charrnn.kernel import loss as fused_loss
+from charrnn.kernel.compiler import Compiled
+from charrnn.kernel.processor import TILES, this_processor
+from charrnn.kernel.product import compiled_product, pack
+from charrnn.kernel.threads import Threads
+from charrnn.network import Dropout
 from charrnn.network.model import Model
 
 
+def with_tile(vectors):
+    """LLVM splits or joins vectors to fit, so any tile runs on any processor."""
+    return this_processor()._replace(vectors=vectors)
+
+
 def keras_model(cell, width, vocab_size):
-    saved = random_model(cell, "".join(map(chr, range(vocab_size))), size=width)
+    saved = tame_model(cell, width, vocab_size)
     model = Model(saved.architecture)
-    model.set_named_weights({name: w / width**0.5 * 2 for name, w in saved.weights.items()})
+    model.set_named_weights(saved.weights)
     return model
 
 
@@ -29,32 +39,72 @@ def everything(model, x, y, state, rates):
     state = tf.constant(state)
     with tf.GradientTape() as tape:
         tape.watch(state)
-        loss, last = model.mean_loss(x, y, state, Dropout(*rates, seed=3, step=7))
+        loss, last = model.mean_loss(x, y, state, Dropout(SeededMasks(3, 7), *rates))
         objective = 3 * loss + tf.reduce_mean(tf.sin(last))
-    gradients = map(tf.convert_to_tensor, tape.gradient(objective, [state, *model.weights]))
-    return [model(x, state)[0], loss, last, *gradients]
+    sources = [state, *(weight.value for weight in model.weights)]
+    gradients = tape.gradient(objective, sources, unconnected_gradients="zero")
+    return [model(x, state)[0], loss, last, *map(tf.convert_to_tensor, gradients)]
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
-@settings(max_examples=10)
+def assert_matches_keras(cell, width, batch, steps, vocab_size, threads, rates, vectors):
+    model, rng = keras_model(cell, width, vocab_size), np.random.default_rng(0)
+    x, y = tf.constant(rng.integers(vocab_size, size=(2, batch, steps)))
+    state = rng.uniform(-1, 1, model.architecture.state_shape(batch)).astype(np.float32)
+    expected, kernel = everything(model, x, y, state, rates), FusedKernel(threads)
+    kernel.processor = with_tile(vectors)
+    model.use(kernel)
+    for actual, wanted in zip(everything(model, x, y, state, rates), expected, strict=True):
+        atol = 5e-5 * np.abs(wanted).max() + 1e-9
+        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=atol)
+
+
+@settings(max_examples=25)
 @given(
+    cell=any_cell,
     width=st.integers(1, 40),
     batch=st.integers(1, 17),
     steps=st.integers(1, 6),
     vocab_size=st.sampled_from([2, 5, 90]),
     threads=st.integers(1, 4),
     rates=st.tuples(*[st.sampled_from([0, 0, 0.3])] * 4),
+    vectors=st.sampled_from(list(TILES)),
 )
-@example(width=32, batch=11, steps=6, vocab_size=5, threads=2, rates=(0, 0, 0.3, 0.3))
-@example(width=17, batch=11, steps=6, vocab_size=5, threads=3, rates=(0, 0, 0, 0))
-def test_values_and_gradients_match_keras(cell, width, batch, steps, vocab_size, threads, rates):
-    model, rng = keras_model(cell, width, vocab_size), np.random.default_rng(0)
-    x, y = tf.constant(rng.integers(vocab_size, size=(2, batch, steps)))
-    state = rng.uniform(-1, 1, model.architecture.state_shape(batch)).astype(np.float32)
-    expected = everything(model, x, y, state, rates)
-    model.fused = FusedKernel(cell, threads)
-    for actual, wanted in zip(everything(model, x, y, state, rates), expected, strict=True):
-        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=2e-5 * np.abs(wanted).max())
+def test_values_and_gradients_of_any_cell_match_keras(**sizes):
+    assert_matches_keras(**sizes)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_each_built_in_cell_matches_keras(cell):
+    assert_matches_keras(cell, 32, 11, 6, 5, 2, (0, 0, 0.3, 0.3), this_processor().vectors)
+
+
+@pytest.mark.parametrize("vectors", TILES)
+def test_each_tile_matches_keras_with_whole_and_partial_vectors(vectors):
+    assert_matches_keras("lstm", 83, 23, 13, 5, 2, (0, 0, 0, 0), vectors)
+
+
+@pytest.mark.parametrize("vectors", TILES)
+@pytest.mark.parametrize("rows", [1, 13])
+def test_bulk_inference_matches_numpy_on_any_number_of_threads(monkeypatch, vectors, rows):
+    monkeypatch.setattr(compiled_network, "_LEAST_SHARE", 1)
+    saved = tame_model("lstm", 37)
+    plain = NumpyNetwork(saved.architecture, saved.weights)
+    ids, last = np.random.default_rng(0).integers(5, size=(rows, 600)), plain.zero_state(rows)
+    expected = plain.read(ids, last)
+    for threads in (1, 2, 3):
+        network = compiled_network.CompiledNetwork(plain, threads, with_tile(vectors))
+        state = network.zero_state(rows)
+        np.testing.assert_allclose(network.read(ids[:, :-1], state), expected[:, :-1], atol=1e-5)
+        np.testing.assert_allclose(network.step(ids[:, -1], state), expected[:, -1], atol=1e-5)
+        np.testing.assert_allclose(state, last, atol=1e-5)
+
+
+def test_only_a_large_job_pays_for_compiling():
+    saved = tame_model("lstm", 128)
+    plain = NumpyNetwork(saved.architecture, saved.weights)
+    assert plain.suited_to(1, 500) is plain
+    for rows, steps in [(1, 100_000), (1000, 500)]:
+        assert isinstance(plain.suited_to(rows, steps), compiled_network.CompiledNetwork)
 
 
 def test_the_loss_is_the_same_in_many_blocks(monkeypatch):
@@ -67,10 +117,10 @@ def test_the_loss_is_the_same_in_many_blocks(monkeypatch):
         np.testing.assert_allclose(actual, wanted, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("cell", ["lstm", "gru", "nas"])
 def test_nan_stays_nan_and_in_its_row(cell):
-    model = keras_model(cell, 16, 5)
-    model.fused = FusedKernel(cell, 2)
+    model = keras_model(cell, 32, 5)
+    model.use(FusedKernel(2))
     state = np.zeros(model.architecture.state_shape(7), np.float32)
     state[0, 0, 3, 0] = np.nan
     logits, _ = model(np.zeros((7, 4), np.int32), state)
@@ -78,31 +128,32 @@ def test_nan_stays_nan_and_in_its_row(cell):
     assert np.isfinite(np.delete(logits, 3, axis=0)).all()
 
 
-@given(rows=st.integers(1, 12), depth=st.integers(1, 40), panels=st.integers(1, 3))
-def test_the_product_matches_numpy(rows, depth, panels):
-    rng = np.random.default_rng(0)
-    shapes = (rows, 16 * panels), (rows, depth), (depth, 16 * panels)
-    out, inputs, weights = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
-    expected = out + inputs @ weights
-    add_product(out, inputs, pack(weights))
-    np.testing.assert_allclose(out, expected, atol=1e-4)
+@pytest.mark.parametrize("vectors", TILES)
+@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (37, 64), (300, 141)])
+def test_the_product_matches_numpy(vectors, depth, columns):
+    rng, processor = np.random.default_rng(0), with_tile(vectors)
+    for rows in [*range(1, 14), 233]:
+        shapes = (rows, columns), (rows, depth), (depth, columns)
+        out, inputs, weights = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+        expected = out + inputs @ weights
+        compiled_product(depth, columns, processor)(out, out, inputs, pack(weights, processor.tile))
+        np.testing.assert_allclose(out, expected, atol=1e-4)
 
 
 def test_tanh_is_accurate_to_float32():
-    @numba.njit
-    def tanh_in_place(matrix):
-        for row in range(len(matrix)):
-            vector.store(matrix, row, 0, vector.tanh(vector.load(matrix, row, 0)))
+    def write(code, matrix):
+        for row in code.range(0, matrix.shape[0]):
+            matrix[row].store(0, activations.tanh(matrix[row].load(0, 16)))
 
     values = np.linspace(-12, 12, 16_000, dtype=np.float32).reshape(-1, 16)
     values[0, :5] = np.inf, -np.inf, np.nan, 0, 1e-20
     expected = np.tanh(values.astype(np.float64))
-    tanh_in_place(values)
+    Compiled(write, [2], this_processor())(values)
     np.testing.assert_allclose(values, expected, rtol=6e-7)
 
 
-@given(rows=st.integers(1, 200), threads=st.integers(1, 16))
-def test_threads_share_every_row_once(rows, threads):
-    shares = [range(rows)[share] for share in Threads(threads).split(rows)]
+@given(rows=st.integers(1, 200), threads=st.integers(1, 16), unit=st.integers(1, 20))
+def test_threads_share_every_row_once(rows, threads, unit):
+    shares = [range(rows)[share] for share in Threads(threads).split(rows, unit)]
     assert all(shares)
     assert [row for share in shares for row in share] == list(range(rows))

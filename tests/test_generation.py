@@ -11,8 +11,8 @@ from helpers import ROOT, random_model, saved, write
 
 import charrnn
 from charrnn import CharRNNError, LanguageModel
-from charrnn.data.cleaning import Cleaning
-from charrnn.data.vocabulary import UNKNOWN
+from charrnn.corpus.cleaning import Cleaning
+from charrnn.corpus.tokenizer import UNKNOWN
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_only_training_imports_tensorflow(model, text_file):
         for words in ("runs", "train --rnn_size 0", "train --wrong", "train --data missing.txt",
                       "train --data story.txt --batch_size 9000 --seq_length 9"):
             assert main(words.split()) == 2
-        assert not sys.modules.keys() & {{"tensorflow", "keras", "numba"}}
+        assert not sys.modules.keys() & {{"tensorflow", "keras", "llvmlite"}}
     """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -10,8 +10,8 @@ import safetensors.numpy
 from helpers import ROOT, metrics, random_model, record, saved, write
 
 import charrnn
-from charrnn.config import DataOptions
-from charrnn.data.cache import prepare
+from charrnn.corpus.cache import prepare
+from charrnn.options import DataOptions
 from charrnn.store import model_file
 
 

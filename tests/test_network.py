@@ -1,12 +1,16 @@
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import CELLS, random_model
 
-from charrnn.inference.network import Network
+from charrnn.cells.builtin import BUILTIN
+from charrnn.devices.masks import SeededMasks
+from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.network.dropout import Dropout
+from charrnn.network.recurrent import RNN, TracedCell, recurrent_layer
 from model import Model
 
 
@@ -14,7 +18,10 @@ from model import Model
 @pytest.mark.parametrize("cell", CELLS)
 def test_numpy_and_keras_give_the_same_logits_and_state(cell, skips):
     saved = random_model(cell, skips=skips)
-    keras_model, network = Model(saved.architecture), Network(saved.architecture, saved.weights)
+    keras_model, network = (
+        Model(saved.architecture),
+        NumpyNetwork(saved.architecture, saved.weights),
+    )
     keras_model.set_named_weights(saved.weights)
     rng = np.random.default_rng(1)
     ids = rng.integers(5, size=(3, 7))
@@ -23,7 +30,7 @@ def test_numpy_and_keras_give_the_same_logits_and_state(cell, skips):
 
     read, stepped = start.copy(), start.copy()
     np.testing.assert_allclose(network.read(ids, read), logits, atol=1e-4)
-    steps = [network.step(column, stepped) for column in ids.T]
+    steps = [network.step(column, stepped).copy() for column in ids.T]
     np.testing.assert_allclose(np.stack(steps, axis=1), logits, atol=1e-4)
     np.testing.assert_allclose(read, state, atol=1e-4)
     np.testing.assert_allclose(stepped, state, atol=1e-4)
@@ -38,12 +45,33 @@ def test_the_original_s_arguments_build_a_model_whose_state_carries_the_past():
     assert not np.allclose(model(ids[:, 3:])[0], whole[:, 3:], atol=1e-3)
 
 
+@pytest.mark.parametrize("cell", ["lstm", "nas"])
+def test_keras_saves_and_loads_the_model(cell):
+    model, ids = Model(random_model(cell).architecture), np.array([[0, 1, 2]])
+    model.save("m.keras")
+    np.testing.assert_array_equal(keras.saving.load_model("m.keras")(ids)[0], model(ids)[0])
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])
+def test_our_equations_are_those_of_keras_s_own_layers(cell):
+    own, traced = recurrent_layer(BUILTIN[cell], 6), RNN(TracedCell(BUILTIN[cell], 6), True, True)
+    traced.equations, rng = BUILTIN[cell], np.random.default_rng(0)
+    assert isinstance(own, keras.layers.LSTM | keras.layers.GRU | keras.layers.SimpleRNN)
+    shapes = (3, 4, 5), (BUILTIN[cell].state_parts, 3, 6)
+    inputs = [tf.constant(rng.normal(size=shape), tf.float32) for shape in shapes]
+    own(*inputs), traced(*inputs)
+    own.set_weights([rng.normal(size=weight.shape) for weight in own.weights])
+    traced.set_weights(own.get_weights())
+    for actual, expected in zip(traced(*inputs), own(*inputs), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
 def test_dropout_keeps_the_mean_and_differs_by_step_layer_and_seed():
     ones = tf.ones([20, 20, 20])
 
     def masks(**settings):
-        dropout = Dropout(**settings)
-        return [dropout.activations(ones, 0.25).numpy() for _ in range(2)]
+        dropout = Dropout(SeededMasks(**settings), output_rate=0.25)
+        return [dropout.output(ones).numpy() for _ in range(2)]
 
     first, second = masks(seed=1, step=5)
     assert (first == 0).mean() == pytest.approx(0.25, abs=0.02)
@@ -56,7 +84,7 @@ def test_dropout_keeps_the_mean_and_differs_by_step_layer_and_seed():
 @pytest.mark.parametrize("cell", CELLS)
 def test_gates_that_saturate_stay_finite_in_numpy(cell):
     saved = random_model(cell)
-    network = Network(saved.architecture, {name: 100 * w for name, w in saved.weights.items()})
+    network = NumpyNetwork(saved.architecture, {name: 100 * w for name, w in saved.weights.items()})
     ids, state = np.arange(5)[None], network.zero_state(1)
     assert np.isfinite(network.read(ids, state)).all()
     assert np.isfinite(network.step(ids[0, :1], state)).all()

@@ -5,9 +5,11 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import CELLS, random_model, saved, write
 from playwright.sync_api import expect, sync_playwright
+from random_cells import random_cell, tame_model
 
 import charrnn
 from charrnn.export import page as page_module
@@ -69,6 +71,22 @@ def test_the_browser_s_greedy_text_is_python_s(playground, cell):
     assert write_with_keyboard(page, "b😀 a", 40) == expected
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_the_browser_computes_any_cell(playground, seed):
+    page, ids = playground(tame_model(random_cell(seed))), [0, 3, 1, 4, 2]
+    logits = page.evaluate(
+        """ids => {
+            const network = new Network(JSON.parse(document.getElementById("data").textContent));
+            const state = network.zeroState();
+            return ids.map((id) => Array.from(network.step(id, state)));
+        }""",
+        ids,
+    )
+    network = charrnn.load()._network
+    expected = network.read(np.array([ids]), network.zero_state(1))[0]
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
+
+
 def test_odds_and_colours_are_the_model_s(playground):
     page, model = playground(random_model()), charrnn.load()
     page.fill("#temperature", "1")
@@ -86,7 +104,7 @@ def test_odds_and_colours_are_the_model_s(playground):
     page.select_option("#colour-by", "unit")
     page.select_option("#find", "line")
     expect(page.locator("#colour-key")).to_contain_text("correlation")
-    state, ids = model._network.zero_state(1), model._saved.vocabulary.encode("a")
+    state, ids = model._network.zero_state(1), model._saved.tokenizer.encode("a")
     model._network.step(ids, state)
     layer, unit = (int(page.input_value(name)) - 1 for name in ("#layer", "#unit"))
     assert page.get_attribute("#coloured span", "title") == f"{state[layer, 0, 0, unit]:.2f}"

@@ -5,20 +5,21 @@ import pytest
 from helpers import story, write
 
 from charrnn import CharRNNError
-from charrnn.config import TrainOptions
-from charrnn.data.progress import quietly
-from charrnn.training import recipe
-from charrnn.training.plan import plan_new_run
+from charrnn.cells.builtin import lstm
+from charrnn.options import TrainOptions
+from charrnn.planning import recipe
+from charrnn.planning.new_run import request_new_run
+from charrnn.planning.plan import Hardware
 from charrnn.training.schedule import learning_rate
 
 
 def plan_for(length=200_000, **given):
     write("t.txt", story(length))
-    return plan_new_run({"data": ("t.txt",), **given}, quietly).options()
+    return request_new_run(TrainOptions.of({"data": "t.txt", **given})).settled_options()
 
 
-def derived(chars, budget=None, replicas=1, **known):
-    return recipe.complete(known, chars, 70, replicas, budget)
+def derived(chars, hardware=None, **given):
+    return recipe.complete(TrainOptions.of(given), lstm, chars, 70, hardware or Hardware())
 
 
 def test_the_classic_preset_is_the_original_s_recipe():
@@ -34,6 +35,12 @@ def test_a_flag_beats_the_preset_and_the_recipe():
     plan = plan_for(preset="classic", max_steps=7, rnn_size=9)
     assert (plan.max_steps, plan.num_epochs, plan.rnn_size) == (7, None, 9)
     assert plan_for(decay_rate=0.9).schedule == "exponential"
+
+
+def test_the_original_s_adam_has_no_weight_decay_unless_it_is_given():
+    assert plan_for(optimizer="adam").weight_decay == 0
+    assert plan_for(optimizer="adam", weight_decay=0.1).weight_decay == 0.1
+    assert plan_for(optimizer="adamw").weight_decay > 0
 
 
 @pytest.mark.parametrize("name", ["output_keep_prob", "input_keep_prob"])
@@ -69,7 +76,7 @@ def test_a_huge_text_gets_a_bounded_run_and_a_small_one_more_dropout():
 
 def test_more_time_buys_a_wider_model_and_given_flags_stay():
     def planned(flops, on_gpu=False, **known):
-        return derived(10**8, recipe.Budget(flops, on_gpu), minutes=1.0, **known)
+        return derived(10**8, Hardware(on_gpu=on_gpu, flops=flops), minutes=1.0, **known)
 
     assert planned(1e12).rnn_size < planned(1e13).rnn_size < planned(1e15).rnn_size
     assert planned(1e15, on_gpu=True).batch_size > planned(1e15).batch_size
@@ -81,7 +88,7 @@ def test_more_time_buys_a_wider_model_and_given_flags_stay():
 
 
 def test_a_derived_batch_can_be_shared_by_the_replicas():
-    assert derived(10**6, replicas=3).batch_size % 3 == 0
+    assert derived(10**6, Hardware(replicas=3)).batch_size % 3 == 0
 
 
 @pytest.mark.parametrize(
@@ -98,7 +105,9 @@ def test_a_derived_batch_can_be_shared_by_the_replicas():
         ("--val_frac 0.5 --test_frac 0.5", "nothing to train on"),
         ("--val_frac 0 --patience 2", "--patience"),
         ("--shuffle_buffer 5", "--sampling random"),
-        ("--kernel fused --model nas", "--kernel"),
+        ("--kernel fused --precision mixed", "--kernel"),
+        ("--rnn_size 16384 --num_layers 100", "GB of memory"),
+        ("--remove a{99999999999}", "--remove"),
         ("--device tpu", "--device"),
         ("--data_dir d", "not both"),
         ("--batch_size 100 --seq_length 100", "needs 10,000"),

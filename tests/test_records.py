@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from charrnn import CharRNNError
-from charrnn.data import records, sources
-from charrnn.data.records import SeenHashes
+from charrnn.sources import files, records
+from charrnn.sources.records import SeenHashes
 
 ROWS = ["one, two", 'say "hi";\nthen go', "three"]
 CSV = 'id,Text\n1,"one, two"\n2,"say ""hi"";\nthen go"\n3,three\n'
@@ -30,7 +30,7 @@ SEMICOLONS = 'id;TEXT\n1;one, two\n2;"say ""hi"";\nthen go"\n3;three\n'
 )
 @pytest.mark.parametrize("block", [1, 1000])
 def test_plain_text_is_cut_into_records(options, expected, block, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_BYTES", block)
+    monkeypatch.setattr(files, "BLOCK_BYTES", block)
     assert records_of(write("t.txt", "\n  a\r\nb \n \n\n%\nc\n"), **options) == expected
 
 
@@ -79,7 +79,7 @@ def test_a_tweet_export():
     delimiter=st.sampled_from(",;\t"),
 )
 def test_any_rows_come_back(monkeypatch, rows, block, delimiter):
-    monkeypatch.setattr(sources, "BLOCK_BYTES", block)
+    monkeypatch.setattr(files, "BLOCK_BYTES", block)
     if delimiter == "\t":  # a tab on each line of a cell reads as a row on each line
         rows = [row.replace("\t", "") for row in rows]
     table = io.StringIO()
@@ -131,11 +131,11 @@ def test_skip_and_max_chars_take_whole_records():
 
 
 def test_records_and_running_text_do_not_mix(refused):
-    files = write("a.csv", "text\none\n"), write("b.txt", "two\n")
-    assert "--records" in refused("prepare", "--data", *files)
+    paths = write("a.csv", "text\none\n"), write("b.txt", "two\n")
+    assert "--records" in refused("prepare", "--data", *paths)
     assert "--records" in refused("prepare", "--data", "b.txt", "--dedupe")
-    assert records_of(*files, records="line") == ["one", "two"]
-    assert text_of(*files, records="none") == "text\none\ntwo\n"
+    assert records_of(*paths, records="line") == ["one", "two"]
+    assert text_of(*paths, records="none") == "text\none\ntwo\n"
 
 
 def test_a_record_past_the_limit_is_refused(monkeypatch):

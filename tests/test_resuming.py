@@ -16,34 +16,24 @@ from helpers import (
     metrics,
     random_model,
     record,
+    stop_after,
     wait_for_step,
     write,
 )
 
 import charrnn
+from charrnn.options import TrainOptions
+from charrnn.planning.new_run import request_new_run
+from charrnn.planning.plan import Hardware
 from charrnn.store import checkpoints
-from charrnn.store.model_file import Extras
-from charrnn.store.run_folder import RunFolder, RunRecord
+from charrnn.store.checkpoints import Position
+from charrnn.store.run_folder import RunFolder
 from charrnn.training import launch
-from charrnn.training.keeper import Keeper
 from charrnn.training.loop import Loop
+from charrnn.training.saving import RunSaver
 from charrnn.training.signals import StopRequest
 
 RUN = TINY | {"max_steps": 90, "dropout": 0.2, "weight_dropout": 0.2, "val_every": 30, "threads": 2}
-
-
-def stop_after(monkeypatch, step):
-    """Ctrl-C, once, during that step."""
-    inputs, pending = Loop._prefetched_inputs, [step]
-
-    def interrupted(loop):
-        for each in inputs(loop):
-            if [loop.at.step + 1] == pending:
-                pending.clear()
-                signal.raise_signal(signal.SIGINT)
-            yield each
-
-    monkeypatch.setattr(Loop, "_prefetched_inputs", interrupted)
 
 
 def assert_same_run(actual, expected):
@@ -149,18 +139,24 @@ def test_the_clock_ends_a_run_paces_its_saves_and_is_resumed(cli, text_file, mon
 
 
 @pytest.mark.parametrize(("owner", "name"), [(os, "fsync"), (Path, "replace"), (Path, "open")])
-def test_a_write_that_fails_at_any_stage_leaves_the_save_before(monkeypatch, owner, name):
+def test_a_write_that_fails_at_any_stage_leaves_the_save_before(
+    monkeypatch, text_file, owner, name
+):
     """A save writes the model, the checkpoint and the record; each fails in turn."""
     real = getattr(owner, name)
 
-    def save(keeper, step):
-        keeper.checkpoint(random_model(step=step), Extras({}, {"position": {"seconds": 0}}))
+    plan = request_new_run(TrainOptions.of({"data": text_file})).plan(Hardware())
+
+    def save(saver, step):
+        saver.checkpoint(
+            random_model(step=step, settings=plan.template.settings), {}, Position(step)
+        )
 
     for failing in range(3):
         folder, calls = RunFolder(f"save{failing}"), itertools.count()
         folder.path.mkdir()
-        keeper = Keeper(folder, RunRecord({}, [], "", None, ""), random_model(), writes=True)
-        save(keeper, 1)
+        saver = RunSaver(folder, plan, writes=True)
+        save(saver, 1)
 
         def disk_full(*args, failing=failing, calls=calls, **kwargs):
             if next(calls) == failing:
@@ -170,7 +166,7 @@ def test_a_write_that_fails_at_any_stage_leaves_the_save_before(monkeypatch, own
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, disk_full)
             with pytest.raises(charrnn.CharRNNError, match="No space left"):
-                save(keeper, 2)
+                save(saver, 2)
         assert checkpoints.load_newest(folder.checkpoints)[0].step == (2 if failing == 2 else 1)
         assert charrnn.load(folder.path)._saved.step == (1 if failing == 0 else 2)
         assert folder.read_record().step == 1

@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import charrnn
-from charrnn.inference.network import Network
+from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.inference.scoring import Scorer
 
 MODEL = random_model()
-NETWORK = Network(MODEL.architecture, MODEL.weights)
+NETWORK = NumpyNetwork(MODEL.architecture, MODEL.weights)
 
 
 def plain_losses(text, context=None):
     """One character at a time, with nothing batched."""
-    ids, losses = MODEL.vocabulary.encode(text), []
+    ids, losses = MODEL.tokenizer.encode(text), []
     for at in range(len(ids) - 1):
         if at % (context or len(ids)) == 0:
             state = NETWORK.zero_state(1)
@@ -32,14 +32,14 @@ def plain_losses(text, context=None):
     block=st.integers(1, 20),
 )
 def test_streams_and_batches_match_a_plain_loop(chunks, context, block):
-    scorer = Scorer(NETWORK, MODEL.vocabulary)
+    scorer = Scorer(NETWORK, MODEL.tokenizer)
     scorer._block = block
     losses, score = plain_losses("".join(chunks), context), scorer.stream(chunks, context)
     assert (score.chars, score.log_prob) == (
         len(losses),
         pytest.approx(-sum(losses) or math.nan, rel=1e-4, nan_ok=True),
     )
-    separately = [score.log_prob for _, score in scorer.each(chunks, records=False)]
+    separately = [score.log_prob for _, score in scorer.each(chunks)]
     assert separately == pytest.approx(
         [-sum(plain_losses(text)) or math.nan for text in chunks], rel=1e-4, nan_ok=True
     )

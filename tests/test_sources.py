@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from helpers import text_of, write
 
-from charrnn.data import sources
+from charrnn.sources import files
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_what_is_missing_or_empty_is_named(refused):
 
 
 def test_an_archive_that_expands_too_far_is_refused(refused, monkeypatch):
-    monkeypatch.setattr(sources, "FREE_EXPANSION_BYTES", 1000)
+    monkeypatch.setattr(files, "FREE_EXPANSION_BYTES", 1000)
     with zipfile.ZipFile("big.zip", "w", zipfile.ZIP_BZIP2) as archive:
         archive.writestr("a.txt", "a" * 500_000)
     for name in ("big.zip", write("big.bz2", bz2.compress(b"a" * 500_000))):

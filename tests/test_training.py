@@ -10,6 +10,7 @@ from helpers import (
     CELLS,
     TINY,
     assert_same_weights,
+    before_step,
     contents,
     flags,
     last_weights,
@@ -17,21 +18,18 @@ from helpers import (
     random_model,
     record,
     story,
+    trainer_for,
     write,
 )
 
 import charrnn
-from charrnn.config import TrainOptions
-from charrnn.data.streams import Stream
-from charrnn.inference.network import Network
+from charrnn.corpus.batches import Batch
+from charrnn.corpus.streams import Stream
+from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.inference.scoring import Scorer
-from charrnn.network.model import Model
-from charrnn.store.logs import read_log
-from charrnn.training.cluster import Cluster
-from charrnn.training.devices import Devices
-from charrnn.training.loop import Loop
-from charrnn.training.step import Trainer
-from charrnn.training.validation import Validator
+from charrnn.store.run_folder import RunFolder
+from charrnn.training.logs import RecordWriter
+from charrnn.training.validation import mean_loss
 
 
 def train(text_file, **options):
@@ -63,7 +61,7 @@ def test_what_a_run_prints_and_leaves(cli, text_file):
     ):
         assert said in result.err
     assert [row["step"] for row in metrics() if row["val_loss"]] == [20, 25]
-    assert [row["step"] for row in read_log(Path("save/samples.jsonl"))] == [20, 25]
+    assert [row["step"] for row in RunFolder("save").samples.read()] == [20, 25]
     assert record()["state"] == "finished"
     assert Path("save/report.html").exists()
     assert str(text_file.parent).encode() not in Path("save/model.safetensors").read_bytes()
@@ -173,17 +171,10 @@ def test_patience_stops_an_overfitting_run_and_keeps_the_best(cli):
 
 
 def spoil_step(monkeypatch, step, spoil):
-    """Change the weights just before a step."""
-    inputs = Loop._prefetched_inputs
+    def spoil_head(trainer):
+        trainer.model.head.kernel.assign(spoil(trainer.model.head.kernel))
 
-    def spoiled(loop):
-        for each in inputs(loop):
-            if loop.at.step == step:
-                head = loop.trainer.model.head.kernel
-                head.assign(spoil(head))
-            yield each
-
-    monkeypatch.setattr(Loop, "_prefetched_inputs", spoiled)
+    before_step(monkeypatch, step, spoil_head)
 
 
 @pytest.mark.parametrize("val_frac", [0, 0.1])
@@ -210,37 +201,47 @@ def test_one_finite_spike_does_not_stop_training(text_file, monkeypatch):
 
 
 def test_clipping_sees_the_dense_gradient_of_repeated_characters():
-    saved = random_model()
-    plan = TrainOptions(kernel="keras", batch_size=2, seq_length=9)
-    trainer = Trainer(plan, saved.architecture, Devices(plan, Cluster()))
+    trainer = trainer_for(random_model(), kernel="keras", batch_size=2, seq_length=9)
     ids, model = np.zeros((2, 9), np.int32), trainer.model
     with tf.GradientTape() as tape:
         loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(ids, model(ids)[0]))
     dense = map(tf.convert_to_tensor, tape.gradient(loss, model.weights))
     expected = math.sqrt(sum(np.square(gradient).sum() for gradient in dense))
     for step in range(3):
-        scalars = np.array(step), np.array(0, np.float32)
-        result = trainer.step(ids, ids, np.ones(2, np.float32), model.zero_state(2), *scalars)
+        result = trainer.step(Batch(ids, ids, np.zeros(2, np.float32)), step, 0.0)
     assert float(result.gradient_norm) == pytest.approx(expected, rel=1e-4)
-    assert trainer.step.experimental_get_tracing_count() == 1
+    assert trainer.traced_step.experimental_get_tracing_count() == 1
+
+
+@pytest.mark.parametrize("kernel", ["fused", "keras"])
+def test_the_state_is_carried_from_step_to_step_in_the_rows_that_continue(kernel):
+    saved, ids = random_model(), np.random.default_rng(0).integers(5, size=(2, 9), dtype=np.int32)
+    trainer = trainer_for(saved, kernel=kernel, batch_size=2, seq_length=4)
+    trainer.step(Batch(ids[:, :4], ids[:, 1:5], np.zeros(2, np.float32)), 0, 0.0)
+    result = trainer.step(Batch(ids[:, 4:8], ids[:, 5:], np.array([1, 0], np.float32)), 1, 0.0)
+
+    def log_prob(row):
+        return charrnn.LanguageModel(saved).score(saved.tokenizer.decode(row)).log_prob
+
+    continued, afresh = log_prob(ids[0]) - log_prob(ids[0, :5]), log_prob(ids[1, 4:])
+    assert continued != pytest.approx(log_prob(ids[0, 4:]), abs=0.05)
+    assert float(result.loss) == pytest.approx(-(continued + afresh) / 8, abs=1e-5)
 
 
 def test_validation_in_rows_scores_every_character_once():
     saved = random_model("gru", size=4)  # which soon forgets, so that rows lose nothing
-    model = Model(saved.architecture)
-    model.set_named_weights(saved.weights)
-    validator = Validator(model)
-    scorer = Scorer(Network(saved.architecture, saved.weights), saved.vocabulary)
+    trainer = trainer_for(saved)
+    scorer = Scorer(NumpyNetwork(saved.architecture, saved.weights), saved.tokenizer)
     for length in (2, 101, 1002, 20_123):
         ids = np.random.default_rng(0).integers(5, size=length)
-        exact = scorer.stream([saved.vocabulary.decode(ids)]).loss
-        assert validator.loss(Stream(ids)) == pytest.approx(exact, abs=2e-6)
+        exact = scorer.stream([saved.tokenizer.decode(ids)]).loss
+        assert mean_loss(trainer, Stream(ids)) == pytest.approx(exact, abs=2e-6)
 
 
 def test_training_outlives_its_tensorboard_log(cli, text_file, monkeypatch):
     def disk_full(*_):
-        raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
+        raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(tf.summary, "scalar", disk_full)
+    monkeypatch.setattr(RecordWriter, "flush", disk_full)
     said = cli("train", "--data", text_file, *flags(**TINY, max_steps=20)).err
     assert said.count("No space left") == 1

@@ -1,1 +1,1 @@
-"""The Python API, which ties the parts together. The commands are thin users of it."""
+"""The Python API, which ties the parts together. The commands use nothing else."""

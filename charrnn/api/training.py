@@ -2,55 +2,64 @@
 
 import signal
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple, Unpack
 
+from charrnn.api.keywords import TrainFlags
 from charrnn.api.model import LanguageModel, load
-from charrnn.config import TrainOptions
-from charrnn.data.progress import Progress, quietly
-from charrnn.store.logs import read_log
+from charrnn.api.signatures import takes_flags
+from charrnn.cells import Cell
+from charrnn.events import Callback, Event, Stepped, Stopped
+from charrnn.options import TrainOptions
+from charrnn.store.logs import Metrics
 from charrnn.store.run_folder import RunFolder
-
-if TYPE_CHECKING:
-    from charrnn.training.events import Listener, Stopped
 
 
 class TrainResult(NamedTuple):
     model: LanguageModel  # the best on validation
-    history: list[dict[str, Any]]  # the rows of metrics.jsonl
+    history: list[Metrics]  # the rows of metrics.jsonl
 
 
-def train(*, verbose: bool = True, **flags: Any) -> TrainResult:
+@takes_flags(TrainOptions)
+def train(
+    *, verbose: bool = True, callbacks: Iterable[Callback] = (), **flags: Unpack[TrainFlags]
+) -> TrainResult:
     """Train as `charrnn train` does; the arguments have its flags' names.
 
-    With `verbose`, a line is printed at each validation. Ctrl-C saves the run, which
-    `resume=True` continues, and raises KeyboardInterrupt.
+    `model` may also be a cell. Each of the `callbacks` gets every event of `charrnn.events`. With
+    `verbose`, a line is printed at each validation. Ctrl-C saves the run, which `resume=True`
+    continues, and raises KeyboardInterrupt.
     """
-    from charrnn.training.events import Stepped
-
-    def show(event: object) -> None:
-        if verbose and isinstance(event, Stepped) and event.validates:
-            held_out = "" if event.val_loss is None else f", val_loss = {event.val_loss:.3f}"
-            print(event.progress_line() + held_out, flush=True)
-
-    stopped = train_and_report(flags, show, quietly, time.monotonic())
-    if stopped and stopped.reason == "signal":
-        signal.raise_signal(stopped.signal)  # now that all is saved, let it do what it would have
-    folder = RunFolder(flags.get("save_dir") or TrainOptions.save_dir)
-    model = LanguageModel(stopped.best) if stopped else load(folder.path)
-    return TrainResult(model, read_log(folder.metrics))
-
-
-def train_and_report(
-    flags: dict[str, Any], listener: "Listener", progress: Progress, began: float
-) -> "Stopped | None":
+    began, signals = time.monotonic(), list[int]()
     # Imported here, so that a program that only samples starts sooner.
-    from charrnn.export.page import write_report
-    from charrnn.training.events import Stopped
+    from charrnn.edits.cell_lookup import not_a_cell
     from charrnn.training.run import run
 
-    def listen(event: Any) -> None:
-        if isinstance(event, Stopped):
-            write_report(RunFolder(flags.get("save_dir") or TrainOptions.save_dir), event.best)
-        listener(event)
+    model = flags.get("model")
+    cell = model if isinstance(model, Cell) else None
+    if callable(model) and not cell:
+        raise not_a_cell(getattr(model, "__name__", "The model"))
+    options = TrainOptions.of({**flags, "model": cell.name if cell else model})
+    listeners = [*callbacks, _print_validation] if verbose else list(callbacks)
 
-    return run(flags, listen, progress, began)
+    def announce(event: Event) -> None:
+        if isinstance(event, Stopped) and event.reason == "signal":
+            signals.append(event.signal)
+        for listener in listeners:
+            listener(event)
+
+    best = run(options, cell, announce, began)
+    for number in signals:
+        signal.raise_signal(number)  # now that all is saved, let it do what it would have
+    folder = Path(options.save_dir)
+    trained = (
+        LanguageModel(best, folder, options.network) if best else load(folder, options.network)
+    )
+    return TrainResult(trained, RunFolder(folder).metrics.read())
+
+
+def _print_validation(event: Event) -> None:
+    if isinstance(event, Stepped) and event.validates:
+        held_out = "" if event.val_loss is None else f", val_loss = {event.val_loss:.3f}"
+        print(event.progress_line() + held_out, flush=True)

@@ -11,17 +11,19 @@ from rich.text import Text
 from charrnn.cli import summary
 from charrnn.cli.output import discard, duration, printable
 from charrnn.cli.transfer_bar import TransferBar
-from charrnn.training.events import Event, Sampled, Started, Stepped, Stopped
+from charrnn.events import Event, Sampled, Started, Stepped, Stopped
 
 
 class Display:
     def __init__(self, prog: str) -> None:
-        self.transfer_bar = TransferBar()
+        self._transfer_bar = TransferBar()
         self._prog, self._estimated = prog, False
         self._bar: Progress | None = None
+        self._started: Started | None = None  # in a cluster, only the chief's is
         self._val_loss = ""
 
     def __call__(self, event: Event) -> None:
+        self._transfer_bar(event)
         match event:
             case Started():
                 self._start(event)
@@ -31,19 +33,19 @@ class Display:
                 held_out = "" if event.val_loss is None else f", val_loss {event.val_loss:.3f}"
                 self._bar.console.print(Text(f"Step {event.step:,}{held_out}", "bold"))
                 self._bar.console.print(Padding(Text(printable(event.text), "dim"), (0, 0, 1, 2)))
-            case Stopped():
+            case Stopped() if self._started:
                 self.close()
                 _write(summary.closing(self._started, event, self._prog))
 
     def close(self) -> None:
-        self.transfer_bar.close()
+        self._transfer_bar.close()
         if self._bar:
             self._bar.stop()
             self._bar = None
 
     def _start(self, event: Started) -> None:
         self._started = event
-        self.transfer_bar.close()
+        self._transfer_bar.close()
         _write(summary.opening(event))
         if sys.stdout.isatty():
             columns = "{task.description}", BarColumn(None), "{task.fields[figures]}"

@@ -1,28 +1,19 @@
 """charrnn evaluate"""
 
 import itertools
-import logging
 from dataclasses import dataclass
-from typing import Any
 
-from charrnn.api.model import LanguageModel, load
-from charrnn.cli.flags import ModelChoice, Parser, take
+import charrnn
+from charrnn import CharRNNError, LanguageModel, Score
+from charrnn.cli.flags import Flags, Parser, take
 from charrnn.cli.output import as_bytes_text, json_line
-from charrnn.config import DataOptions
-from charrnn.config.options import POSITIVE, option
-from charrnn.data.reading import Reader
-from charrnn.data.sources import find_files
-from charrnn.data.vocabulary import END
-from charrnn.errors import CharRNNError
-from charrnn.inference.scoring import Score
-
-log = logging.getLogger(__name__)
-
-_READING = ("data", "encoding", "records", "record_separator", "field", "skip", "max_chars")
+from charrnn.options import DataOptions
+from charrnn.options.commands import READING, ModelAndNetwork
+from charrnn.options.declaring import POSITIVE, option
 
 
 @dataclass(frozen=True)
-class Flags(ModelChoice):
+class OwnOptions(ModelAndNetwork):
     context: int | None = option(None, "Reset the state every N characters.", POSITIVE)
     per_line: bool = option(False, "Score each line or record on its own, as JSON Lines.")
     next: str | None = option(None, "List the likeliest characters after this text.")
@@ -31,51 +22,24 @@ class Flags(ModelChoice):
 
 
 def add_flags(parser: Parser) -> None:
-    parser.add_options(Flags)
-    parser.add_options(DataOptions, only=_READING)
+    parser.add_options(OwnOptions)
+    parser.add_options(DataOptions, only=READING)
 
 
-def run(options: dict[str, Any], prog: str) -> None:
-    flags: Flags = take(options, Flags)
-    if ("data" in options) == (flags.next is not None):
+def run(flags: Flags, prog: str) -> None:
+    own = take(flags, OwnOptions)
+    if ("data" in flags) == (own.next is not None):
         raise CharRNNError("Give either --data FILE to score, or --next TEXT.")
-    if flags.context and flags.per_line:
+    if own.context and own.per_line:
         raise CharRNNError("--per_line starts afresh on every line. Leave out --context.")
-    model = load(flags.save_dir)
-    if flags.next is not None:
-        _list_next(model, flags.next, flags)
-        return
-
-    reader = _reader(model, options, flags.per_line)
-    if flags.per_line:
-        for text, score in model._score_each(reader.records()):
+    model = charrnn.load(own.save_dir, own.network)
+    if own.next is not None:
+        _list_next(model, own.next, own)
+    elif own.per_line:
+        for text, score in model.score_lines(**flags):
             print(json_line({"text": text, **_figures(score), "log_prob": score.log_prob}))
     else:
-        _print_total(_score_all(model, reader, flags.context), options["data"][0], flags.json)
-    for note in reader.notes:
-        log.warning("%s", note)
-
-
-def _reader(model: LanguageModel, options: dict[str, Any], per_line: bool) -> Reader:
-    """Read the files as the model's own were read, unless flags say otherwise."""
-    saved = model._saved
-    if not options.keys() & {"records", "record_separator"}:
-        cutting = saved.cutting
-        from_table = saved.has_records and not any(cutting.values())
-        if from_table or (per_line and not saved.has_records):
-            cutting = {"records": "line"}
-        options = cutting | {"field": saved.settings.get("field")} | options
-    if options.get("records") == "none" and (per_line or saved.has_records):
-        raise CharRNNError("This scores lines or records, so --records can't be none.")
-    data = DataOptions.of(options | saved.cleaning.as_options())
-    return Reader(find_files(data.data), data, trims_records=saved.has_records)
-
-
-def _score_all(model: LanguageModel, reader: Reader, context: int | None) -> Score:
-    if model._saved.has_records:
-        return model._score(reader.chunks(), context)
-    line_break = model._saved.cleaning.apply("\n")  # to a model of text, a table's rows are lines
-    return model._score((chunk.replace(END, line_break) for chunk in reader.chunks()), context)
+        _print_total(model.score_files(context=own.context, **flags), flags["data"][0], own.json)
 
 
 def _print_total(score: Score, name: str, as_json: bool) -> None:
@@ -88,17 +52,15 @@ def _print_total(score: Score, name: str, as_json: bool) -> None:
         print(f"{figure:<14} {value:.4f}" if isinstance(value, float) else f"{figure:<14} {value}")
 
 
-def _figures(score: Score) -> dict[str, Any]:
+def _figures(score: Score) -> dict[str, float]:
     names = "loss", "bits_per_char", "perplexity", "chars", "unknown"
     return {name: getattr(score, name) for name in names}
 
 
-def _list_next(model: LanguageModel, text: str, flags: Flags) -> None:
-    odds = model.next_probabilities(
-        as_bytes_text(text) if model._saved.cleaning.raw_bytes else text
-    )
-    likeliest = dict(itertools.islice(odds.items(), flags.top_k))
-    if flags.json:
+def _list_next(model: LanguageModel, text: str, own: OwnOptions) -> None:
+    chances = model.next_probabilities(as_bytes_text(text) if model.reads_bytes else text)
+    likeliest = dict(itertools.islice(chances.items(), own.top_k))
+    if own.json:
         print(json_line(likeliest))
         return
     for token, probability in likeliest.items():

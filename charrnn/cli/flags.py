@@ -2,31 +2,22 @@
 
 import argparse
 from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-from charrnn.config.options import Check, Option, Options, declared, option
 from charrnn.errors import CharRNNError
+from charrnn.options.declaring import Option, Options, declared
+
+# Those that were given. argparse's values have no types; the API checks them.
+Flags = dict[str, Any]
+Own = TypeVar("Own", bound=Options)
 
 _METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "TEXT"}
 
 
-@dataclass(frozen=True)
-class ModelChoice(Options):
-    save_dir: str = option("save", "A run's folder, a model file or a checkpoint.", path=True)
-
-
-OUTPUT = Check(
-    lambda name: not (Path(name).is_dir() or name.lower().endswith(".safetensors")),
-    "the name of a file, and not of a model",
-)
-
-
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, prog: str | None = None, description: str | None = None) -> None:
         # Only the flags that were given show up, so that the rest can be chosen for the run.
-        super().__init__(argument_default=argparse.SUPPRESS, **settings)
+        super().__init__(prog, description=description, argument_default=argparse.SUPPRESS)
         self.options: list[Option] = []
 
     def error(self, message: str) -> NoReturn:
@@ -41,7 +32,7 @@ class Parser(argparse.ArgumentParser):
     def _add(self, each: Option) -> None:
         default = describe_default(each)
         text = each.help.replace("%", "%%") + (f" (default: {default})" if default else "")
-        flag = flag_name(each)
+        flag = each.flag
         if each.kind is bool:
             self.add_argument(flag, action="store_true", help=text)
             # To undo a default, or what --init_from hands on.
@@ -55,10 +46,6 @@ class Parser(argparse.ArgumentParser):
             self.add_argument(flag, type=each.kind, metavar=metavar, help=text)
 
 
-def flag_name(each: Option) -> str:
-    return f"-{each.name}" if len(each.name) == 1 else f"--{each.name}"
-
-
 def describe_default(each: Option) -> str:
     if each.auto:
         return "auto"
@@ -67,7 +54,7 @@ def describe_default(each: Option) -> str:
     return "" if each.default in (None, (), "") else str(each.default)
 
 
-def parse(parser: Parser, words: list[str]) -> dict[str, Any]:
+def parse(parser: Parser, words: list[str]) -> Flags:
     """The flags that were given. `--rnn-size` is the same as `--rnn_size`."""
     flags = {f"--{no}{each.name}" for each in parser.options for no in ("", "no_")}
 
@@ -79,6 +66,6 @@ def parse(parser: Parser, words: list[str]) -> dict[str, Any]:
     return vars(parser.parse_args(list(map(with_underscores, words))))
 
 
-def take(flags: dict[str, Any], options: type[Any]) -> Any:
+def take(flags: Flags, options: type[Own]) -> Own:
     """Remove one option class's flags from `flags`, and return them checked."""
     return options.of({name: flags.pop(name) for name in options.names() if name in flags})

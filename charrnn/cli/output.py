@@ -8,7 +8,9 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
+
+from charrnn.events import Size
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -18,7 +20,7 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text.replace("\r\n", "\n"))
 
 
-def json_line(values: Any) -> str:
+def json_line(values: object) -> str:
     if isinstance(values, dict):  # JSON has no NaN
         values = {
             name: None if isinstance(value, float) and not math.isfinite(value) else value
@@ -53,8 +55,7 @@ def as_bytes_text(text: str) -> str:
     return os.fsencode(text).decode("latin-1")
 
 
-def size_of(text: Any) -> str:
-    """Of a corpus or one of its splits."""
+def size_of(text: Size) -> str:
     if not text.chars:
         return "none"
     return f"{text.chars:,} characters" + (f" in {text.records:,} records" if text.records else "")

@@ -6,20 +6,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from charrnn.api.model import load
-from charrnn.cli.flags import OUTPUT, ModelChoice, Parser, take
+import charrnn
+from charrnn import CharRNNError
+from charrnn.cli.flags import Flags, Parser, take
 from charrnn.cli.output import as_bytes_text, json_line, printable
-from charrnn.config import SampleOptions
-from charrnn.config.options import option
-from charrnn.errors import CharRNNError
-from charrnn.files import replacing
-from charrnn.inference.sampler import Sampler
+from charrnn.files import user_output
+from charrnn.options import SampleOptions
+from charrnn.options.commands import OUTPUT, ModelAndNetwork
+from charrnn.options.declaring import option
 
 
 @dataclass(frozen=True)
-class Flags(ModelChoice):
+class OwnOptions(ModelAndNetwork):
     prime_file: str | None = option(
         None, "Read the prime from this UTF-8 file; `-` is stdin.", path=True
     )
@@ -29,46 +28,43 @@ class Flags(ModelChoice):
 
 def add_flags(parser: Parser) -> None:
     parser.add_options(SampleOptions)
-    parser.add_options(Flags)
+    parser.add_options(OwnOptions)
 
 
-def run(options: dict[str, Any], prog: str) -> None:
-    flags: Flags = take(options, Flags)
-    SampleOptions.of(options)
-    if flags.prime_file and "prime" in options:
+def run(flags: Flags, prog: str) -> None:
+    own = take(flags, OwnOptions)
+    SampleOptions.of(flags)
+    if own.prime_file and "prime" in flags:
         raise CharRNNError("Give --prime or --prime_file, not both.")
-    model = load(flags.save_dir)
-    raw_bytes = model._saved.cleaning.raw_bytes
-    if raw_bytes:
-        options |= {
-            name: as_bytes_text(options[name]) for name in options.keys() & {"prime", "stop"}
-        }
-    if flags.prime_file:
-        options["prime"] = _read_prime(flags.prime_file, "latin-1" if raw_bytes else "utf-8-sig")
+    model = charrnn.load(own.save_dir, own.network)
+    if model.reads_bytes:
+        flags |= {name: as_bytes_text(flags[name]) for name in flags.keys() & {"prime", "stop"}}
+    if own.prime_file:
+        flags["prime"] = _read_prime(own.prime_file, model.reads_bytes)
 
-    pieces = _pieces(model._sampler(**options), flags.json)
-    encoding = "latin-1" if raw_bytes and not flags.json else "utf-8"
-    if not flags.output and sys.stdout.isatty():
+    pieces = _pieces(model, flags, own.json)
+    encoding = "latin-1" if model.reads_bytes and not own.json else "utf-8"
+    if not own.output and sys.stdout.isatty():
         _show(codecs.iterdecode((piece.encode(encoding) for piece in pieces), "utf-8", "replace"))
         return
-    with replacing(Path(flags.output)) if flags.output else nullcontext(sys.stdout.buffer) as file:
+    with user_output(Path(own.output)) if own.output else nullcontext(sys.stdout.buffer) as file:
         for piece in pieces:
             file.write(piece.encode(encoding))
             file.flush()
 
 
-def _pieces(sampler: Sampler, as_json: bool) -> Iterator[str]:
+def _pieces(model: charrnn.LanguageModel, flags: Flags, as_json: bool) -> Iterator[str]:
     if as_json:
-        for sample in sampler.samples():
+        for sample in model.samples(**flags):
             yield json_line({"text": sample, "log_prob": sample.log_prob}) + "\n"
-    elif sampler.options.num_samples == 1:
-        yield from sampler.stream()
+    elif flags.get("num_samples", 1) == 1:
+        yield from model.stream(**flags)
         yield "\n"
     else:
         between = "-" * 40 + "\n"
-        if sampler.model.has_records:
-            between = "\n" if "\n" in sampler.model.vocabulary.ids else ""
-        for count, sample in enumerate(sampler.samples()):
+        if model.has_records:
+            between = "\n" if "\n" in model.vocabulary else ""
+        for count, sample in enumerate(model.samples(**flags)):
             yield f"{between if count else ''}{sample}\n"
 
 
@@ -77,10 +73,11 @@ def _show(pieces: Iterable[str]) -> None:
         print(printable(piece.replace("\r", "")), end="", flush=True)
 
 
-def _read_prime(name: str, encoding: str) -> str:
+def _read_prime(name: str, as_bytes: bool) -> str:
+    if name == "-" and sys.stdin is None:
+        raise CharRNNError("--prime_file - reads standard input, which is closed.")
     try:
-        return (sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()).decode(
-            encoding
-        )
+        content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        return content.decode("latin-1" if as_bytes else "utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise CharRNNError(f"Can't read the prime from {name}: {error}.") from error

@@ -7,37 +7,39 @@ import textwrap
 from pathlib import Path
 
 from charrnn.cli.output import command_line, duration, sibling_command, size_of
-from charrnn.config import TrainOptions
-from charrnn.inference.preview import preview
-from charrnn.training.events import Started, Stopped
+from charrnn.events import Started, Stopped
+from charrnn.options import TrainOptions
 
 _NOISE = 0.01  # nats; validation losses closer than this are the same to us
 _WIDE_GAP = 0.7  # nats between training and validation loss
 
 
 def opening(run: Started) -> str:
-    plan, sizes, (train, val, test) = run.plan, run.model.architecture, run.splits
+    options = run.options
     epochs = run.total_steps / run.steps_per_epoch
     length = f"{run.total_steps:,} steps ({epochs:.3g} epochs)"
-    if plan.minutes:
-        length = f"{plan.minutes:g} min by the clock (so it won't repeat bit for bit)"
+    if options.minutes:
+        length = f"{options.minutes:g} min by the clock (so it won't repeat bit for bit)"
     rows = {
-        "Data": f"{_source(plan)}, {size_of(train)} to train on, vocabulary {sizes.vocab_size:,}",
-        "Held out": f"{size_of(val)} for validation" if len(val) > 1 else "none: validation is off",
-        "Model": f"{sizes.num_layers} x {sizes.rnn_size} {sizes.model}"
-        f"{' with skip connections' * sizes.skip_connections}, {sizes.parameters:,} parameters",
-        "Batches": _named(plan, "batch_size seq_length sampling jitter state_reset seed"),
-        "Updates": _named(plan, "optimizer learning_rate schedule weight_decay grad_clip"),
-        "Dropout": _named(plan, "dropout weight_dropout"),
-        "Device": f"{run.device}, {run.kernel} kernel, {plan.precision}",
-        "Length": f"{length}, {_named(plan, 'val_every')}",
+        "Data": f"{_source(options)}, {size_of(run.train)} to train on, "
+        f"vocabulary {run.vocab_size:,}",
+        "Held out": f"{size_of(run.val)} for validation" if run.val else "none: validation is off",
+        "Model": f"{options.num_layers} x {options.rnn_size} {options.model}"
+        f"{' with skip connections' * options.skip_connections}, {run.parameters:,} parameters",
+        "Batches": _named(options, "batch_size seq_length sampling jitter state_reset seed"),
+        "Updates": _named(options, "optimizer learning_rate schedule weight_decay grad_clip"),
+        "Dropout": _named(options, "dropout weight_dropout"),
+        "Device": f"{run.device}, {run.kernel} kernel, {options.precision}",
+        "Length": f"{length}, {_named(options, 'val_every')}",
     }
-    if len(test) > 1:
-        rows["Held out"] += f"; {size_of(test)} for the test"
-    if plan.schedule == "exponential":
-        rows["Updates"] += f", {_named(plan, 'decay_rate')}"
-    if min(plan.output_keep_prob, plan.input_keep_prob) < 1:
-        rows["Dropout"] += f", {_named(plan, 'output_keep_prob input_keep_prob')}"
+    if run.changed_network:
+        rows["Model"] += f", as changed in {_shortest(run.changed_network)}"
+    if run.test:
+        rows["Held out"] += f"; {size_of(run.test)} for the test"
+    if options.schedule == "exponential":
+        rows["Updates"] += f", {_named(options, 'decay_rate')}"
+    if min(options.output_keep_prob, options.input_keep_prob) < 1:
+        rows["Dropout"] += f", {_named(options, 'output_keep_prob input_keep_prob')}"
     if 0 < epochs < 1:
         rows[""] = "That is part of the text. To go longer, give --minutes or --num_epochs."
     if run.step:
@@ -59,8 +61,11 @@ def _row(name: str, value: str) -> str:
 
 
 def closing(run: Started, end: Stopped, prog: str) -> str:
-    plan = run.plan
-    folder = [] if plan.save_dir == TrainOptions.save_dir else ["--save_dir", plan.save_dir]
+    options = run.options
+    folder = [] if options.save_dir == TrainOptions.save_dir else ["--save_dir", options.save_dir]
+    network = run.changed_network
+    if network and network.resolve() != Path(sys.argv[0]).resolve().with_name("model.py"):
+        folder += ["--network", _shortest(network)]
     if end.reason == "signal":
         again = command_line([*sibling_command(prog, "train"), "--resume", *folder])
         return f"\nStopped and saved at step {end.step:,}. To go on:\n  {again}"
@@ -68,36 +73,32 @@ def closing(run: Started, end: Stopped, prog: str) -> str:
     lines = [f"\nFinished {end.step:,} steps in {duration(end.seconds)}."]
     if end.reason == "patience":
         lines = [f"\nStopped early at step {end.step:,}, out of --patience."]
-    if end.best.val_loss is not None:
+    if end.best_val_loss is not None:
         lines.append(
-            f"Best validation loss: {_loss(end.best.val_loss)}, at step {end.best.step:,}."
+            f"Best validation loss: {_loss(end.best_val_loss)}, at step {end.best_step:,}."
         )
     elif end.train_loss is not None:
         lines.append(f"Last training loss: {_loss(end.train_loss)}.")
     if end.test_loss is not None:
         lines.append(f"Test loss: {_loss(end.test_loss)}.")
-    lines += _diagnosis(plan, end)
-    several = ["--num_samples", "10"] if end.best.has_records else []
+    lines += _diagnosis(options, end)
+    several = ["--num_samples", "10"] if run.train.records else []
     more = command_line([*sibling_command(prog, "sample"), *folder, *several])
-    return "\n".join(
-        [
-            *lines,
-            f"\n{textwrap.indent(preview(end.best, plan.seed or 0, 400), '  ')}\n",
-            f"Try it in a browser:  {Path(plan.save_dir, 'report.html')}",
-            f"Generate more:  {more}",
-        ]
-    )
+    report = Path(options.save_dir, "report.html")
+    lines.append(f"\n{textwrap.indent(end.sample, '  ')}\n")
+    lines.append(f"{'See the run' if network else 'Try it'} in a browser:  {report}")
+    return "\n".join([*lines, f"Generate more:  {more}"])
 
 
-def _diagnosis(plan: TrainOptions, end: Stopped) -> list[str]:
-    best, last, train = end.best.val_loss, end.val_loss, end.train_loss
+def _diagnosis(options: TrainOptions, end: Stopped) -> list[str]:
+    best, last, train = end.best_val_loss, end.val_loss, end.train_loss
     if best is None or last is None or train is None:
         return []
-    if end.best.step == 0:
+    if end.best_step == 0:
         return [
             "Nothing beat the model that it started from, so that is kept. Lower --learning_rate."
         ]
-    advice = f"Add text, raise --dropout from {plan.dropout:g}, lower --rnn_size or train less."
+    advice = f"Add text, raise --dropout from {options.dropout:g}, lower --rnn_size or train less."
     if last > best + _NOISE and train < last:
         return [
             f"It overfitted: validation rose to {last:.3f}, so the earlier model is kept.",
@@ -112,11 +113,15 @@ def _loss(nats: float) -> str:
     return f"{nats:.3f} nats, {nats / math.log(2):.3f} bits per character"
 
 
-def _named(plan: TrainOptions, names: str) -> str:
-    return ", ".join(f"{name} {value}" for name, value in plan.pick(names.split()).items())
+def _named(options: TrainOptions, names: str) -> str:
+    return ", ".join(f"{name} {value}" for name, value in options.pick(names.split()).items())
 
 
-def _source(plan: TrainOptions) -> str:
-    if plan.data_dir is not None:
-        return str(Path(plan.data_dir, "input.txt"))
-    return plan.data[0] if len(plan.data) == 1 else f"{len(plan.data)} sources"
+def _shortest(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _source(options: TrainOptions) -> str:
+    if options.data_dir is not None:
+        return str(Path(options.data_dir, "input.txt"))
+    return options.data[0] if len(options.data) == 1 else f"{len(options.data)} sources"

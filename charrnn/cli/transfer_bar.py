@@ -6,9 +6,11 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, TimeRemainingColumn, TransferSpeedColumn
 from rich.progress import Progress as Bar
 
+from charrnn.events import Event, Reading
+
 
 class TransferBar:
-    """A `Progress` callback that appears when it is first called, and only on a terminal."""
+    """A callback that appears at the first `Reading` event, and only on a terminal."""
 
     def __init__(self) -> None:
         columns = BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn()
@@ -22,9 +24,12 @@ class TransferBar:
         )
         self._task = self._bar.add_task("")
 
-    def __call__(self, task: str, done: int, total: int | None) -> None:
-        self._bar.update(self._task, description=task, completed=done, total=total)
-        self._bar.start()
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Reading):
+            self._bar.update(
+                self._task, description=event.task, completed=event.done, total=event.total
+            )
+            self._bar.start()
 
     def close(self) -> None:
         if self._bar.live.is_started:

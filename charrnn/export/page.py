@@ -5,16 +5,19 @@ import dataclasses
 import hashlib
 import html
 import json
+import logging
 import re
+from collections.abc import Sequence
 from importlib import resources
-from pathlib import Path, PurePath
-from typing import Any
+from pathlib import PurePath
+from typing import TypeVar
 
 from charrnn.errors import CharRNNError
 from charrnn.files import write_bytes
-from charrnn.store.logs import read_log
-from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import RunFolder
+from charrnn.store.saved_model import SavedModel
+
+log = logging.getLogger(__name__)
 
 MOST_REPORT_PARAMETERS = 4_000_000  # a page of 21 MB, which can still be mailed
 MOST_PAGE_PARAMETERS = 50_000_000  # browsers cap a string near 500 MB
@@ -22,19 +25,21 @@ MOST_PAGE_PARAMETERS = 50_000_000  # browsers cap a string near 500 MB
 _SCRIPTS = ("common.js", "network.js", "playground.js", "colouring.js", "history.js", "main.js")
 _MOST_POINTS, _MOST_SAMPLES = 600, 50
 
+Row = TypeVar("Row")
+
 
 def write_report(folder: RunFolder, model: SavedModel) -> None:
-    embeds = model.architecture.parameters <= MOST_REPORT_PARAMETERS
+    embeds = model.parameters <= MOST_REPORT_PARAMETERS and not model.changes
     write_bytes(folder.report, _render(model, folder, None, embeds))
 
 
-def write_page(path: Path, model: SavedModel, folder: RunFolder, title: str | None) -> None:
-    if model.architecture.parameters > MOST_PAGE_PARAMETERS:
+def page_file(model: SavedModel, folder: RunFolder | None, title: str | None) -> bytes:
+    if model.parameters > MOST_PAGE_PARAMETERS:
         raise CharRNNError(f"A page holds at most {MOST_PAGE_PARAMETERS:,} parameters. Try ONNX.")
-    write_bytes(path, _render(model, folder, title, embeds=True))
+    return _render(model, folder, title, embeds=True)
 
 
-def _render(model: SavedModel, folder: RunFolder, title: str | None, embeds: bool) -> bytes:
+def _render(model: SavedModel, folder: RunFolder | None, title: str | None, embeds: bool) -> bytes:
     def source(name: str) -> str:
         return (resources.files("charrnn.export") / "web" / name).read_text("utf-8")
 
@@ -52,46 +57,51 @@ def _render(model: SavedModel, folder: RunFolder, title: str | None, embeds: boo
     return page.encode("utf-8", "replace")
 
 
-def _data(model: SavedModel, folder: RunFolder, embeds: bool) -> dict[str, Any]:
-    metrics = read_log(folder.metrics)
+def _data(model: SavedModel, folder: RunFolder | None, embeds: bool) -> dict[str, object]:
+    metrics, samples = (folder.metrics.read(), folder.samples.read()) if folder else ([], [])
+    curves = {
+        "train_loss": [
+            (r["step"], round(r["train_loss"], 4)) for r in metrics if "train_loss" in r
+        ],
+        "val_loss": [(r["step"], round(r["val_loss"], 4)) for r in metrics if "val_loss" in r],
+    }
     weights = {
         name: base64.b64encode(array.astype("<f4").tobytes()).decode()
         for name, array in (model.weights.items() if embeds else ())
     }
+    sizes = dataclasses.asdict(model.architecture)
     return {
-        "architecture": dataclasses.asdict(model.architecture),
-        "parameters": model.architecture.parameters,
-        "vocabulary": model.vocabulary.names,
+        "cell": sizes.pop("cell"),
+        "architecture": {"model": model.architecture.model, **sizes},
+        "isChanged": bool(model.changes),
+        "parameters": model.parameters,
+        "vocabulary": model.tokenizer.names,
         "cleaning": dataclasses.asdict(model.cleaning),
         "longestRecord": model.longest_record if model.has_records else None,
-        "settings": {
-            name: value for name, value in model.settings.items() if value not in (None, [], ())
-        },
+        "settings": {name: v for name, v in model.settings.items() if v not in (None, ())},
         "step": model.step,
         "valLoss": model.val_loss,
-        "curves": {name: _curve(metrics, name) for name in ("train_loss", "val_loss")},
-        "samples": _thinned(read_log(folder.samples), _MOST_SAMPLES),
+        "curves": {name: _thinned(points, _MOST_POINTS) for name, points in curves.items()},
+        "samples": _thinned(samples, _MOST_SAMPLES),
         "weights": weights or None,
     }
 
 
-def _curve(metrics: list[dict[str, Any]], name: str) -> list[tuple[int, float]]:
-    return _thinned(
-        [(row["step"], round(row[name], 4)) for row in metrics if name in row], _MOST_POINTS
-    )
-
-
-def _thinned(rows: list[Any], most: int) -> list[Any]:
+def _thinned(rows: Sequence[Row], most: int) -> Sequence[Row]:
     """Evenly spaced, with the first and the last."""
     if len(rows) <= most:
         return rows
     return [rows[index * (len(rows) - 1) // (most - 1)] for index in range(most)]
 
 
-def _default_title(folder: RunFolder) -> str:
+def _default_title(folder: RunFolder | None) -> str:
     """Named after the corpus, without its path."""
-    record = folder.read_record()
-    sources = (record.plan["data"] or [record.plan["data_dir"]]) if record else []
+    try:
+        record = folder.read_record() if folder else None
+    except CharRNNError as error:  # the model itself is sound
+        log.warning("%s", error)
+        record = None
+    sources = record.options.sources if record else ()
     if len(sources) != 1:
         return "A character RNN"
     return f"A character RNN of {PurePath(sources[0].partition('?')[0]).name}"

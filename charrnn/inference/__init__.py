@@ -1,1 +1,1 @@
-"""Using a trained model, in NumPy alone."""
+"""Using a trained model: generating and scoring, with no TensorFlow."""

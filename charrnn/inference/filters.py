@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
-from charrnn.config import SampleOptions
 from charrnn.inference.network import log_softmax
+from charrnn.options import SampleOptions
 
 
 def with_temperature(logits: Floats, temperature: float) -> Floats:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
-from charrnn.config import SampleOptions
-from charrnn.data.vocabulary import END
 from charrnn.inference.filters import Chooser
 from charrnn.inference.network import Network, log_softmax
 from charrnn.inference.priming import Primed, without
-from charrnn.store.model_file import SavedModel
+from charrnn.options import SampleOptions
+from charrnn.store.saved_model import SavedModel
 
 
 class Draft(NamedTuple):
@@ -32,27 +31,27 @@ class Writer:
         rng: np.random.Generator,
         rows: int,
     ) -> None:
-        self._network, self._banned, self._stop = network, primed.banned, options.stop
-        self._vocabulary = model.vocabulary
-        self._chooser = Chooser(options, rng, (rows, len(model.vocabulary)))
-        self._draws_only_after = model.vocabulary.ids.get(" ", -1) if options.sample == 2 else None
+        self._network, self._tokenizer = network, model.tokenizer
+        self._banned, self._stop = model.tokenizer.never_written, options.stop
+        self._chooser = Chooser(options, rng, (rows, len(model.tokenizer)))
+        self._draws_only_after = model.tokenizer.ids.get(" ", -1) if options.sample == 2 else None
         self._ids, self._state = primed.last_id.repeat(rows), primed.state.repeat(rows, axis=2)
         self._read = network.stepper(self._state)
 
     def stream(self, n: int) -> Iterator[str]:
-        """One row of running text, a character at a time, in memory that stays flat."""
-        chars, stop, tail = self._vocabulary.chars, self._stop, ""
+        """One row of running text, a token at a time, in memory that stays flat."""
+        tokens, stop, tail = self._tokenizer.tokens, self._stop, ""
         for _ in range(n):
-            char = chars[self._step()[0].item()]
-            yield char
-            if stop and (tail := (tail + char)[-len(stop) :]) == stop:
+            token = tokens[self._step()[0].item()]
+            yield token
+            if stop and (tail := (tail + token)[-len(stop) :]) == stop:
                 return
 
     def drafts(self, most: int) -> list[Draft]:
         """Write all rows as one batch. A row leaves the batch when it ends."""
-        rows, vocabulary = len(self._ids), self._vocabulary
-        marks = [mark for mark in (END, self._stop) if mark and not vocabulary.missing(mark)]
-        endings = [vocabulary.encode(mark)[:, None] for mark in marks]
+        rows, tokenizer = len(self._ids), self._tokenizer
+        endings = [tokenizer.encode(self._stop)[:, None]] if self._stop else []
+        endings += [] if tokenizer.end_id is None else [np.array([[tokenizer.end_id]])]
         written: list[Ints] = []  # [step][row]; -1 once the row has ended
         log_probs, ended, active = np.zeros(rows), np.zeros(rows, bool), np.arange(rows)
         for _ in range(most):
@@ -70,7 +69,7 @@ class Writer:
                 self._ids, self._state = ids[~done], self._state.compress(~done, axis=2)
                 self._read = self._network.stepper(self._state)
         by_row = np.array(written, np.int32).reshape(-1, rows).T
-        texts = [vocabulary.decode(ids[ids >= 0]).removesuffix(END) for ids in by_row]
+        texts = [tokenizer.readable(ids[ids >= 0]) for ids in by_row]
         return list(map(Draft, texts, log_probs.tolist(), ended.tolist()))
 
     def _step(self) -> tuple[Ints, Floats]:

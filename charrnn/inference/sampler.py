@@ -6,16 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from charrnn.config import SampleOptions
-from charrnn.data.vocabulary import describe, record_hash
-from charrnn.errors import CharRNNError
+from charrnn.corpus.tokenizer import record_hash
+from charrnn.errors import CharRNNError, describe
 from charrnn.inference.beam import beam_search
 from charrnn.inference.generation import Draft, Writer
 from charrnn.inference.network import Network
 from charrnn.inference.priming import prime_model
-from charrnn.store.model_file import SavedModel
+from charrnn.options import SampleOptions
+from charrnn.store.saved_model import SavedModel
 
-_MOST_ROWS = 1024
+# Samples are drawn in blocks, so that memory doesn't grow with their number.
+_MOST_ROWS, _MOST_LOGITS, _MOST_TOKENS = 1024, 1 << 20, 1 << 24
+MOST_BEAM_LOGITS = 20_000_000
 _MOST_MISSES_IN_A_ROW = 2000
 
 
@@ -38,9 +40,14 @@ class Sampler:
                     f"--{name} is for records, and this model was trained on running text. "
                     "Train with --records to get whole records."
                 )
-        self.model, self.network, self.options = model, network, options
+        if (options.beam_width or 0) * len(model.tokenizer) > MOST_BEAM_LOGITS:
+            raise CharRNNError(
+                f"--beam_width times the vocabulary may be at most {MOST_BEAM_LOGITS:,}. "
+                f"For this model, give at most {MOST_BEAM_LOGITS // len(model.tokenizer):,}."
+            )
+        self.model, self.options = model, options
         self.primed = prime_model(model, network, options.prime)
-        if missing := model.vocabulary.missing(options.stop or ""):
+        if missing := model.tokenizer.missing(options.stop or ""):
             raise CharRNNError(
                 f"--stop can never match, as the model doesn't know {describe(missing)}. "
                 "The text is taken literally; in bash, a line break is $'\\n'."
@@ -53,6 +60,9 @@ class Sampler:
         if model.has_records:
             longest = options.max_length or max(2 * model.longest_record, options.n)
             self._most = max(longest - len(self.primed.text), 0) + 1
+        # Most records are far shorter than the longest.
+        steps = min(self._most, model.longest_record // 2) if model.has_records else self._most
+        self.network = network.suited_to(options.beam_width or options.num_samples, steps)
 
     def stream(self) -> Iterator[str]:
         """One sample in pieces. A record or a beam's best is known only when it is whole."""
@@ -72,9 +82,11 @@ class Sampler:
     def _drawn(self) -> Iterator[Draft]:
         options, found = self.options, 0
         is_random = options.sample and options.temperature and options.top_k != 1
+        held = 1 if self.model.has_records else max(self._most, 1)  # tokens, in each row
+        most_rows = min(_MOST_ROWS, _MOST_LOGITS // len(self.model.tokenizer), _MOST_TOKENS // held)
         while found < options.num_samples:
             # The more misses, the larger the batch: a hopeless request soon shows itself.
-            rows = min(options.num_samples - found + self._misses.total(), _MOST_ROWS)
+            rows = min(options.num_samples - found + self._misses.total(), max(most_rows, 1))
             for draft in self.writer(rows).drafts(self._most):
                 if found < options.num_samples and self._accepts(draft):
                     found += 1
@@ -87,7 +99,7 @@ class Sampler:
         options = self.options
         drafts = beam_search(
             self.network,
-            self.model.vocabulary,
+            self.model.tokenizer,
             self.primed,
             width=options.beam_width or 1,
             wanted=options.num_samples,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
-from charrnn.data.vocabulary import END, Vocabulary
+from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.inference.network import Network, log_softmax
 
 _LINES_AT_ONCE = 1024
@@ -38,11 +38,12 @@ class Score:
 
 
 class Scorer:
-    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
-        self._network, self._vocabulary = network, vocabulary
+    def __init__(self, network: Network, tokenizer: Tokenizer) -> None:
+        self._network, self._tokenizer = network, tokenizer
+        self._seen = 0  # tokens
         self.unknown: Counter[str] = Counter()  # over all that was scored
         # Characters per pass: enough for fast products, few enough for small logits.
-        self._block = max(min(4096, (1 << 22) // len(vocabulary)), 1)
+        self._block = max(min(4096, (1 << 22) // len(tokenizer)), 1)
 
     def stream(self, chunks: Iterable[str], context: int | None = None) -> Score:
         """Read all as one stream; with `context`, forget everything every so many characters."""
@@ -58,11 +59,11 @@ class Scorer:
             count += len(ids) - 1
         return _score(total, count, self.unknown.total() - unknown_before)
 
-    def each(self, texts: Iterable[str], records: bool) -> Iterator[tuple[str, Score]]:
+    def each(self, texts: Iterable[str]) -> Iterator[tuple[str, Score]]:
         """Score every text on its own, many at a time."""
         texts = iter(texts)
         while group := list(_limited(texts, _LINES_AT_ONCE, 1 << 20)):
-            framed = [END + text + END for text in group] if records else group
+            framed = list(map(self._tokenizer.whole, group))
             rows = list(map(self._known_ids, framed))
             for text, whole, ids, total in zip(
                 group, framed, rows, self._separately(rows), strict=True
@@ -70,8 +71,11 @@ class Scorer:
                 yield text, _score(total, max(len(ids) - 1, 0), len(whole) - len(ids))
 
     def _known_ids(self, text: str) -> Ints:
-        ids = self._vocabulary.encode(text)
+        ids = self._tokenizer.encode(text)
         self.unknown.update(text[at] for at in np.flatnonzero(ids < 0))
+        # The text's length is not known ahead, so the network is chosen by what has come so far.
+        self._seen += len(ids)
+        self._network = self._network.suited_to(1, self._seen)
         return ids[ids >= 0]
 
     def _separately(self, rows: list[Ints]) -> Floats:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from charrnn.errors import CharRNNError
 from charrnn.store import original
-from charrnn.store.model_file import SavedModel, read_model
+from charrnn.store.model_file import read_model
 from charrnn.store.run_folder import RunFolder
+from charrnn.store.saved_model import SavedModel
 
 
 def load_model(path: Path) -> SavedModel:

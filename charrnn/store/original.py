@@ -1,49 +1,63 @@
 """Reading a save folder of char-rnn-tensorflow. Nothing in it is ever changed."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+import msgspec
 import numpy as np
 
+from charrnn import pickles
 from charrnn.architecture import Architecture
 from charrnn.arrays import Floats, Weights
-from charrnn.data.cleaning import Cleaning
-from charrnn.data.vocabulary import Vocabulary
+from charrnn.cells.builtin import standard_cell
+from charrnn.corpus.cleaning import Cleaning
+from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
-from charrnn.files import read_plain_pickle
-from charrnn.framework import import_tensorflow
-from charrnn.store.model_file import SavedModel
+from charrnn.framework import start_tensorflow
+from charrnn.store.saved_model import SavedModel
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _CONFIG, _VOCABULARY = "config.pkl", "chars_vocab.pkl"
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    model: str
+    rnn_size: int
+    num_layers: int
 
 
 def is_save_folder(folder: Path) -> bool:
     return (folder / _CONFIG).exists() or (folder / _VOCABULARY).exists()
 
 
-def read_flags(folder: Path) -> dict[str, Any]:
-    return dict(getattr(read_plain_pickle(folder / _CONFIG), "__dict__", {}))
+def read_flags(folder: Path) -> dict[str, object]:
+    return pickles.read_flags(folder / _CONFIG)
 
 
 def read_save_folder(folder: Path) -> SavedModel:
-    flags, chars_and_ids = read_flags(folder), read_plain_pickle(folder / _VOCABULARY)
+    flags, chars = read_flags(folder), pickles.read_characters(folder / _VOCABULARY)
     prefix = _newest_checkpoint(folder)
-    tf = import_tensorflow()
+    start_tensorflow()
+    import tensorflow as tf
+
     try:
-        vocabulary = Vocabulary(chars_and_ids[0])
-        sizes = Architecture(
-            flags["model"], flags["rnn_size"], flags["num_layers"], len(vocabulary)
-        )
-        if sizes.model not in ("lstm", "nas"):
-            raise ValueError(f"only its lstm and nas models can be read, and this is {sizes.model}")
+        tokenizer, asked = Tokenizer(chars), msgspec.convert(flags, _Sizes)
+        if asked.model not in ("lstm", "nas"):
+            raise ValueError(f"only its lstm and nas models can be read, and this is {asked.model}")
+        cell = standard_cell(asked.model)
+        sizes = Architecture(cell, asked.rnn_size, asked.num_layers, len(tokenizer))
         weights = _convert(tf.train.load_checkpoint(str(prefix)), sizes)
         step = prefix.name.rpartition("-")[2]
         # The original cleans nothing, so its models know carriage returns and loose accents.
         model = SavedModel(
             sizes,
             weights,
-            vocabulary,
+            tokenizer,
             Cleaning(verbatim=True),
             step=int(step) if step.isdigit() else 0,
         )
@@ -67,7 +81,7 @@ def _newest_checkpoint(folder: Path) -> Path:
     return found[-1].with_suffix("")
 
 
-def _convert(reader: Any, sizes: Architecture) -> Weights:
+def _convert(reader: "tf.compat.v1.train.NewCheckpointReader", sizes: Architecture) -> Weights:
     names = list(reader.get_variable_to_shape_map())
 
     def tensor(pattern: str) -> Floats:

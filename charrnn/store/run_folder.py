@@ -1,34 +1,16 @@
 """The folder of a run: its record, its lock, and the moving aside of the run before."""
 
-import dataclasses
 import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from charrnn.errors import CharRNNError
 from charrnn.files import remove_partial_files, write_json
-from charrnn.store.model_file import FORMAT_VERSION, DamagedFileError, require_known_version
-
-
-@dataclass
-class RunRecord:
-    """run.json"""
-
-    plan: dict[str, Any]  # every option's value
-    chosen: list[str]  # the options that came from the user and not from our defaults
-    data_sha256: str
-    validation: str | None  # a hash: runs that share it can be compared by their losses
-    started: str  # the date, the time and a random part: its folder in --log_dir
-    state: str = "running"  # or "stopped" or "finished"
-    step: int = 0
-    seconds: float = 0.0
-    best_val_loss: float | None = None
-    test_loss: float | None = None
-    format_version: int = FORMAT_VERSION
+from charrnn.store.logs import Log, Metrics, Preview
+from charrnn.store.model_file import MALFORMED, DamagedFileError, require_known_version
+from charrnn.store.run_record import RunRecord
 
 
 class RunFolder:
@@ -37,12 +19,15 @@ class RunFolder:
         self.model = self.path / "model.safetensors"
         self.record = self.path / "run.json"
         self.checkpoints = self.path / "checkpoints"
-        self.metrics = self.path / "metrics.jsonl"
-        self.samples = self.path / "samples.jsonl"
+        self.network_copy = self.checkpoints / "model.py"  # where it can't replace the user's own
+        self.metrics = Log(self.path / "metrics.jsonl", Metrics)
+        self.samples = Log(self.path / "samples.jsonl", Preview)
         self.report = self.path / "report.html"
         self.previous = self.path / "previous"
         self._lock = self.path / ".charrnn-run.lock"
         self._moving = self.previous / ".moving"
+        logs = self.metrics.path, self.samples.path
+        self._parts = self.record, self.checkpoints, *logs, self.report, self.model
 
     def read_record(self) -> RunRecord | None:
         if not self.record.exists():
@@ -50,13 +35,16 @@ class RunFolder:
         try:
             values = json.loads(self.record.read_bytes())
             require_known_version(self.record, values["format_version"])
-            return RunRecord(**values)
-        except (ValueError, KeyError, TypeError) as error:
+            record = RunRecord.from_json(values)
+            if not record.options.names_text:
+                raise ValueError("its plan names no text")
+            return record
+        except MALFORMED as error:
             message = f"{self.record} is damaged ({error}). --resume with --data restores it."
             raise DamagedFileError(message) from error
 
     def write_record(self, record: RunRecord) -> None:
-        write_json(self.record, dataclasses.asdict(record))
+        write_json(self.record, record.to_json())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -70,8 +58,7 @@ class RunFolder:
             message = f"Another run is training in {self.path}. Give this one its own --save_dir."
             raise CharRNNError(message) from error
         with lock:
-            remove_partial_files(self.path)
-            remove_partial_files(self.checkpoints)
+            remove_partial_files(*self._parts, self.checkpoints / "*")
             if self._moving.exists():  # a kill cut the last move short
                 self.move_aside()
             yield
@@ -87,8 +74,7 @@ class RunFolder:
 
     def move_aside(self) -> Path | None:
         """Move the run that is here to previous/<time>/, and leave all other files alone."""
-        parts = self.record, self.checkpoints, self.metrics, self.samples, self.report, self.model
-        present = [path for path in parts if path.exists()]
+        present = [path for path in self._parts if path.exists()]
         if not present and not self._moving.exists():
             return None
         self._moving.mkdir(parents=True, exist_ok=True)
@@ -100,3 +86,9 @@ class RunFolder:
 
     def earlier_runs(self) -> list["RunFolder"]:
         return [RunFolder(path.parent) for path in sorted(self.previous.glob("[!.]*/run.json"))]
+
+
+def network_copy_near(model: Path) -> Path:
+    """Where the run's copy of a changed model.py would be, for a folder or any model file in it."""
+    folder = model if model.is_dir() else model.parent
+    return RunFolder(folder.parent if folder.name == "checkpoints" else folder).network_copy

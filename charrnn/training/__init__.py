@@ -1,1 +1,1 @@
-"""Training. plan.py decides what to do, step.py does one step of it, and loop.py repeats that."""
+"""Training: run.py leads to launch.py, which sets up loop.py, which repeats step.py."""

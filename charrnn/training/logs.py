@@ -1,23 +1,25 @@
-"""Listeners that write a run down: its two logs, and TensorBoard's events."""
+"""Callbacks that write a run down: its two logs, and TensorBoard's events."""
 
 import json
 import logging
 import math
 import re
+import socket
+import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import tensorflow as tf
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
 
-from charrnn.store.logs import append_to_log, rewind_log
+from charrnn.events import Event, Sampled, Started, Stepped
 from charrnn.store.run_folder import RunFolder
-from charrnn.training.events import Event, Sampled, Started, Stepped
 
 log = logging.getLogger(__name__)
 
-_METRICS = "step epoch train_loss val_loss learning_rate chars_per_second seconds".split()  # noqa: SIM905
-_CURVES = "train_loss val_loss learning_rate gradient_norm chars_per_second".split()  # noqa: SIM905
+_CURVES = {"train_loss", "val_loss", "learning_rate", "gradient_norm", "chars_per_second"}
 
 
 class FolderLogs:
@@ -27,53 +29,61 @@ class FolderLogs:
     def __call__(self, event: Event) -> None:
         match event:
             case Started():
-                rewind_log(self._folder.metrics, event.step)
-                rewind_log(self._folder.samples, event.step)
+                self._folder.metrics.rewind(event.step)
+                self._folder.samples.rewind(event.step)
             case Stepped():
-                append_to_log(self._folder.metrics, _measured(event, _METRICS))
+                self._folder.metrics.append(_measured(event))
             case Sampled():
-                append_to_log(self._folder.samples, _measured(event, ["step", "val_loss", "text"]))
+                self._folder.samples.append(_measured(event))
 
 
 class TensorBoardLog:
     """The curves are not worth a run: if they can't be written, training goes on without them."""
 
     def __init__(self) -> None:
-        self._writer: Any = None
+        self._writer: RecordWriter | None = None
 
     def __call__(self, event: Event) -> None:
         try:
-            if self._writer or isinstance(event, Started):
-                self._write(event)
-        except tf.errors.OpError as error:
-            log.warning("TensorBoard's log ends here: %s", error.message.partition("\n")[0])
+            match event:
+                case Started():
+                    self._open(Path(event.options.log_dir, event.name))
+                    settings = json.dumps(event.options.without_paths(), indent=1)
+                    self._write(event.step, _as_text("settings", settings))
+                case Stepped():
+                    figures = _measured(event).items()
+                    self._write(event.step, *(scalar_pb(*f) for f in figures if f[0] in _CURVES))
+                case Sampled():
+                    self._write(event.step, _as_text("sample", event.text))
+        except OSError as error:
+            log.warning("TensorBoard's log ends here: %s.", error.strerror)
             self.close()
 
     def close(self) -> None:
         writer, self._writer = self._writer, None
         if writer:
-            with suppress(tf.errors.OpError):
+            with suppress(OSError):
                 writer.close()
 
-    def _write(self, event: Event) -> None:
-        match event:
-            case Started():
-                folder = Path(event.plan.log_dir, event.name)
-                self._writer = tf.summary.create_file_writer(str(folder), flush_millis=10_000)
-                self._text("settings", json.dumps(event.model.settings, indent=1), event.step)
-            case Stepped():
-                with self._writer.as_default(event.step):
-                    for name, value in _measured(event, _CURVES).items():
-                        tf.summary.scalar(name, value)
-            case Sampled():
-                self._text("sample", event.text, event.step)
+    def _open(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
+        self._writer = RecordWriter((folder / name).open("wb"))
+        version = event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")
+        self._writer.write(version.SerializeToString())
 
-    def _text(self, name: str, text: str, step: int) -> None:
-        with self._writer.as_default(step):
-            # TensorBoard reads Markdown, in which an indented block stays text.
-            tf.summary.text(name, re.sub(r"(^|\r\n?|\n)", r"\1    ", text))
+    def _write(self, step: int, *summaries: summary_pb2.Summary) -> None:
+        if self._writer:
+            event = event_pb2.Event(wall_time=time.time(), step=step)
+            event.summary.value.extend(value for each in summaries for value in each.value)
+            self._writer.write(event.SerializeToString())
+            self._writer.flush()
 
 
-def _measured(event: Event, names: list[str]) -> dict[str, Any]:
-    values = {name: getattr(event, name) for name in names}
-    return {name: value for name, value in values.items() if value not in (None, math.inf)}
+def _as_text(name: str, text: str) -> summary_pb2.Summary:
+    """TensorBoard reads Markdown, in which an indented block stays text."""
+    return text_pb(name, re.sub(r"(^|\r\n?|\n)", r"\1    ", text))
+
+
+def _measured(event: Event) -> dict[str, object]:
+    return {name: value for name, value in vars(event).items() if value not in (None, math.inf)}

@@ -2,18 +2,18 @@
 
 import keras
 
-from charrnn.config import TrainOptions
+from charrnn.options import TrainOptions
 
 
-def make_optimizer(plan: TrainOptions) -> keras.optimizers.Optimizer:
-    decay = plan.weight_decay or None
-    if plan.optimizer == "adam":  # with TensorFlow 1's constants
-        return keras.optimizers.Adam(plan.learning_rate, epsilon=1e-8, weight_decay=decay)
-    if plan.optimizer == "adamw":
-        return keras.optimizers.Adam(plan.learning_rate, beta_2=0.99, weight_decay=decay)
+def make_optimizer(options: TrainOptions) -> keras.optimizers.Optimizer:
+    decay = options.weight_decay or None
+    if options.optimizer == "adam":  # with TensorFlow 1's constants
+        return keras.optimizers.Adam(options.learning_rate, epsilon=1e-8, weight_decay=decay)
+    if options.optimizer == "adamw":
+        return keras.optimizers.Adam(options.learning_rate, beta_2=0.99, weight_decay=decay)
     # Muon takes the recurrent layers' matrices, and leaves the rest to AdamW.
     return keras.optimizers.Muon(
-        plan.learning_rate,
+        options.learning_rate,
         exclude_layers=["embedding", "head", "bias"],  # a GRU's bias has two axes as well
         adam_beta_2=0.99,
         adam_weight_decay=decay,
@@ -21,3 +21,18 @@ def make_optimizer(plan: TrainOptions) -> keras.optimizers.Optimizer:
         momentum=0.9,
         ns_steps=3,  # at a higher rate, three rounds of orthogonalising do as well as five
     )
+
+
+def named_slots(
+    optimizer: keras.optimizers.Optimizer, weights: dict[str, keras.Variable]
+) -> dict[str, keras.Variable]:
+    """Under our own names, so that a checkpoint doesn't depend on the order of Keras's."""
+    named = {"optimizer.iterations": optimizer.iterations}
+    slots = {variable.name: variable for variable in optimizer.variables}
+    for name, weight in weights.items():
+        for slot in ("momentum", "velocity"):
+            if (variable := slots.get(f"{weight.path.replace('/', '_')}_{slot}")) is not None:
+                named[f"optimizer.{name}.{slot}"] = variable
+    if len(set(map(id, named.values()))) + 1 != len(optimizer.variables):  # and the learning rate
+        raise RuntimeError("This version of Keras names its optimizer's variables differently.")
+    return named

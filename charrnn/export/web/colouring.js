@@ -63,7 +63,7 @@ class Colouring {
       if (id !== null) {
         if (logits) reading.bits = -Math.log2(softmax(logits)[id]);
         logits = network.step(id, state);
-        reading.units = state.map(({ h }) => h.slice());
+        reading.units = state.map(([h]) => h);
       }
       readings.push(reading);
       await pace();

@@ -24,5 +24,5 @@ if (data.weights) {
   const colouring = new Colouring(network, vocabulary);
   new Playground(network, vocabulary, data.longestRecord, (text) => colouring.suggest(text)).write();
 } else {
-  byId("too-large").hidden = false;
+  byId(data.isChanged ? "changed" : "too-large").hidden = false;
 }

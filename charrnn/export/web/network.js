@@ -1,7 +1,5 @@
 // The network's forward pass, from weights in Keras's layout.
 
-const sigmoid = (x) => 1 / (1 + Math.exp(-x));
-
 /** vector [N] times matrix [N, M], plus an optional bias [M]. */
 function product(vector, matrix, bias) {
   const columns = matrix.length / vector.length;
@@ -14,27 +12,33 @@ function product(vector, matrix, bias) {
   return sums;
 }
 
-// One unit's step. x(k) and m(k) are gate k's products with the input and with the last output.
-const CELLS = {
-  lstm(x, m, h, c) {
-    c = sigmoid(x(1) + m(1)) * c + sigmoid(x(0) + m(0)) * Math.tanh(x(2) + m(2));
-    return [sigmoid(x(3) + m(3)) * Math.tanh(c), c];
-  },
-  gru(x, m, h) {
-    const keep = sigmoid(x(0) + m(0));
-    return [keep * h + (1 - keep) * Math.tanh(x(2) + sigmoid(x(1) + m(1)) * m(2)), 0];
-  },
-  rnn: (x, m) => [Math.tanh(x(0) + m(0)), 0],
-  nas(x, m, h, c) {
-    const s = (gate) => x(gate) + m(gate);
-    const p = Math.tanh(sigmoid(s(0)) * Math.max(s(1), 0));
-    const q = Math.tanh(sigmoid(s(2)) + Math.max(x(3) * m(3), 0));
-    const r = Math.tanh(Math.tanh(s(4)) * sigmoid(s(5)));
-    const u = sigmoid(Math.tanh(s(6)) + sigmoid(s(7)));
-    c = Math.tanh(p + c) * q;
-    return [Math.tanh(c * Math.tanh(r + u)), c];
-  },
+// Each takes one unit's numbers.
+const OPERATIONS = {
+  add: (a, b) => a + b,
+  sub: (a, b) => a - b,
+  mul: (a, b) => a * b,
+  div: (a, b) => a / b,
+  sigmoid: (a) => 1 / (1 + Math.exp(-a)),
+  tanh: Math.tanh,
+  relu: (a) => Math.max(a, 0),
 };
+
+/** The next state, by walking the cell's list of operations. `inputs` has x, r and the state. */
+function stepCell(cell, inputs, width) {
+  const values = [];
+  for (const [name, sources, constant] of cell.operations) {
+    const result = new Float64Array(width);
+    if (name === "number") result.fill(constant);
+    else if (name === "state") result.set(inputs.state[constant]);
+    else if (!sources.length) result.set(inputs[name].subarray(constant * width, (constant + 1) * width));
+    else {
+      const [operation, a, b] = [OPERATIONS[name], values[sources[0]], values[sources.at(-1)]];
+      for (let unit = 0; unit < width; unit++) result[unit] = operation(a[unit], b[unit]);
+    }
+    values.push(result);
+  }
+  return cell.outputs.map((place) => Float32Array.from(values[place]));
+}
 
 function decodeFloats(base64) {
   const text = atob(base64);
@@ -44,32 +48,32 @@ function decodeFloats(base64) {
 }
 
 class Network {
-  constructor({ architecture, weights }) {
+  constructor({ architecture, cell, weights }) {
+    this.cell = cell;
     this.sizes = architecture;
     this.weights = Object.fromEntries(
       Object.entries(weights).map(([name, base64]) => [name, decodeFloats(base64)]),
     );
   }
 
+  /** For each layer, the parts of its state: h first. */
   zeroState() {
     const zeros = () => new Float32Array(this.sizes.rnn_size);
-    return Array.from({ length: this.sizes.num_layers }, () => ({ h: zeros(), c: zeros() }));
+    return Array.from({ length: this.sizes.num_layers }, () => this.cell.outputs.map(zeros));
   }
 
   /** Read one token into `state`, and return the logits for the next. */
   step(id, state) {
-    const { model, rnn_size: width, skip_connections } = this.sizes;
+    const { rnn_size: width, skip_connections } = this.sizes;
     let input = this.weights.embedding.subarray(id * width, (id + 1) * width);
-    state.forEach(({ h, c }, depth) => {
+    state.forEach((parts, depth) => {
       const weight = (name) => this.weights[`layer${depth}.${name}`];
-      const bias = weight("bias");
-      const biases = model === "gru" ? [bias.subarray(0, 3 * width), bias.subarray(3 * width)] : [bias];
-      const x = product(input, weight("kernel"), biases[0]);
-      const m = product(h, weight("recurrent_kernel"), biases[1]);
-      for (let unit = 0; unit < width; unit++) {
-        const gateOf = (products) => (gate) => products[gate * width + unit];
-        [h[unit], c[unit]] = CELLS[model](gateOf(x), gateOf(m), h[unit], c[unit]);
-      }
+      const size = this.cell.gates * width;
+      const bias = (at) => (at < this.cell.biases ? weight("bias").subarray(at * size, (at + 1) * size) : null);
+      const x = product(input, weight("kernel"), bias(0));
+      const r = weight("recurrent_kernel") && product(parts[0], weight("recurrent_kernel"), bias(1));
+      state[depth] = stepCell(this.cell, { x, r, state: parts }, width);
+      const [h] = state[depth];
       input = skip_connections && depth > 0 ? input.map((value, unit) => value + h[unit]) : h;
     });
     return product(input, this.weights["head.kernel"], this.weights["head.bias"]);

@@ -1,0 +1,88 @@
+"""A corpus on its own: its figures, its cache, and its splits for a training loop of your own."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Unpack
+
+from charrnn.api.keywords import DataFlags, PathName
+from charrnn.api.signatures import takes_flags
+from charrnn.errors import CharRNNError
+from charrnn.events import Callback, Reading, Size
+from charrnn.framework import start_tensorflow
+from charrnn.options import DataOptions, TrainOptions
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+# Each function imports what it needs, so that a program that only samples starts sooner.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    size: Size
+    splits: dict[str, Size]  # train, val and test
+    counts: dict[str, int]  # of each token, by id
+    sha256: str
+    cache: Path
+
+
+class Datasets(NamedTuple):
+    """Each split is a `tf.data.Dataset` of (x, y) windows, in order and not yet batched."""
+
+    train: "tf.data.Dataset"
+    val: "tf.data.Dataset"
+    test: "tf.data.Dataset"
+    vocabulary: tuple[str, ...]  # the tokens by id
+
+
+@takes_flags(DataOptions)
+def prepare(
+    *, hdf5: PathName | None = None, callbacks: Iterable[Callback] = (), **flags: Unpack[DataFlags]
+) -> Prepared:
+    """Read a corpus into the cache, as `charrnn prepare` does."""
+    from charrnn.corpus import cache
+    from charrnn.corpus.hdf5 import check_output, write_hdf5
+    from charrnn.sources.example import or_example
+
+    options, listeners = or_example(DataOptions.of(flags)), list(callbacks)
+
+    def progress(task: str, done: int, total: int | None) -> None:
+        for listener in listeners:
+            listener(Reading(task, done, total))
+
+    if hdf5:
+        check_output(Path(hdf5))
+    corpus = cache.prepare(options, progress)
+    splits = corpus.split(options.val_frac, options.test_frac)
+    if hdf5:
+        write_hdf5(corpus, splits, Path(hdf5))
+    sizes = {name: Size(part.chars, part.records) for name, part in splits._asdict().items()}
+    counts = dict(zip(corpus.tokenizer.names, corpus.counts, strict=True))
+    return Prepared(Size(corpus.chars, corpus.records), sizes, counts, corpus.sha256, corpus.folder)
+
+
+@takes_flags(DataOptions)
+def clear_cache(**flags: Unpack[DataFlags]) -> list[Path]:
+    """Remove a corpus's cache and downloads, and return what was removed."""
+    from charrnn.corpus import cache
+    from charrnn.sources.example import or_example
+
+    return cache.clear(or_example(DataOptions.of(flags)))
+
+
+@takes_flags(DataOptions)
+def datasets(*, seq_length: int = 50, **flags: Unpack[DataFlags]) -> Datasets:
+    """Prepare a corpus; `flags` are those of `charrnn prepare`, such as `data` and `val_frac`."""
+    from charrnn.corpus import cache
+
+    options, length = DataOptions.of(flags), TrainOptions(seq_length=seq_length).seq_length
+    if not options.names_text:
+        raise CharRNNError("Name the text with data= or data_dir=.")
+    corpus = cache.prepare(options)
+    start_tensorflow()
+    from charrnn.devices.datasets import windows_dataset
+
+    splits = corpus.split(options.val_frac, options.test_frac)
+    train, val, test = (windows_dataset(stream, length) for stream in splits)
+    return Datasets(train, val, test, corpus.tokenizer.names)

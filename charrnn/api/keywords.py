@@ -1,0 +1,92 @@
+"""The flags as typed keyword arguments, for an editor to complete and check.
+
+Written by docs/generate_flags.py. Change the option classes, not this file.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import TypedDict
+
+from charrnn.cells import Cell
+
+PathName = str | os.PathLike[str]
+
+
+class ReadingFlags(TypedDict, total=False):
+    data: PathName | Sequence[PathName] | None
+    encoding: str | None
+    records: str | None
+    record_separator: str | None
+    field: str | None
+    skip: int | None
+    max_chars: int | None
+
+
+class DataFlags(ReadingFlags, total=False):
+    data_dir: PathName | None
+    lowercase: bool | None
+    newlines_to_spaces: bool | None
+    remove: str | Sequence[str] | None
+    unescape_html: bool | None
+    verbatim: bool | None
+    min_length: int | None
+    max_length: int | None
+    dedupe: bool | None
+    max_vocab: int | None
+    val_frac: float | None
+    test_frac: float | None
+
+
+class TrainFlags(DataFlags, total=False):
+    save_dir: PathName | None
+    log_dir: PathName | None
+    resume: bool | None
+    init_from: PathName | None
+    preset: str | None
+    seed: int | None
+    num_epochs: int | None
+    max_steps: int | None
+    minutes: float | None
+    patience: int | None
+    val_every: int | None
+    save_every: int | None
+    save_minutes: float | None
+    model: str | Cell | None
+    network: PathName | None
+    rnn_size: int | None
+    num_layers: int | None
+    skip_connections: bool | None
+    batch_size: int | None
+    seq_length: int | None
+    sampling: str | None
+    shuffle_buffer: int | None
+    jitter: bool | None
+    state_reset: float | None
+    optimizer: str | None
+    learning_rate: float | None
+    schedule: str | None
+    decay_rate: float | None
+    weight_decay: float | None
+    grad_clip: float | None
+    dropout: float | None
+    weight_dropout: float | None
+    output_keep_prob: float | None
+    input_keep_prob: float | None
+    device: str | None
+    kernel: str | None
+    threads: int | None
+    precision: str | None
+
+
+class SampleFlags(TypedDict, total=False):
+    sample: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    beam_width: int | None
+    stop: str | None
+    novel: bool | None
+    min_length: int | None
+    max_length: int | None
+    seed: int | None

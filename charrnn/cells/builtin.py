@@ -1,0 +1,62 @@
+"""The cells that --model knows by name. Each is one time step of one layer.
+
+`x[k]` is gate k's share of the input's product, with its bias, and `r[k]` its share of the product
+with `h`. The arguments after them are the state, which the function returns anew. `h` comes first,
+and is also the layer's output.
+"""
+
+from charrnn.cells.equations import Cell
+from charrnn.cells.tracing import Gates, Units, cell, relu, sigmoid, tanh
+from charrnn.errors import CharRNNError
+
+
+@cell(gates=4)
+def lstm(x: Gates, r: Gates, h: Units, c: Units) -> tuple[Units, Units]:
+    """Long short-term memory: forget some of the memory `c`, write to it, and show some of it."""
+    i, f, g, o = (x[k] + r[k] for k in range(4))
+    c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+    return sigmoid(o) * tanh(c), c
+
+
+@cell(gates=3, biases=2)
+def gru(x: Gates, r: Gates, h: Units) -> Units:
+    """The gated recurrent unit, with the reset after the product, as cuDNN has it."""
+    keep, reset = sigmoid(x[0] + r[0]), sigmoid(x[1] + r[1])
+    return keep * h + (1 - keep) * tanh(x[2] + reset * r[2])
+
+
+@cell(gates=1)
+def rnn(x: Gates, r: Gates, h: Units) -> Units:
+    """The plain cell, with no gate to protect what it knows."""
+    return tanh(x[0] + r[0])
+
+
+@cell(gates=8, biases=0)
+def nas(x: Gates, r: Gates, h: Units, c: Units) -> tuple[Units, Units]:
+    """The cell that Zoph and Le (2017) found by neural architecture search."""
+    s = [x[k] + r[k] for k in range(8)]
+    p = tanh(sigmoid(s[0]) * relu(s[1]))
+    q = tanh(sigmoid(s[2]) + relu(x[3] * r[3]))
+    u = tanh(tanh(s[4]) * sigmoid(s[5]))
+    v = sigmoid(tanh(s[6]) + sigmoid(s[7]))
+    c = tanh(p + c) * q
+    return tanh(c * tanh(u + v)), c
+
+
+@cell(gates=2)
+def mingru(x: Gates, r: Gates, h: Units) -> Units:
+    """The minimal GRU of Feng and others (2024). It never reads `r`, so it has half the weights."""
+    write = sigmoid(x[0])
+    return (1 - write) * h + write * x[1]
+
+
+BUILTIN = {each.name: each for each in (lstm, gru, rnn, nas, mingru)}
+
+
+def standard_cell(name: str) -> Cell:
+    """For older files, which name their cell and don't hold its equations."""
+    if BUILTIN[name].standard != name:
+        raise CharRNNError(
+            f"This model needs the standard {name}, which was changed in {__file__}."
+        )
+    return BUILTIN[name]

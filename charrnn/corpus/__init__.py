@@ -1,0 +1,1 @@
+"""From text to batches of ids: cleaning, tokens, the cache and the splits."""

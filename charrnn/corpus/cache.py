@@ -1,0 +1,205 @@
+"""The data cache: `vocab.pkl` and `data.npy`, and a stamp that says what they were made from."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from filelock import FileLock
+
+from charrnn.corpus.cleaning import Cleaning
+from charrnn.corpus.corpus import Corpus
+from charrnn.corpus.hdf5 import Hdf5Reader, is_hdf5, tokens_file
+from charrnn.corpus.ids import read_ids, write_ids
+from charrnn.corpus.reading import Reader
+from charrnn.corpus.streams import count_ids
+from charrnn.corpus.tokenizer import END
+from charrnn.errors import CharRNNError, describe
+from charrnn.files import remove_partial_files, replacing, write_error, write_json
+from charrnn.options import DataOptions
+from charrnn.options.data import is_url
+from charrnn.options.declaring import Setting
+from charrnn.sources import example
+from charrnn.sources.download import download_path
+from charrnn.sources.files import find_files
+from charrnn.sources.places import user_cache_folder, writing_cache
+from charrnn.sources.progress import Progress, quietly
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+TEXT, VOCAB, IDS, HASHES = "input.txt", "vocab.pkl", "data.npy", "records.npy"
+STAMP, LOCK = ".charrnn-stamp.json", ".charrnn-cache.lock"
+_FILES = STAMP, IDS, VOCAB, HASHES
+
+# The rest say where the text is or how to split it, which the cache doesn't depend on.
+_READING = [
+    n for n in DataOptions.names() if n not in ("data", "data_dir", "val_frac", "test_frac")
+]
+
+
+@dataclass(frozen=True)
+class _Origin:
+    options: dict[str, Setting]
+    sources: str  # a hash
+
+
+@dataclass(frozen=True)
+class _Figures:
+    counts: list[int]
+    sha256: str
+    longest_record: int
+    own_splits: list[int] | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Stamp:
+    format_version: int
+    made_from: _Origin
+    has_records: bool
+    contents: str  # a hash of the files beside it
+    cleaning: Cleaning
+    corpus: _Figures
+
+
+def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
+    """The corpus, from its cache if that was made from these very bytes and options."""
+    if options.data_dir is None:
+        files = find_files(options.data, progress)
+    elif Path(options.data_dir, TEXT).is_file():
+        files = [Path(options.data_dir, TEXT)]
+    else:
+        return _without_text(Path(options.data_dir), options)
+
+    folder = cache_folder(options)
+    inputs = [*files, *(tokens_file(path) for path in files if is_hdf5(path))]
+    made_from = _Origin(_reading_options(options), _fingerprint(inputs))
+    with writing_cache(folder), FileLock(folder / LOCK):
+        stamp = _read_stamp(folder)
+        if not stamp or stamp.made_from != made_from:
+            stamp = _build(files, options, folder, made_from, progress)
+        corpus = _load(folder, stamp)
+    for note in corpus.notes:
+        log.warning("%s", note)
+    return corpus
+
+
+def cache_folder(options: DataOptions) -> Path:
+    if options.data_dir is not None and not write_error(Path(options.data_dir)):
+        return Path(options.data_dir)
+    places = [name if is_url(name) else str(Path(name).resolve()) for name in options.sources]
+    return user_cache_folder("corpora", json.dumps([places, _reading_options(options)]))
+
+
+def clear(options: DataOptions) -> list[Path]:
+    """Remove this corpus's cache and downloads, and return what was removed."""
+    if options.data_dir is not None and not Path(options.data_dir, TEXT).is_file():
+        raise CharRNNError(
+            f"There is no {Path(options.data_dir, TEXT)} to rebuild from, so the cache stays."
+        )
+    folder = cache_folder(options)
+    paths = [folder / name for name in _FILES]
+    paths += map(download_path, filter(is_url, options.data))
+    with FileLock(folder / LOCK) if folder.is_dir() else nullcontext():
+        present = [path for path in paths if path.exists()]
+        for path in present:
+            path.unlink()
+    return present
+
+
+def _build(
+    files: list[Path], options: DataOptions, folder: Path, made_from: _Origin, progress: Progress
+) -> _Stamp:
+    remove_partial_files(*(folder / name for name in _FILES))
+    reader: Reader | Hdf5Reader
+    reader = (Hdf5Reader if any(map(is_hdf5, files)) else Reader)(files, options, progress)
+    encoded = write_ids(reader.chunks(), folder / VOCAB, folder / IDS, options.max_vocab)
+    if not encoded.counts:
+        raise CharRNNError(
+            f"There is no text in {describe(list(map(str, files)), 3)}: it is empty, or --skip "
+            f"and the cleaning flags left nothing. {' '.join(reader.notes)}".strip()
+        )
+    if reader.has_records:
+        with replacing(folder / HASHES) as file:
+            np.save(file, np.concatenate(reader.hashes))
+    own_splits = reader.own_splits if isinstance(reader, Hdf5Reader) else None
+    figures = _Figures(*encoded, reader.longest_record, own_splits, reader.notes)
+    contents = _contents(folder, reader.has_records)
+    stamp = _Stamp(
+        FORMAT_VERSION, made_from, reader.has_records, contents, reader.cleaning, figures
+    )
+    # Last: until it is there, the files count for nothing.
+    write_json(folder / STAMP, dataclasses.asdict(stamp))
+    return stamp
+
+
+def _read_stamp(folder: Path) -> _Stamp | None:
+    """The stamp, if it is ours and the files beside it are the ones that it was written for."""
+    with suppress(OSError, ValueError, RecursionError):
+        stamp = msgspec.convert(json.loads((folder / STAMP).read_bytes()), _Stamp)
+        is_ours = stamp.format_version == FORMAT_VERSION
+        if is_ours and stamp.contents == _contents(folder, stamp.has_records):
+            return stamp
+    return None
+
+
+def _load(folder: Path, stamp: _Stamp) -> Corpus:
+    return Corpus(
+        folder,
+        *read_ids(folder / VOCAB, folder / IDS, stamp.has_records),
+        cleaning=stamp.cleaning,
+        record_hashes=np.load(folder / HASHES, "r") if stamp.has_records else None,
+        **vars(stamp.corpus),
+    )
+
+
+def _without_text(folder: Path, options: DataOptions) -> Corpus:
+    """With no input.txt to rebuild from, the cache is trusted, whoever wrote it."""
+    if not (folder / VOCAB).exists() or not (folder / IDS).exists():
+        advice = "Put your text there, or name any file with --data."
+        if folder.is_file():
+            raise CharRNNError(f"--data_dir takes a folder. For a file, use --data {folder}.")
+        if folder.name == example.SHAKESPEARE.name:
+            advice = f"{example.WHERE_TO_GET_SHAKESPEARE} {advice}"
+        raise CharRNNError(f"There is no {folder / TEXT}. {advice}")
+    stamp = _read_stamp(folder)
+    made_with = stamp.made_from.options if stamp else {"verbatim": True}
+    for name, value in _reading_options(options).items():
+        if name != "encoding" and made_with.get(name) != value:
+            raise CharRNNError(
+                f"--{name} needs the text, and {folder / TEXT} is gone. Put it back."
+            )
+    if stamp:
+        return _load(folder, stamp)
+
+    tokenizer, ids = read_ids(folder / VOCAB, folder / IDS)
+    if not len(ids) or ids.min() < 0 or ids.max() >= len(tokenizer) or END in tokenizer.ids:
+        raise CharRNNError(f"{folder / IDS} and {VOCAB} don't belong together. Put {TEXT} back.")
+    counts, sha256 = count_ids(ids, len(tokenizer)), _contents(folder, has_records=False)
+    return Corpus(folder, tokenizer, ids, counts, sha256, Cleaning(verbatim=True))
+
+
+def _reading_options(options: DataOptions) -> dict[str, Setting]:
+    """Those that differ from their defaults, so that a new option leaves old caches valid."""
+    values, defaults = options.pick(_READING), DataOptions().pick(_READING)
+    return {name: value for name, value in values.items() if value != defaults[name]}
+
+
+def _contents(folder: Path, has_records: bool) -> str:
+    return _fingerprint(folder / name for name in [VOCAB, IDS] + [HASHES] * has_records)
+
+
+def _fingerprint(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,1 +1,0 @@
-"""Files -> text or records -> vocabulary -> cached ids -> splits -> batches."""

@@ -1,0 +1,47 @@
+"""The options of the commands that start from a trained model."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from charrnn.errors import CharRNNError
+from charrnn.options.declaring import Check, Options, one_of, option
+
+OUTPUT = Check(
+    lambda name: (
+        not (Path(name).is_dir() or os.path.realpath(name).lower().endswith(".safetensors"))
+    ),
+    "the name of a file, and not of a model",
+)
+# The data options that say how to read a text to be scored. The model's cleaning says the rest.
+READING = ("data", "encoding", "records", "record_separator", "field", "skip", "max_chars")
+
+
+@dataclass(frozen=True)
+class ModelChoice(Options):
+    save_dir: str = option("save", "A run's folder, a model file or a checkpoint.", path=True)
+
+
+@dataclass(frozen=True)
+class ModelAndNetwork(ModelChoice):
+    network: str | None = option(
+        None, "A changed network's file; left out, the model.py beside train.py.", path=True
+    )
+
+
+@dataclass(frozen=True)
+class ExportOptions(ModelChoice):
+    format: str | None = option(
+        None, "`onnx` or `html`; left out, --output's extension says.", one_of("onnx", "html")
+    )
+    output: str | None = option(
+        None, "The file to write; left out, model.onnx or model.html.", OUTPUT, path=True
+    )
+    title: str | None = option(None, "The page's title.")
+
+    @property
+    def chosen_format(self) -> str:
+        kind = self.format or Path(self.output or "").suffix.lower().removeprefix(".")
+        if kind not in ("onnx", "html"):
+            raise CharRNNError("Choose what to write with --format onnx or --format html.")
+        return kind

@@ -1,0 +1,185 @@
+"""The options of a training run."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from charrnn.errors import CharRNNError
+from charrnn.options.data import DataOptions, is_url
+from charrnn.options.declaring import (
+    BELOW_ONE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SEED,
+    UP_TO_ONE,
+    Check,
+    Setting,
+    between,
+    declared,
+    one_of,
+    option,
+)
+
+RUN_LENGTHS = ("num_epochs", "max_steps", "minutes")
+# Each group says one thing in different ways, so its members override the same group together.
+_ALTERNATIVES = RUN_LENGTHS, ("data", "data_dir"), ("records", "record_separator")
+
+PRESETS: dict[str, dict[str, Setting]] = {
+    "classic": {
+        "model": "lstm",
+        "rnn_size": 128,
+        "num_layers": 2,
+        "skip_connections": False,
+        "seq_length": 50,
+        "batch_size": 50,
+        "jitter": False,
+        "state_reset": 0.0,
+        "num_epochs": 50,
+        "optimizer": "adam",
+        "learning_rate": 0.002,
+        "schedule": "exponential",
+        "weight_decay": 0.0,
+        "grad_clip": 5.0,
+        "dropout": 0.0,
+        "weight_dropout": 0.0,
+        "val_frac": 0.0,
+    }
+}
+
+NETWORK_HELP = "The Python file that defines the network; left out, the model.py beside train.py."
+
+_DEVICE = Check(
+    lambda name: bool(re.fullmatch(r"auto|(cpu|gpu)(:\d{1,2}(,\d{1,2})*)?", name)),
+    "auto, cpu, gpu or a list such as gpu:0,1",
+)
+
+
+@dataclass(frozen=True)
+class TrainOptions(DataOptions):
+    save_dir: str = option("save", "Where the run is kept.", path=True)
+    log_dir: str = option("logs", "Where TensorBoard's events go, in a dated folder.", path=True)
+    resume: bool = option(False, "Go on with the run in --save_dir exactly, or start it.")
+    init_from: str | None = option(
+        None, "Start a new run from this model or run's folder.", path=True
+    )
+    preset: str | None = option(
+        None, "`classic` is the whole recipe of char-rnn-tensorflow.", one_of(*PRESETS)
+    )
+    seed: int | None = option(None, "Left out, one is drawn, printed and stored.", SEED, auto=True)
+
+    num_epochs: int | None = option(None, "The run's length, in passes over the text.", POSITIVE)
+    max_steps: int | None = option(None, "The run's length, in steps.", POSITIVE, auto=True)
+    minutes: float | None = option(
+        None, "The run's length by the clock. Such a run doesn't repeat bit for bit.", POSITIVE
+    )
+    patience: int | None = option(
+        None, "Stop after this many validations without a better loss.", POSITIVE
+    )
+    val_every: int = option(100, "Steps between validations and samples.", POSITIVE, auto=True)
+    save_every: int = option(1000, "Steps between checkpoints.", POSITIVE)
+    save_minutes: float = option(2.0, "The most minutes between checkpoints.", POSITIVE)
+
+    model: str = option(
+        "lstm",
+        "The cell: `lstm`, `gru`, `rnn`, `nas`, `mingru`, one from model.py, or `FILE.py:NAME`.",
+    )
+    network: str | None = option(None, NETWORK_HELP, path=True)
+    rnn_size: int = option(
+        128, "Units in each layer, and in the embedding.", between(1, 16_384), auto=True
+    )
+    num_layers: int = option(2, "Recurrent layers.", between(1, 100))
+    skip_connections: bool = option(True, "From the second layer on, add its input to its output.")
+
+    batch_size: int = option(50, "Rows in a batch, over all devices.", POSITIVE, auto=True)
+    seq_length: int = option(
+        50, "Characters that gradients flow back through.", POSITIVE, auto=True
+    )
+    sampling: str = option(
+        "consecutive",
+        "`consecutive`: rows continue and carry their state. `random`: shuffled windows.",
+        one_of("consecutive", "random"),
+    )
+    shuffle_buffer: int | None = option(
+        None, "With random sampling, shuffle within this many windows, not all.", POSITIVE
+    )
+    jitter: bool = option(True, "Shift the rows each epoch, so that the text's tail is used too.")
+    state_reset: float = option(
+        0.05, "The chance, at each step, that a row starts again from a zero state.", between(0, 1)
+    )
+
+    optimizer: str = option(
+        "muon", "`muon`, `adamw`, or the original's `adam`.", one_of("muon", "adamw", "adam")
+    )
+    learning_rate: float = option(0.01, "The highest rate, on Adam's scale.", POSITIVE, auto=True)
+    schedule: str = option(
+        "linear",
+        "`linear`: warm up, hold, fall to zero. `exponential`: the original's. Or `constant`.",
+        one_of("linear", "exponential", "constant"),
+    )
+    decay_rate: float = option(
+        0.97, "The exponential schedule's factor for each epoch; giving it selects that.", POSITIVE
+    )
+    weight_decay: float = option(
+        0.05, "Decoupled weight decay; none with `adam`, unless given.", NOT_NEGATIVE
+    )
+    grad_clip: float = option(5.0, "The largest global norm of the gradient.", POSITIVE)
+    dropout: float = option(0.0, "The share dropped of each layer's output.", BELOW_ONE, auto=True)
+    weight_dropout: float = option(
+        0.0, "The share dropped of the recurrent weights.", BELOW_ONE, auto=True
+    )
+    output_keep_prob: float = option(
+        1.0, "The share kept of each layer's output and of the embedding.", UP_TO_ONE
+    )
+    input_keep_prob: float = option(1.0, "The share kept of each layer's input.", UP_TO_ONE)
+
+    device: str = option("auto", "`auto`, `cpu`, `gpu`, or several as `gpu:0,1`.", _DEVICE)
+    kernel: str = option(
+        "auto",
+        "`fused` (any cell, on a CPU), `keras` (the plain layers) or `auto`.",
+        one_of("auto", "fused", "keras"),
+    )
+    threads: int | None = option(
+        None, "Processor threads; left out, all that may be used.", between(1, 1024), auto=True
+    )
+    precision: str = option(
+        "float32", "`mixed` computes in float16, for GPUs.", one_of("float32", "mixed")
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        lengths = [f"--{name}" for name in RUN_LENGTHS if getattr(self, name) is not None]
+        if len(lengths) > 1:
+            raise CharRNNError(f"{' and '.join(lengths)} each set the run's length. Give one.")
+        if self.kernel == "fused" and self.precision == "mixed":
+            raise CharRNNError("--kernel fused computes in float32. Leave it out.")
+
+    def over(self, below: Self) -> Self:
+        """What was given here, and for the rest what was given `below`."""
+        hidden = {name for group in _ALTERNATIVES if self.given & set(group) for name in group}
+        if "sampling" in self.given and self.sampling == "consecutive":
+            hidden.add("shuffle_buffer")
+        implied = {"schedule": "exponential"} if "decay_rate" in self.given else {}
+        return self.of(below.pick(below.given - hidden) | implied | self.pick(self.given))
+
+    def over_preset(self) -> Self:
+        return self.over(self.of(PRESETS.get(self.preset or "", {})))
+
+    def with_absolute_paths(self) -> Self:
+        """So that a run can be resumed from any folder."""
+        paths = {name: getattr(self, name) for name in self.paths() - {"data"}}
+        found = {name: _absolute(path) for name, path in paths.items() if path is not None}
+        return self.replace(data=tuple(map(_absolute, self.data)), **found)
+
+    def without_paths(self) -> dict[str, Setting]:
+        """For a model file, which may be shared."""
+        return self.pick(name for name in self.names() if name not in self.paths())
+
+    @classmethod
+    def paths(cls) -> set[str]:
+        return {each.name for each in declared(cls) if each.path}
+
+
+def _absolute(name: str) -> str:
+    # Links are not followed, because a link's own extension says how to read its file.
+    return name if is_url(name) else os.path.abspath(name)  # noqa: PTH100

@@ -1,0 +1,124 @@
+"""--init_from: a new run that starts from a saved model."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from charrnn.arrays import Weights
+from charrnn.cells import Cell
+from charrnn.corpus.corpus import Corpus
+from charrnn.corpus.tokenizer import Tokenizer
+from charrnn.edits.cell_lookup import find_cell
+from charrnn.edits.network_file import NetworkFile
+from charrnn.errors import CharRNNError, describe
+from charrnn.options import RUN_LENGTHS, DataOptions, TrainOptions
+from charrnn.store import original
+from charrnn.store.lookup import load_model
+from charrnn.store.run_folder import RunFolder
+from charrnn.store.saved_model import SavedModel
+
+log = logging.getLogger(__name__)
+
+_SIZES = ("rnn_size", "num_layers", "skip_connections")
+_OF_ONE_RUN = {
+    *RUN_LENGTHS,
+    *("save_dir", "log_dir", "resume", "init_from", "preset", "seed", "patience", "val_every"),
+    *("network", "device", "kernel", "threads", "precision"),
+}
+
+
+def inherit(flags: TrainOptions) -> tuple[SavedModel, TrainOptions]:
+    """The model, and the options that it hands on: its sizes, its cleaning, and what its user
+    chose. What we had derived is derived again, for the new text and length."""
+    path = Path(flags.init_from or "")
+    model = load_model(path)
+    sizes = {name: getattr(model.architecture, name) for name in _SIZES}
+    for name, value in flags.pick(flags.given & sizes.keys()).items():
+        if value != sizes[name]:
+            raise _differs(f"--{name} is {value}", path, sizes[name])
+
+    saved = _saved_options(path)
+    if not (saved.names_text or flags.names_text):
+        raise CharRNNError(f"{path} doesn't say what it was trained on. Name the text with --data.")
+    kept = saved.given
+    if (
+        flags.names_text
+        and len({each.with_absolute_paths().sources for each in (flags, saved)}) > 1
+    ):
+        # How the old files were cut, filtered and split says nothing of the new ones.
+        kept -= set(DataOptions.names())
+    reading = model.record_options | model.cleaning.as_options()
+    reading = {name: value for name, value in reading.items() if value}
+    cell = {"model": model.architecture.model}
+    return model, TrainOptions.of(saved.pick(kept) | reading | sizes | cell)
+
+
+def same_cell(
+    model: SavedModel, flags: TrainOptions, cell: Cell | None, network: NetworkFile
+) -> Cell:
+    """The model's own, which must be the one that is asked for, if one is."""
+    own, path = model.architecture.cell, flags.init_from or flags.save_dir
+    if "model" in flags.given and (asked := cell or find_cell(flags.model, network, own)) != own:
+        has = "a cell of that name with other equations" if asked.name == own.name else own.name
+        raise _differs(f"--model is {asked.name}", Path(path), has)
+    return own
+
+
+def _differs(asked: str, path: Path, has: object) -> CharRNNError:
+    return CharRNNError(
+        f"{asked}, but the model in {path} has {has}. "
+        "Leave the flag out, or start afresh without --init_from or --resume."
+    )
+
+
+def _saved_options(path: Path) -> TrainOptions:
+    if record := RunFolder(path).read_record():
+        if record.state != "finished":
+            log.warning(
+                "The run in %s is unfinished. --resume would go on with it exactly; "
+                "--init_from starts a new schedule from its best model.",
+                path,
+            )
+        names = (record.options.given | {"data", "data_dir"}) - _OF_ONE_RUN
+        return TrainOptions.of(record.options.pick(names))
+    if original.is_save_folder(path):
+        flags = original.read_flags(path)
+        handed_on = {name: flags.get(name) for name in ("data_dir", "seq_length")}
+        # It has read all of its text, so none of that can validate it.
+        return TrainOptions.of(handed_on | {"val_frac": 0.0})
+    return TrainOptions()
+
+
+def extend_tokenizer(model: SavedModel, corpus: Corpus) -> Tokenizer:
+    if model.cleaning.raw_bytes != corpus.cleaning.raw_bytes:
+        raise CharRNNError("A model of bytes and a model of characters can't continue each other.")
+    tokenizer = model.tokenizer.extended(corpus.tokenizer)
+    if new := tokenizer.names[len(model.tokenizer) :]:
+        log.warning("New to the model, and added to its vocabulary: %s", describe(new, 60))
+    return tokenizer
+
+
+def carry_weights_over(old: SavedModel, fresh: Weights, vocab_size: int) -> Weights:
+    """Into a network that may know more tokens, or be a changed one."""
+    weights = _with_new_tokens(old, fresh, vocab_size - len(old.tokenizer))
+    fitting = {n: w for n, w in weights.items() if n in fresh and w.shape == fresh[n].shape}
+    for others, fate in (fresh, "start afresh"), (weights, "have no place in it"):
+        if names := [name for name in others if name not in fitting]:
+            log.warning("The network has changed, so these weights %s: %s", fate, describe(names))
+    return fresh | fitting
+
+
+def _with_new_tokens(model: SavedModel, fresh: Weights, added: int) -> Weights:
+    """A new token starts with a fresh embedding, and as unlikely as the rarest old ones."""
+    weights, known = dict(model.weights), len(model.tokenizer)
+    if "embedding" in weights.keys() & fresh.keys():
+        new_rows = fresh["embedding"][known:]
+        if new_rows.shape[1:] == weights["embedding"].shape[1:]:
+            weights["embedding"] = np.concatenate([weights["embedding"], new_rows])
+    if {"head.kernel", "head.bias"} <= weights.keys():
+        rare = np.argsort(weights["head.bias"])[: max(known // 10, 1)]
+        for name in ("head.kernel", "head.bias"):
+            like_rare = weights[name][..., rare].mean(axis=-1, keepdims=True).repeat(added, axis=-1)
+            weights[name] = np.concatenate([weights[name], like_rare], axis=-1)
+    return weights

@@ -1,0 +1,45 @@
+"""All that a run needs to know, settled once."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from charrnn.corpus.corpus import Splits
+from charrnn.edits.network_file import NetworkFile
+from charrnn.options import TrainOptions
+from charrnn.store.model_file import Extras
+from charrnn.store.run_record import RunRecord
+from charrnn.store.saved_model import SavedModel
+
+
+class Hardware(NamedTuple):
+    replicas: int = 1
+    on_gpu: bool = False
+    threads: int = 1
+    flops: float | None = None  # the arithmetic that --minutes buys
+
+
+class Resumed(NamedTuple):
+    record: RunRecord
+    extras: Extras  # of its newest checkpoint
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: TrainOptions  # none is left to choose
+    splits: Splits
+    data_sha256: str
+    network: NetworkFile
+    template: SavedModel  # all of the model but its weights
+    start: SavedModel | None  # the weights to begin with
+    resumed: Resumed | None
+
+    def validation_hash(self) -> str | None:
+        """Equal for runs whose validation losses can be compared."""
+        val, digest = self.splits.val, hashlib.sha256()
+        for start in range(0, len(val), 1 << 20):
+            ids = val.take(np.arange(start, min(start + (1 << 20), len(val))))
+            digest.update(self.template.tokenizer.decode(ids).encode("utf-32-le", "surrogatepass"))
+        return digest.hexdigest()[:16] if len(val) > 1 else None

@@ -1,0 +1,1 @@
+"""From paths, archives and URLs to text or rows, with one reader for each format."""

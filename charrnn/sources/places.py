@@ -1,0 +1,37 @@
+"""Where we keep what can be made again: prepared corpora and downloads."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from charrnn.errors import CharRNNError
+from charrnn.files import WriteError
+
+
+def user_cache_folder(kind: str, key: str) -> Path:
+    return _root() / kind / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
+
+
+@contextmanager
+def writing_cache(folder: Path) -> Iterator[None]:
+    """Make the folder; if writing there fails, say where that is and how to move it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except (OSError, WriteError) as error:
+        reason = getattr(error.__cause__ or error, "strerror", None) or error
+        flag = "" if folder.is_relative_to(_root()) else "name the text with --data and "
+        raise CharRNNError(
+            f"Can't write the cache in {folder}: {reason}.\n"
+            f"Make room there, or {flag}set CHARRNN_CACHE_DIR to a folder on another disk."
+        ) from error
+
+
+def _root() -> Path:
+    return Path(
+        os.environ.get("CHARRNN_CACHE_DIR") or platformdirs.user_cache_dir("charrnn", False)
+    )

@@ -1,0 +1,48 @@
+"""run.json: what a run was asked to do, and how far it has come."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import msgspec
+
+from charrnn.errors import CharRNNError
+from charrnn.options import TrainOptions
+from charrnn.store.logs import Figure
+from charrnn.store.model_file import FORMAT_VERSION
+
+State = Literal["running", "stopped", "finished"]
+
+
+@dataclass
+class RunRecord:
+    options: TrainOptions  # stored as `plan`, and those that were given as `chosen`
+    data_sha256: str
+    validation: str | None  # a hash: runs that share it can be compared by their losses
+    started: str  # the date, the time and a random part: its folder in --log_dir
+    network: str | None = None  # a hash of a changed network's source
+    state: State = "running"
+    step: int = 0
+    seconds: Figure = 0.0
+    best_val_loss: Figure | None = None
+    test_loss: Figure | None = None
+
+    def to_json(self) -> dict[str, object]:
+        plan, chosen = self.options.pick(self.options.names()), sorted(self.options.given)
+        rest = {name: value for name, value in vars(self).items() if name != "options"}
+        return {"plan": plan, "chosen": chosen, **rest, "format_version": FORMAT_VERSION}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, object]) -> Self:
+        """Anything wrong is a ValueError or a KeyError."""
+        plan = msgspec.convert(values["plan"], dict[str, object])
+        chosen = msgspec.convert(values["chosen"], frozenset[str])
+        if missing := (chosen | {"rnn_size"}) - plan.keys() - TrainOptions.paths():
+            raise ValueError(f"its plan has no {min(missing)}")
+        try:
+            options = TrainOptions.of(plan).replace(given=chosen)
+        except CharRNNError as error:
+            raise ValueError(str(error).removesuffix(".")) from error
+        record = msgspec.convert({**values, "options": {}}, cls)
+        record.options = options
+        return record
