@@ -55,7 +55,8 @@ def test_two_workers_end_with_the_weights_of_one_also_after_a_kill(cli, spawn, t
 
 def test_workers_that_disagree_are_refused(refused, text_file, monkeypatch):
     def with_another_worker(_, value):
-        return [value, value | {"max_steps": 6, "the data": "other"}]
+        differences = {"max_steps": 6, "the data": "other"}
+        return [value, value | differences if isinstance(value, dict) else value]
 
     monkeypatch.setattr(Devices, "share", with_another_worker)
     message = refused("train", "--data", text_file, *flags(**RUN))

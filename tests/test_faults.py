@@ -144,7 +144,8 @@ def test_many_samples_take_no_more_memory_than_some():
         tracemalloc.stop()
         return most
 
-    assert peak(2400) < 1.2 * peak(600)
+    peak(3000)  # the first large job compiles the network
+    assert peak(6000) < 1.2 * peak(3000)
 
 
 def test_a_run_s_own_files_are_never_its_corpus(cli, refused, text_file):

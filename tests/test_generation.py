@@ -114,6 +114,7 @@ def test_streaming_takes_no_more_memory_for_more_text(model):
         tracemalloc.stop()
         return most
 
+    peak(1)  # the first use makes the network
     assert peak(14_000) < peak(7000) + 5000
 
 

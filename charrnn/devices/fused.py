@@ -1,13 +1,16 @@
 """The fused kernel as differentiable TensorFlow operations."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import tensorflow as tf
+from threadpoolctl import ThreadpoolController
 
 from charrnn.cells import Cell
 from charrnn.kernel.layer import FusedLayer
 from charrnn.kernel.loss import mean_loss_and_gradients
+from charrnn.kernel.orthogonal import orthogonalise
 from charrnn.kernel.processor import this_processor
 from charrnn.kernel.recurrence import compiled_recurrence
 from charrnn.kernel.threads import Threads
@@ -19,6 +22,11 @@ class FusedKernel:
 
     def __init__(self, threads: int) -> None:
         self.threads, self.processor = Threads(threads), this_processor()
+        self._blas = ThreadpoolController().select(user_api="blas")
+
+    def running(self) -> AbstractContextManager[object]:
+        """Around a step. Every core has work already; BLAS's threads would only fight over them."""
+        return self._blas.limit(limits=1)
 
     def layer(
         self, cell: Cell, inputs: tf.Tensor, state: tf.Tensor, weights: dict[str, tf.Tensor]
@@ -35,8 +43,7 @@ class FusedKernel:
         @tf.custom_gradient
         def run(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., list[tf.Tensor]]]:
             def gradients(*upstream: tf.Tensor) -> list[tf.Tensor]:
-                arguments = [*upstream, tensors[0], *tensors[2:4], *ids]
-                return _call(layer.backward, arguments, [each.shape for each in tensors])
+                return _call(layer.backward, upstream, [each.shape for each in tensors])
 
             shapes = [(batch, steps, width), state.shape]
             return _call(layer.forward, [*tensors, *ids], shapes), gradients
@@ -60,9 +67,17 @@ class FusedKernel:
         features = tf.reshape(logits.features, [-1, logits.features.shape[-1]])
         return run(features, *map(tf.convert_to_tensor, (logits.kernel, logits.bias)))
 
+    def orthogonalise(self, matrix: tf.Tensor, rounds: int, *coefficients: float) -> tf.Tensor:
+        """It has no state, so TensorFlow runs it for several matrices side by side."""
+        result = tf.numpy_function(
+            lambda x: orthogonalise(x, rounds, *coefficients), [matrix], tf.float32, stateful=False
+        )
+        return tf.ensure_shape(result, matrix.shape)
+
 
 def _call(
-    function: Callable[..., object], tensors: list[tf.Tensor], shapes: Sequence[Sequence[int]]
+    function: Callable[..., object], tensors: Sequence[tf.Tensor], shapes: Sequence[Sequence[int]]
 ) -> list[tf.Tensor]:
-    results = tf.numpy_function(function, tensors, [tf.float32] * len(shapes))
+    """Such calls count as having state, so TensorFlow keeps them in their order."""
+    results = tf.numpy_function(function, list(tensors), [tf.float32] * len(shapes))
     return [tf.ensure_shape(result, shape) for result, shape in zip(results, shapes, strict=True)]

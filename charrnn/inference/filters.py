@@ -53,10 +53,10 @@ class Chooser:
     def __init__(
         self, options: SampleOptions, rng: np.random.Generator, shape: tuple[int, int]
     ) -> None:
-        self._options, self._rng = options, rng
+        self._options = options
         self._greedy = options.sample == 0 or options.temperature == 0
         self._filtered = bool(options.top_k or options.top_p < 1 or options.min_p)
-        self._noise = self._gumbel(shape, 1.0 if self._filtered else options.temperature)
+        self._noise = _gumbel(rng, shape, 1.0 if self._filtered else options.temperature)
 
     def choose(self, logits: Floats) -> Ints:
         if self._greedy:
@@ -74,10 +74,11 @@ class Chooser:
             logits = top_p(logits, options.top_p)
         return min_p(logits, options.min_p) if options.min_p else logits
 
-    def _gumbel(self, shape: tuple[int, int], scale: float) -> Iterator[Floats]:
-        """Scaling the noise up is the same as scaling the logits down by the temperature."""
-        steps = max(16_384 // (shape[0] * shape[1]), 1)  # many at once: each call has a cost
-        while True:
-            uniform = self._rng.random((steps, *shape), np.float32)
-            uniform += np.float32(1e-30)  # it may be 0, which has no logarithm
-            yield from np.log(-np.log(uniform)) * np.float32(-scale)
+
+def _gumbel(rng: np.random.Generator, shape: tuple[int, int], scale: float) -> Iterator[Floats]:
+    """Scaling the noise up is the same as scaling the logits down by the temperature."""
+    steps = max(16_384 // (shape[0] * shape[1]), 1)  # many at once: each call has a cost
+    while True:
+        uniform = rng.random((steps, *shape), np.float32)
+        uniform += np.float32(1e-30)  # it may be 0, which has no logarithm
+        yield from np.log(-np.log(uniform)) * np.float32(-scale)

@@ -131,7 +131,7 @@ class Code:
     def index(self, index: Index) -> Value:
         return index if isinstance(index, Value) else Value(self._builder, INDEX(index))
 
-    def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
+    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
         builder, counter = self._builder, Variable(self.index(start))
         test, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)

@@ -13,6 +13,8 @@ from charrnn.kernel.product import compiled_product, pack
 from charrnn.kernel.recurrence import Recurrence
 from charrnn.kernel.threads import Threads
 
+_WORTH_A_THREAD = 200_000  # floats to copy
+
 
 class FusedLayer:
     """Its buffer serves every step of a run, so each `backward` must follow its own `forward`.
@@ -43,6 +45,7 @@ class FusedLayer:
         recurrence, work = self._recurrence, self._work
         outputs, last_state = aligned(*work.shape[:2], recurrence.width), aligned(*state.shape)
         last_state[...] = state
+        self._arguments = inputs, kernel, recurrent_kernel, ids  # TensorFlow would copy them again
         kernel_panels, panels = self._packed(kernel, recurrent_kernel)
         multiply = compiled_product(*kernel.shape, recurrence.processor)
         forward = recurrence.forward_keeping
@@ -66,16 +69,9 @@ class FusedLayer:
         self._threads.run([partial(run, rows) for rows in self._shares])
         return outputs, last_state
 
-    def backward(
-        self,
-        d_outputs: Floats,
-        d_last_state: Floats,
-        inputs: Floats,
-        kernel: Floats,
-        recurrent_kernel: Floats,
-        ids: Ints | None = None,
-    ) -> list[Floats]:
+    def backward(self, d_outputs: Floats, d_last_state: Floats) -> list[Floats]:
         """The gradients of `forward`'s first five arguments."""
+        inputs, kernel, recurrent_kernel, ids = self._arguments
         recurrence, work, gates = self._recurrence, self._work, self._gates
         d_inputs, d_state = aligned(*inputs.shape), aligned(*d_last_state.shape)
         d_state[...] = d_last_state
@@ -84,17 +80,14 @@ class FusedLayer:
         backward = recurrence.backward
         # Added up by character, the gradients are the table's; all together, the biases'.
         picks = np.zeros_like(self._in_order) if ids is None else _checked(ids, len(inputs))
-        totals_shape = (
-            1 if ids is None else len(inputs),
-            recurrence.gradient_slots * recurrence.width,
-        )
+        groups = 1 if ids is None else len(inputs)
 
         def project(out: Floats, d_x: Floats) -> None:
             zeros = np.broadcast_to(np.zeros(out.shape[1], np.float32), out.shape)
             multiply(out, zeros, d_x[:, :gates], kernel_panels)
 
         def run(rows: slice) -> Floats:
-            totals = aligned(*totals_shape)
+            totals = aligned(groups, recurrence.gradient_slots * recurrence.width)
             totals.fill(0)
             backward(work[rows], d_outputs[rows], d_state[:, rows], panels, totals, picks[rows])
             if ids is None:
@@ -124,6 +117,8 @@ class FusedLayer:
 
     def _packed(self, *matrices: Floats) -> list[Floats]:
         tile = self._recurrence.processor.tile
+        if matrices[0].size < _WORTH_A_THREAD:
+            return [pack(matrix, tile) for matrix in matrices]
         return self._threads.run([partial(pack, matrix, tile) for matrix in matrices])
 
 

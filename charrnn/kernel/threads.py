@@ -9,7 +9,6 @@ from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from charrnn.arrays import Floats
 
@@ -23,7 +22,6 @@ def usable_cores() -> int:
 class Threads:
     def __init__(self, count: int) -> None:
         self.count = count
-        self._blas = ThreadpoolController().select(user_api="blas")
 
     def split(self, length: int, unit: int = 1) -> list[slice]:
         """Nearly equal shares of `length`, in whole units, and at most one for each thread."""
@@ -33,7 +31,7 @@ class Threads:
         return list(itertools.starmap(slice, itertools.pairwise(borders)))
 
     def run(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-        """For jobs that don't use BLAS. The caller's own thread takes the first."""
+        """The caller's own thread takes the first."""
         others = [_helpers(self.count, os.getpid()).submit(job) for job in jobs[1:]]
         return [jobs[0](), *(other.result() for other in others)]
 
@@ -42,9 +40,7 @@ class Threads:
             with np.errstate(all="ignore"):  # the training loop reports what is not finite
                 return work(share)
 
-        # Every core has work already; threads inside BLAS would only fight over them.
-        with self._blas.limit(limits=1):
-            return self.run([partial(quietly, share) for share in shares])
+        return self.run([partial(quietly, share) for share in shares])
 
 
 @cache

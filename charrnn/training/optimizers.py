@@ -1,18 +1,31 @@
 """Keras's optimizers, set up so that one learning rate suits them all."""
 
 import keras
+from keras import KerasTensor as Tensor
 
+from charrnn.devices.fused import FusedKernel
 from charrnn.options import TrainOptions
 
 
-def make_optimizer(options: TrainOptions) -> keras.optimizers.Optimizer:
+class Muon(keras.optimizers.Muon):
+    """Keras's, with its costly part on the fused kernel where there is one."""
+
+    fused: FusedKernel | None = None
+
+    def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
+        if self.fused:
+            return self.fused.orthogonalise(x, steps, self.muon_a, self.muon_b, self.muon_c)
+        return super().zeropower_via_newtonschulz5(x, steps)
+
+
+def make_optimizer(options: TrainOptions, fused: FusedKernel | None) -> keras.optimizers.Optimizer:
     decay = options.weight_decay or None
     if options.optimizer == "adam":  # with TensorFlow 1's constants
         return keras.optimizers.Adam(options.learning_rate, epsilon=1e-8, weight_decay=decay)
     if options.optimizer == "adamw":
         return keras.optimizers.Adam(options.learning_rate, beta_2=0.99, weight_decay=decay)
     # Muon takes the recurrent layers' matrices, and leaves the rest to AdamW.
-    return keras.optimizers.Muon(
+    muon = Muon(
         options.learning_rate,
         exclude_layers=["embedding", "head", "bias"],  # a GRU's bias has two axes as well
         adam_beta_2=0.99,
@@ -21,6 +34,8 @@ def make_optimizer(options: TrainOptions) -> keras.optimizers.Optimizer:
         momentum=0.9,
         ns_steps=3,  # at a higher rate, three rounds of orthogonalising do as well as five
     )
+    muon.fused = fused
+    return muon
 
 
 def named_slots(

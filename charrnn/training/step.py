@@ -4,6 +4,7 @@ This is the only part of training that knows TensorFlow. NumPy's arrays go in an
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple, SupportsFloat
 
@@ -41,10 +42,10 @@ class Trainer:
     ) -> None:
         self.options, self.devices = options, devices
         self._mixed = options.precision == "mixed"
-        model_class = network.model_class
+        self._is_changed, model_class = bool(network.changed_source), network.model_class
         with devices.strategy.scope(), seeded(options.seed or 0):
             self.model = model_class(sizes, dtype="mixed_float16" if self._mixed else "float32")
-            self.optimizer = make_optimizer(options)
+            self.optimizer = make_optimizer(options, devices.fused_kernel)
             self.optimizer.build(self.model.trainable_variables)
             self.loss_scale = tf.Variable(_FIRST_LOSS_SCALE, trainable=False)
         self.model.use(devices.fused_kernel)
@@ -57,7 +58,8 @@ class Trainer:
     def step(self, batch: Batch, step: int, learning_rate: float) -> StepResult:
         """Learn from one batch. Its last state is the next one's first."""
         scalars = np.array(step, np.int64), np.array(learning_rate, np.float32)
-        loss, norm, self._state = self.traced_step(batch, self._state, *scalars)
+        with self.devices.fused_kernel.running() if self.devices.fused_kernel else nullcontext():
+            loss, norm, self._state = self.traced_step(batch, self._state, *scalars)
         return StepResult(loss, norm)
 
     def _step(self, batch: Batch, state: Tensor, step: Tensor, rate: Tensor) -> tuple[Tensor, ...]:
@@ -150,7 +152,7 @@ class Trainer:
     def _variables(self) -> dict[str, tf.Variable]:
         # A Keras dropout layer that the user has added keeps a generator.
         weights = set(map(id, self.model.weights))
-        others = (each for each in self.model.variables if id(each) not in weights)
+        others = [v for v in self.model.variables if self._is_changed and id(v) not in weights]
         generators = {f"generator.{index}": each for index, each in enumerate(others)}
         slots = named_slots(self.optimizer, self.model.named_variables())
         return {"loss_scale": self.loss_scale, **slots, **generators}
