@@ -9,6 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+from charrnn.kernel.processor import this_processor
+
 CHARRNN = [sys.executable, "-m", "charrnn"]
 
 
@@ -39,7 +41,9 @@ def describe_machine(*packages: str) -> str:
         names = [line for line in cpuinfo.read_text().splitlines() if line.startswith("model name")]
         processor = names[0].partition(": ")[2] if names else processor
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
-    return f"{processor} ({platform.machine()}), {os.cpu_count()} cores; {versions}"
+    vectors, design, _ = this_processor()
+    width = f"{vectors}, {32 * this_processor().tile.lanes}-bit vectors"
+    return f"{processor} ({design}; {width}), {os.cpu_count()} cores; {versions}"
 
 
 def print_row(*cells: object) -> None:

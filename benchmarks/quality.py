@@ -22,12 +22,12 @@ RECIPES = {
     "default": [],
     "--minutes 1": ["--minutes", 1],
     "--minutes 10": ["--minutes", 10],
-    "--preset classic": ["--preset", "classic", "--save_every", 2000],
+    "--preset classic": ["--preset", "classic", "--save_every", 1000],
 }
 TORCH_STEP = """
 import statistics, timeit
-from step import torch_steps
-print(statistics.median(timeit.repeat(torch_steps("cpu")("lstm", 128), number=1, repeat=60)))
+from steps import Case, torch_step
+print(statistics.median(timeit.repeat(torch_step(Case("lstm", 128)), number=1, repeat=60)))
 """
 
 
@@ -87,7 +87,6 @@ def main() -> None:
         held_out, cut = Path(name, "held_out.txt"), len(text) * 9 // 10
         Path(name, "train.txt").write_text(text[:cut], "utf-8")
         held_out.write_text(text[cut:], "utf-8")
-        train(Path(name, "warm"), ["--max_steps", 1])  # the kernel's one-time compilation
         for index, (recipe, flags) in enumerate(RECIPES.items()):
             if not recipe.endswith(tuple(args.only)):
                 continue
@@ -110,6 +109,9 @@ def main() -> None:
             if "classic" in flags:
                 on_the_way = sorted(checkpoints.items())[1:-1]
                 curves[recipe][:0] = [(at, loss(path, held_out)) for path, at in on_the_way]
+                seconds, best = min(curves[recipe], key=lambda point: point[1])
+                soon, near = next(point for point in curves[recipe] if point[1] < best + 0.01)
+                print(f"\nIts best is {best:.4f} at {seconds:.0f} s, and {near:.4f} at {soon:.0f} s.")
     draw(curves, args.plot, args.corpus.name)
 
 

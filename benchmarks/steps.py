@@ -1,0 +1,104 @@
+"""One training step in each framework: it carries the state, clips the gradient, updates the
+weights, and waits for the device."""
+
+from typing import NamedTuple
+
+import numpy as np
+from rounds import Job
+
+LENGTH, VOCAB, LAYERS = 50, 65, 2
+
+
+class Case(NamedTuple):
+    cell: str
+    width: int
+    batch: int = 50
+    optimizer: str = "adam"  # ours; the others always have Adam
+    device: str = "cpu"
+
+    def __str__(self) -> str:
+        batch = "" if self.batch == 50 else f", {self.batch} rows"
+        return f"{LAYERS} x {self.width} {self.cell}{batch}{', Muon' * (self.optimizer == 'muon')}"
+
+    def ids(self) -> np.ndarray:
+        """The inputs and the targets."""
+        return np.random.default_rng(0).integers(VOCAB, size=(2, self.batch, LENGTH), dtype="i4")
+
+
+def charrnn_step(case: Case, kernel: str = "auto") -> Job:
+    from charrnn.framework import start_tensorflow
+
+    start_tensorflow()
+    from charrnn.architecture import Architecture
+    from charrnn.corpus.batches import Batch
+    from charrnn.devices.cluster import Cluster
+    from charrnn.devices.placement import Devices
+    from charrnn.edits.cell_lookup import find_cell
+    from charrnn.edits.network_file import NetworkFile
+    from charrnn.options import TrainOptions
+    from charrnn.training.step import Trainer
+
+    options = TrainOptions(
+        optimizer=case.optimizer, batch_size=case.batch, device=case.device, kernel=kernel
+    )
+    if case.optimizer == "adam":
+        options = options.replace(weight_decay=0)
+    cell = find_cell(case.cell, NetworkFile.find(None))
+    sizes = Architecture(cell, case.width, LAYERS, VOCAB)
+    trainer = Trainer(options, sizes, NetworkFile(), Devices(options, cell, Cluster()))
+    batch = Batch(*case.ids(), np.ones(case.batch, np.float32))
+    return lambda: float(trainer.step(batch, 0, 0.002).gradient_norm)
+
+
+def charrnn_keras_step(case: Case) -> Job:
+    return charrnn_step(case, kernel="keras")
+
+
+def stock_keras_step(case: Case) -> Job:
+    from charrnn.framework import start_tensorflow
+
+    start_tensorflow()
+    import keras
+    import tensorflow as tf
+
+    gpus = tf.config.list_physical_devices("GPU")[: case.device == "gpu"]
+    tf.config.set_visible_devices(gpus, "GPU")
+    for gpu in gpus:
+        tf.config.experimental.set_memory_growth(gpu, True)
+    layer, (x, y) = getattr(keras.layers, case.cell.upper()), case.ids()
+    model = keras.Sequential(
+        [
+            keras.Input(batch_shape=x.shape, dtype="int32"),
+            keras.layers.Embedding(VOCAB, case.width),
+            *(layer(case.width, return_sequences=True, stateful=True) for _ in range(LAYERS)),
+            keras.layers.Dense(VOCAB),
+        ]
+    )
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(0.002, global_clipnorm=5), loss, jit_compile=False)
+    traced = tf.function(model.train_step)
+    return lambda: float(traced((x, y))["loss"])
+
+
+def torch_step(case: Case) -> Job:
+    import torch
+    from torch import nn
+
+    place, width, ids = "cuda" if case.device == "gpu" else "cpu", case.width, case.ids()
+    embedding, head = nn.Embedding(VOCAB, width), nn.Linear(width, VOCAB)
+    layers = getattr(nn, case.cell.upper())(width, width, LAYERS, batch_first=True)
+    weights = list(nn.ModuleList([embedding, layers, head]).to(place).parameters())
+    optimizer, state = torch.optim.Adam(weights, 0.002), None
+
+    def step() -> float:
+        nonlocal state
+        x, y = torch.from_numpy(ids).to(place).long()
+        outputs, state = layers(embedding(x), state)
+        state = tuple(part.detach() for part in state) if case.cell == "lstm" else state.detach()
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(head(outputs).flatten(0, 1), y.flatten()).backward()
+        norm = nn.utils.clip_grad_norm_(weights, 5)
+        optimizer.step()
+        return float(norm)
+
+    return step
