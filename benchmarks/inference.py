@@ -30,7 +30,7 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("One sample of 500", 1, 500),
+    Case("One sample of 500", 1, 500),  # too short to pay for compiling
     Case("One sample of 20,000", 1, 20_000),
     Case("100 samples of 500", 100, 500),
     Case("Scoring 20,000", 0, 20_000),

@@ -111,7 +111,9 @@ def main() -> None:
                 curves[recipe][:0] = [(at, loss(path, held_out)) for path, at in on_the_way]
                 seconds, best = min(curves[recipe], key=lambda point: point[1])
                 soon, near = next(point for point in curves[recipe] if point[1] < best + 0.01)
-                print(f"\nIts best is {best:.4f} at {seconds:.0f} s, and {near:.4f} at {soon:.0f} s.")
+                print(
+                    f"\nIts best is {best:.4f} at {seconds:.0f} s, and {near:.4f} at {soon:.0f} s."
+                )
     draw(curves, args.plot, args.corpus.name)
 
 

@@ -1,5 +1,6 @@
 """The fused kernel against Keras's own layers."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,6 +16,7 @@ from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.kernel import activations
 from charrnn.kernel import loss as fused_loss
 from charrnn.kernel.compiler import Compiled
+from charrnn.kernel.orthogonal import orthogonalise
 from charrnn.kernel.processor import TILES, this_processor
 from charrnn.kernel.product import compiled_product, pack
 from charrnn.kernel.threads import Threads
@@ -103,7 +105,7 @@ def test_only_a_large_job_pays_for_compiling():
     saved = tame_model("lstm", 128)
     plain = NumpyNetwork(saved.architecture, saved.weights)
     assert plain.suited_to(1, 500) is plain
-    for rows, steps in [(1, 100_000), (1000, 500)]:
+    for rows, steps in [(1, 100_000), (100, 500)]:
         assert isinstance(plain.suited_to(rows, steps), compiled_network.CompiledNetwork)
 
 
@@ -150,6 +152,23 @@ def test_tanh_is_accurate_to_float32():
     expected = np.tanh(values.astype(np.float64))
     Compiled(write, [2], this_processor())(values)
     np.testing.assert_allclose(values, expected, rtol=6e-7)
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (16, 64), (40, 12), (200, 600)])
+def test_orthogonalising_matches_keras(shape):
+    muon, matrix = keras.optimizers.Muon(), np.random.default_rng(0).normal(size=shape)
+    matrix[0] *= 30  # a real gradient has a few strong directions
+    matrix = matrix.astype(np.float32)
+    expected = muon.zeropower_via_newtonschulz5(tf.constant(matrix), 3)
+    actual = orthogonalise(matrix, 3, muon.muon_a, muon.muon_b, muon.muon_c)
+    np.testing.assert_allclose(actual, expected, atol=2e-4)
+
+
+def test_a_helper_s_error_reaches_the_caller_and_the_helper_lives_on():
+    threads = Threads(2)
+    with pytest.raises(ZeroDivisionError):
+        threads.run([int, lambda: 1 / 0])
+    assert threads.run([int, str, list]) == [0, "", []]
 
 
 @given(rows=st.integers(1, 200), threads=st.integers(1, 16), unit=st.integers(1, 20))

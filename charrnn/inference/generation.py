@@ -7,7 +7,7 @@ import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.inference.filters import Chooser
-from charrnn.inference.network import Network, log_softmax
+from charrnn.inference.network import Network, log_chance
 from charrnn.inference.priming import Primed, without
 from charrnn.options import SampleOptions
 from charrnn.store.saved_model import SavedModel
@@ -56,7 +56,7 @@ class Writer:
         log_probs, ended, active = np.zeros(rows), np.zeros(rows, bool), np.arange(rows)
         for _ in range(most):
             ids, logits = self._step()
-            log_probs[active] += log_softmax(logits)[np.arange(len(ids)), ids]
+            log_probs[active] += log_chance(logits, ids)
             written.append(np.full(rows, -1, np.int32))
             written[-1][active] = ids
             for ending in endings:

@@ -40,6 +40,13 @@ class Network(ABC):
         return self.read(ids, self.zero_state(1))[0, :, :64]
 
 
+def log_chance(logits: Floats, ids: Ints) -> Floats:
+    """log_softmax(logits)[..., id], for one id in each row, without working out the others."""
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    chosen = shifted.reshape(ids.size, -1)[np.arange(ids.size), ids.ravel()].reshape(ids.shape)
+    return chosen - np.log(np.exp(shifted, out=shifted).sum(axis=-1))
+
+
 def log_softmax(logits: Floats) -> Floats:
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

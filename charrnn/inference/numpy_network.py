@@ -11,7 +11,7 @@ from charrnn.inference.network import Network, Stepper
 from charrnn.inference.numpy_cell import Call, cell_calls
 
 # Compiling takes about as long as NumPy loses in so many steps of a layer, or on so many weights.
-_STEPS_WORTH_COMPILING, _WEIGHTS_WORTH_COMPILING = 30_000, 2e10
+_STEPS_WORTH_COMPILING, _WEIGHTS_WORTH_COMPILING = 30_000, 1.2e10
 
 
 class Layer(NamedTuple):

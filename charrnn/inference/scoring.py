@@ -10,7 +10,7 @@ import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.corpus.tokenizer import Tokenizer
-from charrnn.inference.network import Network, log_softmax
+from charrnn.inference.network import Network, log_chance
 
 _LINES_AT_ONCE = 1024
 
@@ -92,8 +92,7 @@ class Scorer:
 
     def _losses(self, ids: Ints, state: Floats) -> Floats:
         """[B, T] for ids [B, T + 1]."""
-        log_probs = log_softmax(self._network.read(ids[:, :-1], state))
-        return -np.take_along_axis(log_probs, ids[:, 1:, None], axis=-1)[..., 0]
+        return -log_chance(self._network.read(ids[:, :-1], state), ids[:, 1:])
 
 
 def _score(total: float, count: int, unknown: int) -> Score:

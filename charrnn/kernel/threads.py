@@ -3,16 +3,18 @@
 import itertools
 import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import TypeVar, cast
 
 import numpy as np
 
 from charrnn.arrays import Floats
 
 Result = TypeVar("Result")
+Order = tuple[Callable[[], object], SimpleQueue[object]]  # a job, and where its outcome goes
 
 
 def usable_cores() -> int:
@@ -32,8 +34,14 @@ class Threads:
 
     def run(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         """The caller's own thread takes the first."""
-        others = [_helpers(self.count, os.getpid()).submit(job) for job in jobs[1:]]
-        return [jobs[0](), *(other.result() for other in others)]
+        replies = [SimpleQueue[object]() for _ in jobs[1:]]
+        for order in zip(jobs[1:], replies, strict=True):
+            _helpers(self.count - 1, os.getpid()).put(order)
+        outcomes = [jobs[0](), *(reply.get() for reply in replies)]
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return cast(list[Result], outcomes)
 
     def map(self, work: Callable[[slice], Result], shares: Sequence[slice]) -> list[Result]:
         def quietly(share: slice) -> Result:
@@ -44,9 +52,25 @@ class Threads:
 
 
 @cache
-def _helpers(count: int, _process: int) -> ThreadPoolExecutor:
-    """A forked process inherits a pool but none of its threads, so each process has its own."""
-    return ThreadPoolExecutor(max(count - 1, 1), "charrnn-kernel")
+def _helpers(count: int, _process: int) -> SimpleQueue[Order]:
+    """Bare queues, because a future's handover takes as long as a step of sampling. A forked
+    process inherits no threads, so each process has its own."""
+    orders = SimpleQueue[Order]()
+
+    def serve() -> None:
+        while True:
+            _carry_out(*orders.get())
+
+    for _ in range(max(count, 1)):
+        threading.Thread(target=serve, name="charrnn-kernel", daemon=True).start()
+    return orders
+
+
+def _carry_out(job: Callable[[], object], reply: SimpleQueue[object]) -> None:
+    try:
+        reply.put(job())
+    except BaseException as error:
+        reply.put(error)
 
 
 def add_up(shares: Iterable[list[Floats]]) -> list[Floats]:
