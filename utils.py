@@ -14,7 +14,7 @@ train.py cuts its batches in the same way, in charrnn/corpus/batches.py. This is
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import overload
+from typing import NamedTuple, overload
 
 import numpy as np
 
@@ -28,6 +28,12 @@ from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions, TrainOptions
 
 PathName = str | os.PathLike[str]
+
+
+class Batch(NamedTuple):
+    x: Ints
+    y: Ints
+    continues: bool  # whether its rows go on from the batch before, so that the state carries over
 
 
 class TextLoader:
@@ -57,6 +63,10 @@ class TextLoader:
         batch = self.x_batches[self.pointer], self.y_batches[self.pointer]
         self.pointer += 1
         return batch
+
+    def batch_at(self, step: int) -> Batch:
+        index = step % self.num_batches
+        return Batch(self.x_batches[index], self.y_batches[index], continues=index > 0)
 
     def reset_batch_pointer(self) -> None:
         self.pointer = 0

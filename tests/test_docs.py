@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, story, write
 
+import charrnn
+from charrnn.cells.builtin import BUILTIN
+
 PAGES = [
     *ROOT.glob("*.md"),
     *ROOT.glob("docs/*.md"),
@@ -43,6 +46,23 @@ def test_the_python_examples_run(cli):
     cli("export", "--output", "model.onnx")
     assert run_examples("export.md")["likeliest"] == next(iter(names["odds"]))
     assert run_examples("migrating.md")["logits"].shape[:2] == (4, 10)
+
+
+def test_the_examples_of_changing_the_model_run(cli):
+    write("book.txt", story(5000))
+    names = run_examples("changing.md")
+    assert names["lstm"] == BUILTIN["lstm"]
+    assert names["c"] == pytest.approx(0.5)
+    assert names["history"][-1]["val_loss"] < 1
+
+    source = (ROOT / "model.py").read_text("utf-8")
+    for old, new in re.findall(r"```diff\n-(.*?)\n\+(.*?)\n```", page("changing.md"), re.DOTALL):
+        source = source.replace(old, new.replace("\n+", "\n"))
+    source += re.search(r"@cell\(gates=2\).*?(?=```)", page("changing.md"), re.DOTALL)[0]
+    network = "--network", write("mine.py", source)
+    cli("train", "--data", "book.txt", "--model", "minimal", "--max_steps", 20, *network)
+    assert "minimal (changed)" in repr(charrnn.load())
+    assert len(cli("sample", "-n", 9, *network).out) == 11
 
 
 def test_each_kind_of_input_is_read_by_its_command(cli):

@@ -1,4 +1,5 @@
-"""The stored formats. tests/format_1 was written by charrnn 0.1.0 and must never be changed."""
+"""The stored formats. tests/format_1 was written by charrnn 0.1.0, and tests/format_2, whose cell
+has no source here, by 0.2.0. Neither may ever be changed."""
 
 import json
 import shutil
@@ -15,13 +16,13 @@ from charrnn.options import DataOptions
 from charrnn.store import model_file
 
 
-@pytest.fixture
-def expected():
-    shutil.copytree(ROOT / "tests" / "format_1", ".", dirs_exist_ok=True)
+@pytest.fixture(params=["format_1", "format_2"])
+def expected(request):
+    shutil.copytree(ROOT / "tests" / request.param, ".", dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_text())
 
 
-def test_format_1_loads_and_samples(expected, cli):
+def test_each_format_loads_and_samples(expected, cli):
     model = charrnn.load("run")
     assert model.generate("The o", sample=0) == expected["greedy"]
     assert model.score("The cat sees the dog.").loss == pytest.approx(expected["loss"], abs=1e-5)
@@ -31,17 +32,23 @@ def test_format_1_loads_and_samples(expected, cli):
     assert cli("sample", "--save_dir", next(Path("run/checkpoints").iterdir())).out
 
 
-def test_format_1_resumes(expected, cli):
+def test_each_format_resumes(expected, cli):
     cli("train", "--resume", "--save_dir", "run")
     assert record("run")["state"] == "finished"
     losses = [row["train_loss"] for row in metrics("run")]
     assert losses == pytest.approx(expected["train_losses"], abs=2e-3)
 
 
-def test_a_cache_of_format_1_serves_without_its_text(expected):
+def test_a_cache_of_each_format_serves_without_its_text(expected):
     Path("text/input.txt").unlink()
     corpus = prepare(DataOptions(data_dir="text"))
     assert (corpus.sha256, corpus.records) == (record("run")["data_sha256"], expected["records"])
+
+
+@pytest.mark.parametrize("expected", ["format_2"], indirect=True)
+def test_a_stored_changed_network_loads_with_its_file(expected):
+    score = charrnn.load("changed.safetensors", "changed.py").score("The cat sees the dog.")
+    assert score.loss == pytest.approx(expected["changed_loss"], abs=1e-5)
 
 
 def test_a_missing_or_damaged_model_gets_one_line_that_names_it(refused):

@@ -73,3 +73,17 @@ def test_preprocess_takes_any_paths_and_leaves_no_stale_cache():
 
 def test_an_encoding_can_be_named():
     assert "’" in loader_of("it’s".encode("cp1252"), 1, 2, encoding="cp1252").chars
+
+
+def test_any_step_s_batch_can_be_asked_for():
+    write("poems/input.txt", "abcdefghijkl")
+    loader = TextLoader("poems", 2, 3)
+    x, y, continues = loader.batch_at(3)
+    assert ["".join(loader.chars[at] for at in row) for row in (*x, *y)] == [
+        "def",
+        "jkl",
+        "efg",
+        "kla",
+    ]
+    assert continues
+    assert not loader.batch_at(2).continues
