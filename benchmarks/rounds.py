@@ -22,8 +22,8 @@ Contender = Callable[..., Job]  # from a case to the job that is timed
 
 _MATRIX = 1536
 _MOST_BUSY = 0.4  # cores at work while all of ours sleep
-_MOST_SLOWED = 1.2  # over the same contender's, or the matrix product's, quickest turn
-_MOST_TRIES = 4  # for each round that is wanted
+_MOST_SLOWED = 1.25  # over the same contender's, or the matrix product's, quickest turn
+_MOST_TRIES = 10  # for each round that is wanted
 
 
 class Round(NamedTuple):
@@ -102,13 +102,13 @@ def with_range(ratios: np.ndarray) -> str:
 
 
 def _take_turn(contender: Contender, case: object, seconds: float) -> float:
-    """The median seconds of its job."""
+    """The seconds of its quickest job, since a disturbance only ever adds time."""
     job, marks = _job(contender, case), [time.perf_counter()]
     while len(marks) < 2 or marks[-1] - marks[0] < seconds:
         job()
         marks.append(time.perf_counter())
     time.sleep(0.2)  # thread pools spin for a while, and would disturb the next turn
-    return statistics.median(b - a for a, b in itertools.pairwise(marks))
+    return min(b - a for a, b in itertools.pairwise(marks))
 
 
 @cache

@@ -20,5 +20,5 @@ def test_a_disturbed_round_is_repeated_even_if_it_came_first(disturbance):
 
 
 def test_a_machine_that_is_always_busy_gives_no_result():
-    with pytest.raises(SystemExit, match="Only 0 of 12 rounds"):
+    with pytest.raises(SystemExit, match="Only 0 of 30 rounds"):
         ROUNDS["quiet_rounds"](itertools.repeat(QUIET._replace(busy_cores=1.0)).__next__, 3)
