@@ -21,8 +21,9 @@ from common import CHARRNN, Finished, describe_machine, print_header, print_row,
 RECIPES = {
     "default": [],
     "--minutes 1": ["--minutes", 1],
-    "--minutes 10": ["--minutes", 10],
-    "--preset classic": ["--preset", "classic", "--save_every", 1000],
+    "--minutes 5": ["--minutes", 5],
+    # The rest of its 50 epochs only overfit.
+    "--preset classic": ["--preset", "classic", "--num_epochs", 20, "--save_every", 1000],
 }
 TORCH_STEP = """
 import statistics, timeit
@@ -67,7 +68,7 @@ def draw(curves: dict[str, list[tuple[float, float]]], path: str, title: str) ->
     axes.set(xlabel="minutes, start-up included", ylabel="held-out loss (nats)", title=title)
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=len(curves))
     figure.savefig(path, dpi=110)
 
 
