@@ -107,6 +107,9 @@ def test_only_a_large_job_pays_for_compiling():
     assert plain.suited_to(1, 500) is plain
     for rows, steps in [(1, 100_000), (100, 500)]:
         assert isinstance(plain.suited_to(rows, steps), compiled_network.CompiledNetwork)
+    saved = tame_model("lstm", 384)
+    wide = NumpyNetwork(saved.architecture, saved.weights)
+    assert wide.suited_to(1, 100_000, writing=True) is wide
 
 
 def test_the_loss_is_the_same_in_many_blocks(monkeypatch):

@@ -5,12 +5,12 @@ import math
 import os
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from charrnn.events import Size
+if TYPE_CHECKING:
+    from charrnn.events import Size
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -39,6 +39,8 @@ def duration(seconds: float) -> str:
 
 def command_line(words: list[str]) -> str:
     """Quoted for the user's shell."""
+    import subprocess  # slow to import, and sampling doesn't need it
+
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
@@ -55,7 +57,7 @@ def as_bytes_text(text: str) -> str:
     return os.fsencode(text).decode("latin-1")
 
 
-def size_of(text: Size) -> str:
+def size_of(text: "Size") -> str:
     if not text.chars:
         return "none"
     return f"{text.chars:,} characters" + (f" in {text.records:,} records" if text.records else "")

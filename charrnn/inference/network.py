@@ -30,7 +30,7 @@ class Network(ABC):
     def step(self, ids: Ints, state: Floats) -> Floats:
         return self.stepper(state)(ids)
 
-    def suited_to(self, rows: int, steps: int) -> "Network":
+    def suited_to(self, rows: int, steps: int, *, writing: bool = False) -> "Network":
         """The same network, in the form that is the first to finish a job of this size."""
         return self
 

@@ -12,6 +12,7 @@ from charrnn.inference.numpy_cell import Call, cell_calls
 
 # Compiling takes about as long as NumPy loses in so many steps of a layer, or on so many weights.
 _STEPS_WORTH_COMPILING, _WEIGHTS_WORTH_COMPILING = 30_000, 1.2e10
+_WEIGHTS_FOR_ONE_CORE = 2_000_000
 
 
 class Layer(NamedTuple):
@@ -33,8 +34,10 @@ class NumpyNetwork(Network):
     def zero_state(self, rows: int) -> Floats:
         return np.zeros(self.architecture.state_shape(rows), np.float32)
 
-    def suited_to(self, rows: int, steps: int) -> Network:
+    def suited_to(self, rows: int, steps: int, *, writing: bool = False) -> Network:
         sizes = self.architecture
+        if writing and rows == 1 and sizes.parameters > _WEIGHTS_FOR_ONE_CORE:
+            return self  # the kernel writes one row on one core, and BLAS on all
         calls = steps * sizes.num_layers / _STEPS_WORTH_COMPILING
         arithmetic = rows * steps * sizes.parameters / _WEIGHTS_WORTH_COMPILING
         return self._compiled if calls + arithmetic > 1 else self

@@ -62,7 +62,8 @@ class Sampler:
             self._most = max(longest - len(self.primed.text), 0) + 1
         # Most records are far shorter than the longest.
         steps = min(self._most, model.longest_record // 2) if model.has_records else self._most
-        self.network = network.suited_to(options.beam_width or options.num_samples, steps)
+        rows = options.beam_width or options.num_samples
+        self.network = network.suited_to(rows, steps, writing=True)
 
     def stream(self) -> Iterator[str]:
         """One sample in pieces. A record or a beam's best is known only when it is whole."""

@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from charrnn.errors import CharRNNError
-from charrnn.store import original
-from charrnn.store.model_file import read_model
-from charrnn.store.run_folder import RunFolder
+from charrnn.store.model_file import MODEL_NAME, read_model
 from charrnn.store.saved_model import SavedModel
 
 
@@ -15,9 +13,13 @@ def load_model(path: Path) -> SavedModel:
         raise CharRNNError(f"There is no {path}. Train a model first, or name its folder.")
     if not path.is_dir():
         return read_model(path)[0]
+    if (path / MODEL_NAME).exists():
+        return read_model(path / MODEL_NAME)[0]
+    # Imported only now, so that sampling starts sooner.
+    from charrnn.store import original
+    from charrnn.store.run_folder import RunFolder
+
     folder = RunFolder(path)
-    if folder.model.exists():
-        return read_model(folder.model)[0]
     if original.is_save_folder(path):
         return original.read_save_folder(path)
     advice = "Train a model first, or name its folder."

@@ -22,6 +22,7 @@ from charrnn.options.declaring import Setting
 from charrnn.store.saved_model import Changes, SavedModel
 
 FORMAT_VERSION = 2
+MODEL_NAME = "model.safetensors"  # in a run's folder
 _HEADER, _HASHES, _PROBE = "charrnn", "record_hashes", "probe"
 # What reading and checking JSON can raise. msgspec's own error is a ValueError.
 MALFORMED = ValueError, KeyError, TypeError, RecursionError

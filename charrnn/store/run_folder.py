@@ -9,14 +9,14 @@ from pathlib import Path
 from charrnn.errors import CharRNNError
 from charrnn.files import remove_partial_files, write_json
 from charrnn.store.logs import Log, Metrics, Preview
-from charrnn.store.model_file import MALFORMED, DamagedFileError, require_known_version
+from charrnn.store.model_file import MALFORMED, MODEL_NAME, DamagedFileError, require_known_version
 from charrnn.store.run_record import RunRecord
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.model = self.path / "model.safetensors"
+        self.model = self.path / MODEL_NAME
         self.record = self.path / "run.json"
         self.checkpoints = self.path / "checkpoints"
         self.network_copy = self.checkpoints / "model.py"  # where it can't replace the user's own
