@@ -29,6 +29,7 @@ class Started:
     val: Size | None
     test: Size | None
     vocab_size: int
+    labels: tuple[str, ...]
     parameters: int
     changed_network: Path | None  # the file, unless the network is the standard one
     device: str
@@ -90,6 +91,7 @@ class Stopped:
     val_loss: float | None  # the last one measured
     test_loss: float | None
     sample: str  # from the model that was kept
+    quoted: float | None  # the share of that sample which is copied from the text
     signal: int = 0
 
 

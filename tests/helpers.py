@@ -11,7 +11,7 @@ from charrnn.architecture import Architecture
 from charrnn.cells.builtin import BUILTIN
 from charrnn.corpus.cache import prepare
 from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.tokenizer import END, Tokenizer, record_hash
+from charrnn.corpus.tokenizer import END, LABEL, Tokenizer, record_hash
 from charrnn.edits.network_file import NetworkFile
 from charrnn.options import DataOptions, TrainOptions
 from charrnn.store import checkpoints
@@ -62,7 +62,7 @@ def records_of(*names, **options):
 
 def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=None, **fields):
     """With `records`, a model of records that was trained on just those."""
-    tokenizer = Tokenizer(chars) if records is None else Tokenizer(chars + END, records=True)
+    tokenizer = Tokenizer(chars) if records is None else Tokenizer([*chars, END], records=True)
     sizes = Architecture(BUILTIN.get(cell, cell), size, 2, len(tokenizer), skips)
     rng = np.random.default_rng(0)
     weights = {
@@ -73,6 +73,10 @@ def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=No
         hashes = np.unique(np.array(list(map(record_hash, records)), np.uint64))
         fields |= {"record_hashes": hashes, "longest_record": 10}
     return SavedModel(sizes, weights, tokenizer, **{"cleaning": Cleaning()} | fields)
+
+
+def labelled_model():
+    return random_model(chars=["a", "b", f"{LABEL}one", f"{LABEL}<i>two"], records=[])
 
 
 def saved(model, folder="save"):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.inference import filters
 from charrnn.inference.network import log_softmax
 from charrnn.options import SampleOptions
@@ -46,7 +47,11 @@ def test_each_filter_by_hand(apply, value, weights):
 )
 def test_draws_follow_the_filtered_distribution(options, weights):
     rows = 20_000
-    chooser = filters.Chooser(SampleOptions(**options), np.random.default_rng(0), (rows, 4))
-    counts = np.bincount(chooser.choose(LOGITS.repeat(rows, 0).astype(np.float32)), minlength=4)
+    chooser = filters.Chooser(
+        SampleOptions(**options), np.random.default_rng(0), rows, Tokenizer("abcd")
+    )
+    counts = np.bincount(
+        chooser.choose(LOGITS.repeat(rows, 0).astype(np.float32), None), minlength=4
+    )
     np.testing.assert_allclose(counts / rows, np.array(weights) / sum(weights), atol=0.012)
     assert [count > 0 for count in counts] == [weight > 0 for weight in weights]

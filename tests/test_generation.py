@@ -169,6 +169,10 @@ class TestRecords:
         assert not set(model.generate(novel=True, **options)) & set(self.CORPUS)
         assert set(map(len, model.generate("a", min_length=3, max_length=4, **options))) == {3, 4}
 
+    def test_novel_records_don_t_repeat(self, model):
+        drawn = model.generate(novel=True, max_length=3, num_samples=8, temperature=5)
+        assert sorted(drawn) == strings("ab", [3])
+
     def test_it_gives_up_when_nothing_fits(self, model):
         with pytest.raises(CharRNNError, match=r"Gave up after finding 0 of 1.*in the corpus"):
             model.generate(novel=True, max_length=2)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CELLS, random_model, saved, write
+from helpers import CELLS, TINY, labelled_model, random_model, saved, write
 from playwright.sync_api import expect, sync_playwright
 from random_cells import random_cell, tame_model
 
 import charrnn
+from charrnn.corpus.cleaning import Cleaning
+from charrnn.corpus.tokenizer import record_hash
 from charrnn.export import page as page_module
 from charrnn.store.run_folder import RunFolder
 
@@ -55,13 +57,20 @@ def playground(cli, visit):
 
 
 def write_with_keyboard(page, prime, length, greedy=True):
+    page.fill("#written", "")
     page.fill("#prime", prime)
     if greedy:
         page.press("#temperature", "Home")
     page.fill("#length", str(length))
     page.press("#length", "Enter")
     expect(page.locator("#write")).to_have_text("Write")
-    return page.text_content("#written")
+    return page.input_value("#written")
+
+
+def press(page, button):
+    page.click(button)
+    expect(page.locator("#write")).to_have_text("Write")
+    return page.input_value("#written")
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -93,10 +102,9 @@ def test_odds_and_colours_are_the_model_s(playground):
     page.fill("#prime", "cab")
     best, odds = next(iter(model.next_probabilities("cab").items()))
     expect(page.locator("#odds button").first).to_contain_text(f"{100 * odds:.1f}%")
+    expect(page.locator("#odds-name")).to_contain_text("temperature 1.00")
     page.press("#odds button >> nth=0", "Enter")
-    assert page.text_content("#written") == "cab" + best
-    page.fill("#prime", "cabX")
-    expect(page.locator("#problem")).to_contain_text("X")
+    expect(page.locator("#written")).to_have_value(re.compile(f"\n\ncab{best}$"))
 
     page.fill("#passage", "ab cX\nba")
     bits = model.score("ab cX\nba").bits_per_char
@@ -107,12 +115,122 @@ def test_odds_and_colours_are_the_model_s(playground):
     state, ids = model._network.zero_state(1), model._saved.tokenizer.encode("a")
     model._network.step(ids, state)
     layer, unit = (int(page.input_value(name)) - 1 for name in ("#layer", "#unit"))
-    assert page.get_attribute("#coloured span", "title") == f"{state[layer, 0, 0, unit]:.2f}"
+    page.click("#coloured span >> nth=0")
+    expect(page.locator("#readout")).to_have_text(f"a: {state[layer, 0, 0, unit]:.2f}")
+    page.press("#coloured", "ArrowRight")
+    expect(page.locator("#readout")).to_contain_text("b: ")
+
+    page.select_option("#find", "brackets")
+    expect(page.locator("#colour-key")).to_contain_text("doesn't know brackets")
+    page.fill("#unit", "99")
+    expect(page.locator("#colour-key")).to_contain_text("a unit from 1 to 12")
 
 
-def test_a_model_of_records_writes_whole_records(playground):
-    page = playground(random_model(chars="ab", records=[]))
-    assert re.fullmatch(r"(b[ab]*\n){6}b[ab]*", write_with_keyboard(page, "b", 7, greedy=False))
+def test_text_is_continued_and_never_thrown_away(playground):
+    page, model = playground(random_model()), charrnn.load()
+    first = write_with_keyboard(page, "ab", 20)
+    assert press(page, "#write") == model.generate("ab", 40, sample=0)
+    page.fill("#written", first + "cc")
+    assert (edited := press(page, "#write")) == model.generate(first + "cc", 20, sample=0)
+    page.fill("#prime", "c")
+    assert page.input_value("#written") == edited
+    both = press(page, "#write")
+    assert both == f"{edited}\n\n{model.generate('c', 20, sample=0)}"
+    assert press(page, "#afresh") == model.generate("c", 20, sample=0)
+    assert press(page, "#undo") == both
+
+
+def test_a_seed_repeats_a_text_and_it_can_be_copied(playground):
+    page = playground(random_model())
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    text = press(page, "#afresh")
+    page.fill("#seed", re.search(r"\d+", page.text_content("#status"))[0])
+    assert press(page, "#afresh") == text
+    page.press("#copy", "Enter")
+    expect(page.locator("#status")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == text
+    page.fill("#seed", "")
+    assert press(page, "#afresh") != text
+
+
+def test_selecting_scrolling_and_stopping_work_while_it_writes(playground):
+    page = playground(random_model(size=100))
+    page.fill("#length", "100000")
+    page.click("#write")
+    page.wait_for_timeout(300)
+    page.evaluate("written.setSelectionRange(3, 9); written.scrollTop = 0")
+    page.fill("#length", "")
+    page.wait_for_timeout(300)
+    text = press(page, "#write")
+    place = page.evaluate("[written.selectionStart, written.selectionEnd, written.scrollTop]")
+    assert (place, page.input_value("#written")) == ([3, 9, 0], text)
+    assert 400 < len(text) < 100_000
+
+
+def test_an_unknown_character_is_shown_with_the_nearest_but_not_while_composing(playground):
+    page = playground(random_model(chars="ma' "))
+    page.fill("#prime", "Ma\u2019\u3000")
+    for hint in ("“M” (the nearest is “m”)", "is “'”", "a wide space (the nearest is a space)"):
+        expect(page.locator("#problem")).to_contain_text(hint)
+    page.click("#mend")
+    assert (page.input_value("#prime"), page.text_content("#problem")) == ("ma' ", "")
+    composing = {"text": "ni", "selectionStart": 2, "selectionEnd": 2}
+    page.context.new_cdp_session(page).send("Input.imeSetComposition", composing)
+    assert (page.input_value("#prime"), page.text_content("#problem")) == ("ma' ni", "")
+
+
+def test_records_are_new_distinct_and_whole(playground):
+    page = playground(random_model(chars="ab", records=["b", "ba", "bb"]))
+    page.fill("#temperature", "2")
+    records = write_with_keyboard(page, "b", 20, greedy=False).split("\n")
+    assert len(set(records)) == len(records) == 20
+    assert all(re.fullmatch("b[ab]{2,}", record) for record in records)
+    assert len(set(press(page, "#write").split("\n"))) == 40
+    for text in ("", "é😀", "a" * 128, "ab" * 200):
+        assert page.evaluate("text => String(recordHash(text))", text) == str(record_hash(text))
+
+
+@pytest.mark.parametrize("make", [labelled_model, lambda: random_model(records=[])])
+def test_records_are_scored_as_evaluate_scores_them(playground, make):
+    page = playground(make())
+    page.fill("#passage", "abb\n\nba\n")
+    score = charrnn.Score.together(charrnn.load().score(["abb", "ba"]))
+    expect(page.locator("#colour-key")).to_contain_text(f"{score.bits_per_char:.2f} bits")
+
+
+def test_a_label_can_be_chosen(playground):
+    page, model = playground(labelled_model()), charrnn.load()
+    page.fill("#temperature", "1")
+    for label in model.labels:
+        page.select_option("#label", label)
+        chances = [model.next_probabilities("", label)[each] for each in ("a", "b", "<end>")]
+        share = max(chances) / sum(chances)
+        expect(page.locator("#odds button").first).to_contain_text(f"{100 * share:.1f}%")
+
+
+def test_a_model_of_bytes_is_shown_decoded(playground):
+    page = playground(random_model(chars="a\xc3\xa9", cleaning=Cleaning(raw_bytes=True)))
+    page.fill("#prime", "a")
+    page.click("#odds button:has-text('byte C3')")
+    page.click("#odds button:has-text('é')")
+    expect(page.locator("#written")).to_have_value(re.compile("\naé$"))
+    page.fill("#passage", "aé")
+    expect(page.locator("#coloured span")).to_have_text(["a", "é"])
+
+
+def test_the_report_has_the_run_s_figures_and_marks_the_best_step(visit):
+    noise = "".join(np.random.default_rng(0).choice(list("abcdefgh"), 400))
+    run = {"max_steps": 120, "val_every": 20, "val_frac": 0.2, "test_frac": 0.2, "dropout": 0}
+    _, history = charrnn.train(data=write("t.txt", noise), verbose=False, **run, **TINY)
+    best = min(history, key=lambda row: row.get("val_loss", 99))["step"]
+    page = visit("save/report.html")
+    test_loss = charrnn.runs()[0].test_loss
+    for fact in ("120 steps", f"step {best}, the best", f"Test loss{test_loss:.3f}"):
+        expect(page.locator("#facts")).to_contain_text(fact)
+    assert (best < 120, page.locator("#curves .best").count()) == (True, 1)
+    expect(page.locator("#sample-step")).to_contain_text(f"step {best},")
+    for name in ("Temperature", "Sample at"):
+        expect(page.get_by_role("slider", name=name)).to_be_visible()
 
 
 def test_markup_stays_text_and_fits_a_phone(playground, tmp_path):

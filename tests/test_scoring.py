@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import charrnn
+from charrnn.corpus.cleaning import Cleaning
 from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.inference.scoring import Scorer
 
@@ -39,7 +40,7 @@ def test_streams_and_batches_match_a_plain_loop(chunks, context, block):
         len(losses),
         pytest.approx(-sum(losses) or math.nan, rel=1e-4, nan_ok=True),
     )
-    separately = [score.log_prob for _, score in scorer.each(chunks)]
+    separately = [score.log_prob for score in scorer.each(chunks)]
     assert separately == pytest.approx(
         [-sum(plain_losses(text)) or math.nan for text in chunks], rel=1e-4, nan_ok=True
     )
@@ -63,6 +64,31 @@ def test_per_line_scores_each_line_on_its_own(cli):
         ("c", None, 0),
         ("bXca", pytest.approx(np.mean(plain_losses("bca")), rel=1e-5), 1),
     ]
+
+
+def test_lines_have_numbers_and_unknown_characters_cost_in_the_ranking(cli):
+    saved(MODEL)
+    text = write("t.txt", "ab cab\r\n\r\nab {{$$}}cab\r\n中文")
+    rows = list(map(json.loads, cli("evaluate", "--data", text, "--per_line").out.splitlines()))
+    assert [row["line"] for row in rows] == [1, 3, 4]
+    assert rows[0]["loss"] == pytest.approx(rows[1]["loss"]) == pytest.approx(rows[0]["surprise"])
+    assert rows[0]["surprise"] < rows[1]["surprise"] < rows[2]["surprise"]
+    paragraphs = "--data", write("t.txt", "\na\nb\n\n\n\nc\n \nb"), "--records", "paragraph"
+    out = cli("evaluate", *paragraphs, "--per_line").out
+    assert [json.loads(row)["line"] for row in out.splitlines()] == [2, 7, 9]
+
+
+@pytest.mark.parametrize("records", [None, []])
+def test_lists_bytes_and_foreign_text_can_be_scored(records):
+    model = charrnn.LanguageModel(random_model(records=records))
+    foreign, own = model.score(["中文", "cab"])
+    assert own.loss == pytest.approx(model.score("cab").loss)
+    assert foreign.loss == model.score("中文").loss == math.inf
+    assert max(foreign.log_prob, own.log_prob) == own.log_prob
+    with pytest.raises(charrnn.CharRNNError, match="not bytes"):
+        model.score(b"cab")
+    of_bytes = charrnn.LanguageModel(random_model(chars="a\xc3\xa9", cleaning=Cleaning(True)))
+    assert of_bytes.score("aé".encode()) == of_bytes.score("a\xc3\xa9")
 
 
 def test_a_model_of_records_scores_their_first_characters_and_ends(cli):

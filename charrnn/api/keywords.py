@@ -18,6 +18,8 @@ class ReadingFlags(TypedDict, total=False):
     records: str | None
     record_separator: str | None
     field: str | None
+    label_field: str | None
+    label_by: str | None
     skip: int | None
     max_chars: int | None
 
@@ -85,7 +87,14 @@ class SampleFlags(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     beam_width: int | None
+    label: str | None
+    pattern: str | None
+    real_words: bool | None
+    word_list: PathName | None
+    max_quote: int | None
+    data: PathName | Sequence[PathName] | None
     stop: str | None
+    lines: int | None
     novel: bool | None
     min_length: int | None
     max_length: int | None

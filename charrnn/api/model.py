@@ -3,15 +3,18 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Unpack, overload
+from typing import TYPE_CHECKING, Unpack, overload
 
 import numpy as np
 
 from charrnn.api.keywords import PathName, ReadingFlags, SampleFlags
 from charrnn.api.signatures import takes_flags
+from charrnn.corpus.tokenizer import label_key
 from charrnn.errors import CharRNNError, describe
 from charrnn.inference.network import Network, log_softmax
 from charrnn.inference.numpy_network import NumpyNetwork
@@ -19,8 +22,13 @@ from charrnn.inference.priming import prime_model
 from charrnn.inference.sampler import Sample, Sampler
 from charrnn.inference.scoring import Score, Scorer
 from charrnn.options import SampleOptions
+from charrnn.options.data import is_url
 from charrnn.store.lookup import load_model
 from charrnn.store.saved_model import SavedModel
+
+if TYPE_CHECKING:
+    from charrnn.inference.training_text import TrainingText
+    from charrnn.sources.records import Record
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +50,7 @@ class LanguageModel:
     ) -> None:
         self._saved, self._source = saved, source
         self._network_file = None if network is None else str(Path(network).expanduser().absolute())
+        self._texts: dict[tuple[str, ...], TrainingText] = {}  # by where they were said to be
 
     def __repr__(self) -> str:
         sizes, changed = self._saved.architecture, " (changed)" if self._saved.changes else ""
@@ -51,13 +60,18 @@ class LanguageModel:
         )
 
     def __getstate__(self) -> dict[str, object]:
-        """Machine code can't be pickled, and is made again when it is needed."""
-        return {name: value for name, value in vars(self).items() if name != "_network"}
+        """Machine code and mapped files are made again when they are needed."""
+        return {name: v for name, v in vars(self).items() if name != "_network"} | {"_texts": {}}
 
     @property
     def vocabulary(self) -> tuple[str, ...]:
-        """The tokens by id: characters, and perhaps "<end>" and "<unk>"."""
+        """The tokens by id: characters, and perhaps "<end>", "<unk>" and "<label NAME>"."""
         return self._saved.tokenizer.names
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Those that it was trained with, the commonest first."""
+        return self._saved.tokenizer.labels
 
     @property
     def has_records(self) -> bool:
@@ -73,7 +87,7 @@ class LanguageModel:
     def generate(
         self,
         prime: str = ...,
-        n: int = ...,
+        n: int | None = ...,
         *,
         num_samples: None = ...,
         **options: Unpack[SampleFlags],
@@ -81,20 +95,25 @@ class LanguageModel:
 
     @overload
     def generate(
-        self, prime: str = ..., n: int = ..., *, num_samples: int, **options: Unpack[SampleFlags]
+        self,
+        prime: str = ...,
+        n: int | None = ...,
+        *,
+        num_samples: int,
+        **options: Unpack[SampleFlags],
     ) -> list[Sample]: ...
 
     @takes_flags(SampleOptions)
     def generate(
         self,
         prime: str = "",
-        n: int = 500,
+        n: int | None = None,
         *,
         num_samples: int | None = None,
         **options: Unpack[SampleFlags],
     ) -> Sample | list[Sample]:
-        """The prime and `n` new characters, or one whole record; with `num_samples`, a list of
-        them. `options` are the flags of `charrnn sample`, such as `temperature` and `seed`."""
+        """The prime and `n` new characters (500), or one whole record; with `num_samples`, a list
+        of them. `options` are the flags of `charrnn sample`, such as `temperature` and `seed`."""
         samples = list(self.samples(prime, n, num_samples=num_samples, **options))
         return samples[0] if num_samples is None else samples
 
@@ -102,7 +121,7 @@ class LanguageModel:
     def samples(
         self,
         prime: str = "",
-        n: int = 500,
+        n: int | None = None,
         *,
         num_samples: int | None = None,
         **options: Unpack[SampleFlags],
@@ -112,46 +131,72 @@ class LanguageModel:
 
     @takes_flags(SampleOptions)
     def stream(
-        self, prime: str = "", n: int = 500, **options: Unpack[SampleFlags]
+        self, prime: str = "", n: int | None = None, **options: Unpack[SampleFlags]
     ) -> Iterator[str]:
         """The text of `generate`, in pieces as it is written."""
         if options.get("num_samples") not in (None, 1):
             raise CharRNNError("stream writes one sample. Use generate for several.")
         return self._sampler(prime=prime, n=n, **options).stream()
 
-    def next_probabilities(self, text: str = "") -> dict[str, float]:
+    def quoted(self, text: str, data: PathName | Sequence[PathName] | None = None) -> float | None:
+        """The share of `text` that is copied from the training text; None if that is very large."""
+        return self._training_text(SampleOptions.of({"data": data}).data).quoted([text])
+
+    def next_probabilities(self, text: str = "", label: str | None = None) -> dict[str, float]:
         """The probability of each token after `text`, the likeliest first."""
-        primed = prime_model(self._saved, self._network, text)
-        logits = self._network.step(primed.last_id, primed.state)[0]
-        chances = np.exp(log_softmax(logits.astype(np.float64)))
+        primed = prime_model(self._saved, self._network, text, label)
+        logits = self._network.step(primed.last_ids, primed.state)
+        chances = primed.chances @ np.exp(log_softmax(logits.astype(np.float64)))
         ranked = np.argsort(-chances, kind="stable")
         return {self.vocabulary[at]: float(chances[at]) for at in ranked}
 
-    def score(self, text: str, *, context: int | None = None) -> Score:
-        """How well the model predicts `text`, which is one record to a model of records.
-        With `context`, the state is reset every so many characters."""
-        cleaning = self._saved.cleaning
-        cleaned = cleaning.apply_to_record(text) if self.has_records else cleaning.apply(text)
-        return self._score([self._saved.tokenizer.whole(cleaned)], context)
+    @overload
+    def score(self, text: str | bytes, *, context: int | None = ...) -> Score: ...
+
+    @overload
+    def score(self, text: Iterable[str | bytes], *, context: int | None = ...) -> list[Score]: ...
+
+    def score(
+        self, text: str | bytes | Iterable[str | bytes], *, context: int | None = None
+    ) -> Score | list[Score]:
+        """How well the model predicts `text`, or each of several. To a model of records, a text is
+        one record. With `context`, the state is reset every so many characters."""
+        is_one = isinstance(text, str | bytes) or not isinstance(text, Iterable)
+        texts = list(map(self._cleaned, [text] if is_one else text))  # type: ignore[arg-type]
+        with self._scorer(context) as scorer:
+            if context or (is_one and not self.has_records):
+                whole = self._saved.tokenizer.whole
+                scores = [scorer.stream([whole(each)], context) for each in texts]
+            else:
+                scores = list(scorer.each(texts))
+        return scores[0] if is_one else scores
 
     def score_files(self, *, context: int | None = None, **flags: Unpack[ReadingFlags]) -> Score:
         """The files in `data` as one text. They are read as the model's own were."""
         from charrnn.api.reading import reading_for
 
-        with reading_for(self._saved, flags, by_line=False) as reader:
-            # To a model of running text, a table's rows are lines.
-            opening = self._saved.tokenizer.opening
-            chunks = reader.chunks(record_end=opening or self._saved.cleaning.apply("\n"))
-            return self._score(itertools.chain([opening], chunks), context)
+        with self._scorer(context) as scorer:
+            if self.labels:
+                return Score.together(score for _, score in self.score_lines(**flags))
+            with reading_for(self._saved, flags, by_line=False) as reader:
+                # To a model of running text, a table's rows are lines.
+                end = self._saved.tokenizer.decode(self._saved.tokenizer.opening())
+                chunks = reader.chunks(record_end=end or self._saved.cleaning.apply("\n"))
+                return scorer.stream(itertools.chain([end], chunks), context)
 
-    def score_lines(self, **flags: Unpack[ReadingFlags]) -> Iterator[tuple[str, Score]]:
-        """Each line or record of the files in `data`, on its own."""
+    def score_lines(self, **flags: Unpack[ReadingFlags]) -> Iterator[tuple["Record", Score]]:
+        """Each line or record of the files in `data`, on its own: its `text`, its `line` number
+        and any `label` that it came with, and its score."""
         from charrnn.api.reading import reading_for
 
-        with reading_for(self._saved, flags, by_line=True) as reader:
-            scorer = Scorer(self._network, self._saved.tokenizer)
-            yield from scorer.each(reader.records())
-            _warn_of_unknown(scorer)
+        with reading_for(self._saved, flags, by_line=True) as reader, self._scorer() as scorer:
+            records, copies = itertools.tee(reader.records())
+            scores = scorer.each(record.text for record in copies)
+            for score, record in zip(scores, records, strict=True):
+                if record.label and score.label:
+                    is_right = label_key(record.label) == label_key(score.label)
+                    score = replace(score, accuracy=float(is_right))
+                yield record, score
 
     def export(self, path: PathName, format: str | None = None, title: str | None = None) -> None:
         """Write it as "onnx" or "html". With no `format`, the name's extension says which."""
@@ -166,10 +211,11 @@ class LanguageModel:
             return NumpyNetwork(saved.architecture, saved.weights)
         from charrnn.edits.network_file import file_for
         from charrnn.framework import start_tensorflow
-        from charrnn.store.run_folder import network_copy_near
+        from charrnn.store.run_folder import RunFolder
 
         source = self._source or Path("The model")
-        file = file_for(saved.changes.source, self._network_file, source, network_copy_near(source))
+        copy = RunFolder.around(source).network_copy
+        file = file_for(saved.changes.source, self._network_file, source, copy)
         start_tensorflow()
         from charrnn.devices.keras_network import load_changed
 
@@ -177,21 +223,35 @@ class LanguageModel:
 
     def _sampler(self, **options: object) -> Sampler:
         checked = SampleOptions.of(options)
-        return Sampler(self._saved, self._network, checked)
+        text = partial(self._training_text, checked.data)
+        return Sampler(self._saved, self._network, checked, text)
 
-    def _score(self, cleaned: Iterable[str], context: int | None) -> Score:
+    def _training_text(self, data: tuple[str, ...]) -> "TrainingText":
+        data = tuple(name if is_url(name) else str(Path(name).absolute()) for name in data)
+        if data not in self._texts:
+            from charrnn.api.reading import training_text
+
+            self._texts[data] = training_text(self._saved, self._source, data)
+        return self._texts[data]
+
+    def _cleaned(self, text: object) -> str:
+        if isinstance(text, bytes) and self.reads_bytes:
+            text = text.decode("latin-1")
+        if not isinstance(text, str):
+            raise CharRNNError(f"This model scores strings, not {type(text).__name__}.")
+        cleaning = self._saved.cleaning
+        return cleaning.apply_to_record(text) if self.has_records else cleaning.apply(text)
+
+    @contextmanager
+    def _scorer(self, context: int | None = None) -> Iterator[Scorer]:
         if context is not None and context < 1:
             raise CharRNNError(f"--context must be greater than 0, not {context}.")
-        scorer = Scorer(self._network, self._saved.tokenizer)
-        score = scorer.stream(cleaned, context)
-        _warn_of_unknown(scorer)
-        return score
-
-
-def _warn_of_unknown(scorer: Scorer) -> None:
-    if scorer.unknown:
-        log.warning(
-            "Left out %d characters that the model doesn't know: %s",
-            scorer.unknown.total(),
-            describe([char for char, _ in scorer.unknown.most_common()], 30),
-        )
+        if context and self.labels:
+            raise CharRNNError("A model with labels reads each record whole. Leave out --context.")
+        yield (scorer := Scorer(self._network, self._saved.tokenizer))
+        if scorer.unknown:
+            log.warning(
+                "Left out %d characters that the model doesn't know: %s",
+                scorer.unknown.total(),
+                describe([char for char, _ in scorer.unknown.most_common()], 30),
+            )

@@ -1,6 +1,8 @@
 """charrnn evaluate"""
 
 import itertools
+import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import charrnn
@@ -10,6 +12,8 @@ from charrnn.cli.output import as_bytes_text, json_line
 from charrnn.options import DataOptions
 from charrnn.options.commands import READING, ModelAndNetwork
 from charrnn.options.declaring import POSITIVE, option
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,23 +40,34 @@ def run(flags: Flags, prog: str) -> None:
     if own.next is not None:
         _list_next(model, own.next, own)
     elif own.per_line:
-        for text, score in model.score_lines(**flags):
-            print(json_line({"text": text, **_figures(score), "log_prob": score.log_prob}))
+        total = Score.together(_print_lines(model, flags))
+        if total.accuracy is not None:
+            log.info("accuracy %.4f", total.accuracy)
     else:
         _print_total(model.score_files(context=own.context, **flags), flags["data"][0], own.json)
+
+
+def _print_lines(model: LanguageModel, flags: Flags) -> Iterator[Score]:
+    for record, score in model.score_lines(**flags):
+        row = {"text": record.text, "line": record.line, **_figures(score)}
+        row |= {"log_prob": score.log_prob, "surprise": score.surprise}
+        row |= {"label": score.label, "labels": score.labels} if score.labels else {}
+        print(json_line(row | ({"given_label": record.label} if record.label else {})))
+        yield score
 
 
 def _print_total(score: Score, name: str, as_json: bool) -> None:
     if not score.chars:
         raise CharRNNError(f"{name} has fewer than two characters that the model knows.")
+    figures = _figures(score) | ({} if score.accuracy is None else {"accuracy": score.accuracy})
     if as_json:
-        print(json_line(_figures(score)))
+        print(json_line(figures))
         return
-    for figure, value in _figures(score).items():
+    for figure, value in figures.items():
         print(f"{figure:<14} {value:.4f}" if isinstance(value, float) else f"{figure:<14} {value}")
 
 
-def _figures(score: Score) -> dict[str, float]:
+def _figures(score: Score) -> dict[str, object]:
     names = "loss", "bits_per_char", "perplexity", "chars", "unknown"
     return {name: getattr(score, name) for name in names}
 

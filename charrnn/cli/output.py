@@ -1,15 +1,19 @@
 """Small helpers for what the commands print."""
 
+import codecs
 import json
 import math
 import os
 import re
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
+    from charrnn import LanguageModel
+    from charrnn.cli.flags import Flags
     from charrnn.events import Size
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -55,6 +59,17 @@ def sibling_command(prog: str, command: str) -> list[str]:
 def as_bytes_text(text: str) -> str:
     """What a model of bytes should read for text that was typed."""
     return os.fsencode(text).decode("latin-1")
+
+
+def as_model_reads(model: "LanguageModel", flags: "Flags") -> "Flags":
+    typed = flags.keys() & {"prime", "stop", "pattern"} if model.reads_bytes else ()
+    return flags | {name: as_bytes_text(flags[name]) for name in typed if flags[name]}
+
+
+def show(pieces: Iterable[str], encoding: str) -> None:
+    """On a terminal. The `encoding` is latin-1 where characters stand for bytes."""
+    for text in codecs.iterdecode((each.encode(encoding) for each in pieces), "utf-8", "replace"):
+        print(printable(text.replace("\r", "")), end="", flush=True)
 
 
 def size_of(text: "Size") -> str:

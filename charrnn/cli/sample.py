@@ -1,8 +1,8 @@
 """charrnn sample"""
 
-import codecs
+import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,13 @@ from pathlib import Path
 import charrnn
 from charrnn import CharRNNError
 from charrnn.cli.flags import Flags, Parser, take
-from charrnn.cli.output import as_bytes_text, json_line, printable
+from charrnn.cli.output import as_model_reads, json_line, show
 from charrnn.files import user_output
 from charrnn.options import SampleOptions
 from charrnn.options.commands import OUTPUT, ModelAndNetwork
 from charrnn.options.declaring import option
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,10 @@ class OwnOptions(ModelAndNetwork):
         None, "Read the prime from this UTF-8 file; `-` is stdin.", path=True
     )
     output: str | None = option(None, "Write to this file, in UTF-8.", OUTPUT, path=True)
-    json: bool = option(False, "One sample a line, as JSON with its `text` and `log_prob`.")
+    json: bool = option(
+        False, "One sample a line, as JSON with its `text`, `log_prob` and `quoted` share."
+    )
+    interactive: bool = option(False, "Load once, and write turn by turn at a prompt.")
 
 
 def add_flags(parser: Parser) -> None:
@@ -36,16 +41,24 @@ def run(flags: Flags, prog: str) -> None:
     SampleOptions.of(flags)
     if own.prime_file and "prime" in flags:
         raise CharRNNError("Give --prime or --prime_file, not both.")
+    if own.interactive and (own.json or own.output or "num_samples" in flags):
+        raise CharRNNError("--interactive can't go with --json, --output or --num_samples.")
     model = charrnn.load(own.save_dir, own.network)
-    if model.reads_bytes:
-        flags |= {name: as_bytes_text(flags[name]) for name in flags.keys() & {"prime", "stop"}}
+    flags = as_model_reads(model, flags)
+    if "\\n" in flags.get("prime", "") and "\\" in model.vocabulary:
+        log.warning("The prime's \\n is a backslash and an n. In bash, a line break is $'\\n'.")
     if own.prime_file:
         flags["prime"] = _read_prime(own.prime_file, model.reads_bytes)
+    if own.interactive:
+        from charrnn.cli.conversation import converse  # slow to import
+
+        converse(model, flags)
+        return
 
     pieces = _pieces(model, flags, own.json)
     encoding = "latin-1" if model.reads_bytes and not own.json else "utf-8"
     if not own.output and sys.stdout.isatty():
-        _show(codecs.iterdecode((piece.encode(encoding) for piece in pieces), "utf-8", "replace"))
+        show(pieces, encoding)
         return
     with user_output(Path(own.output)) if own.output else nullcontext(sys.stdout.buffer) as file:
         for piece in pieces:
@@ -55,22 +68,34 @@ def run(flags: Flags, prog: str) -> None:
 
 def _pieces(model: charrnn.LanguageModel, flags: Flags, as_json: bool) -> Iterator[str]:
     if as_json:
-        for sample in model.samples(**flags):
-            yield json_line({"text": sample, "log_prob": sample.log_prob}) + "\n"
+        yield from _as_json(model, flags)
     elif flags.get("num_samples", 1) == 1:
-        yield from model.stream(**flags)
-        yield "\n"
+        piece = ""
+        for piece in model.stream(**flags):
+            yield piece
+        yield _closing(piece, flags)
     else:
         between = "-" * 40 + "\n"
         if model.has_records:
             between = "\n" if "\n" in model.vocabulary else ""
         for count, sample in enumerate(model.samples(**flags)):
-            yield f"{between if count else ''}{sample}\n"
+            yield f"{between if count else ''}{sample}{_closing(sample, flags)}"
 
 
-def _show(pieces: Iterable[str]) -> None:
-    for piece in pieces:
-        print(printable(piece.replace("\r", "")), end="", flush=True)
+def _closing(text: str, flags: Flags) -> str:
+    return "" if "lines" in flags and text.endswith("\n") else "\n"
+
+
+def _as_json(model: charrnn.LanguageModel, flags: Flags) -> Iterator[str]:
+    samples, has_text = model.samples(**flags), True
+    for sample in samples:
+        try:
+            quoted = model.quoted(sample, flags.get("data")) if has_text else None
+        except CharRNNError as error:
+            log.warning("`quoted` is null. %s", error)
+            quoted, has_text = None, False
+        row = {"text": sample, "log_prob": sample.log_prob, "quoted": quoted}
+        yield json_line(row | ({"label": sample.label} if sample.label else {})) + "\n"
 
 
 def _read_prime(name: str, as_bytes: bool) -> str:

@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 from charrnn.cli.output import command_line, duration, sibling_command, size_of
+from charrnn.errors import describe
 from charrnn.events import Started, Stopped
 from charrnn.options import TrainOptions
 
@@ -32,6 +33,8 @@ def opening(run: Started) -> str:
         "Device": f"{run.device}, {run.kernel} kernel, {options.precision}",
         "Length": f"{length}, {_named(options, 'val_every')}",
     }
+    if run.labels:
+        rows["Data"] += f", {len(run.labels):,} labels: {describe(run.labels, 4)}"
     if run.changed_network:
         rows["Model"] += f", as changed in {_shortest(run.changed_network)}"
     if run.test:
@@ -83,9 +86,11 @@ def closing(run: Started, end: Stopped, prog: str) -> str:
         lines.append(f"Test loss: {_loss(end.test_loss)}.")
     lines += _diagnosis(options, end)
     several = ["--num_samples", "10"] if run.train.records else []
+    several += [f"--label={run.labels[0]}"] if run.labels else []
     more = command_line([*sibling_command(prog, "sample"), *folder, *several])
     report = Path(options.save_dir, "report.html")
     lines.append(f"\n{textwrap.indent(end.sample, '  ')}\n")
+    lines += _copying(run, end.quoted)
     lines.append(f"{'See the run' if network else 'Try it'} in a browser:  {report}")
     return "\n".join([*lines, f"Generate more:  {more}"])
 
@@ -107,6 +112,15 @@ def _diagnosis(options: TrainOptions, end: Stopped) -> list[str]:
     if last - train > _WIDE_GAP:
         return [f"It overfitted: its loss on the text it trained on is only {train:.3f}.", advice]
     return []
+
+
+def _copying(run: Started, share: float | None) -> list[str]:
+    if not share:
+        return [] if share is None else ["None of that sample is quoted from the text."]
+    flags = "--novel or --max_quote 25" if run.train.records else "--max_quote 25"
+    return [
+        f"{share:.0%} of that sample is quoted from the text. Sample with {flags} to stop that."
+    ]
 
 
 def _loss(nats: float) -> str:

@@ -81,7 +81,7 @@ def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
 
     folder = cache_folder(options)
     inputs = [*files, *(tokens_file(path) for path in files if is_hdf5(path))]
-    made_from = _Origin(_reading_options(options), _fingerprint(inputs))
+    made_from = _Origin(_reading_options(options), _fingerprint(inputs, options.label_by))
     with writing_cache(folder), FileLock(folder / LOCK):
         stamp = _read_stamp(folder)
         if not stamp or stamp.made_from != made_from:
@@ -90,6 +90,17 @@ def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
     for note in corpus.notes:
         log.warning("%s", note)
     return corpus
+
+
+def find_again(options: DataOptions, sha256: str) -> Corpus | None:
+    """The very corpus that a run had: from its cache, or from its files. Nothing is downloaded."""
+    stamp = _read_stamp(folder := cache_folder(options))
+    if stamp and stamp.corpus.sha256 == sha256:
+        return _load(folder, stamp)
+    with suppress(CharRNNError):
+        if not any(map(is_url, options.data)) and (corpus := prepare(options)).sha256 == sha256:
+            return corpus
+    return None
 
 
 def cache_folder(options: DataOptions) -> Path:
@@ -121,7 +132,8 @@ def _build(
     remove_partial_files(*(folder / name for name in _FILES))
     reader: Reader | Hdf5Reader
     reader = (Hdf5Reader if any(map(is_hdf5, files)) else Reader)(files, options, progress)
-    encoded = write_ids(reader.chunks(), folder / VOCAB, folder / IDS, options.max_vocab)
+    labels = reader.labels if isinstance(reader, Reader) else None
+    encoded = write_ids(reader.chunks(), folder / VOCAB, folder / IDS, options.max_vocab, labels)
     if not encoded.counts:
         raise CharRNNError(
             f"There is no text in {describe(list(map(str, files)), 3)}: it is empty, or --skip "
@@ -197,9 +209,11 @@ def _contents(folder: Path, has_records: bool) -> str:
     return _fingerprint(folder / name for name in [VOCAB, IDS] + [HASHES] * has_records)
 
 
-def _fingerprint(files: Iterable[Path]) -> str:
+def _fingerprint(files: Iterable[Path], label_by: str | None = None) -> str:
     digest = hashlib.sha256()
     for path in files:
+        if label_by == "folder":
+            digest.update(os.fsencode(path.absolute().parent.name))
         with path.open("rb") as file:
             digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

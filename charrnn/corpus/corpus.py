@@ -45,7 +45,12 @@ class Corpus:
 
     @property
     def chars(self) -> int:
-        return len(self.ids) - (self.records or 0)
+        return len(self.ids) - self._specials * (self.records or 0)
+
+    @property
+    def _specials(self) -> int:
+        """The tokens in each record that are not its text."""
+        return 1 + bool(self.tokenizer.labels)
 
     def split(self, val_frac: float | None = None, test_frac: float = 0.0) -> Splits:
         total = len(self.ids)
@@ -61,7 +66,7 @@ class Corpus:
         if self.tokenizer.end_id is None:
             return Splits(*map(Stream, np.split(self.ids, borders)))
 
-        records = find_records(self.ids, self.tokenizer.end_id)
+        records = find_records(self.ids, self.tokenizer.end_id, self._specials)
         if not own:
             return _split_in_turn(records, val, test)
         first, second = records.starts.searchsorted(borders)

@@ -57,6 +57,8 @@ def _start_of(path: Path) -> bytes:
 def write_hdf5(corpus: Corpus, splits: Splits, path: Path) -> None:
     import h5py
 
+    if corpus.tokenizer.labels:
+        raise CharRNNError("torch-rnn's format has no place for labels. Leave them out for --hdf5.")
     id_type = np.uint8 if len(corpus.tokenizer) < 256 else np.uint32
     with user_output(path) as file, _ErrorsHeld(file) as held, h5py.File(held, "w") as h5:
         h5.attrs[_CLEANING] = json.dumps(dataclasses.asdict(corpus.cleaning))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from charrnn.arrays import Ints
-from charrnn.corpus.tokenizer import END, UNKNOWN, Tokenizer, code_points
+from charrnn.corpus.labels import Labels
+from charrnn.corpus.tokenizer import END, LABEL, UNKNOWN, Tokenizer, code_points
 from charrnn.errors import CharRNNError
 from charrnn.files import replacing, write_bytes
 from charrnn.pickles import read_characters
@@ -25,7 +26,11 @@ class Encoded(NamedTuple):
 
 
 def write_ids(
-    chunks: Iterable[str], vocab_file: Path, ids_file: Path, max_vocab: int | None = None
+    chunks: Iterable[str],
+    vocab_file: Path,
+    ids_file: Path,
+    max_vocab: int | None = None,
+    labels: Labels | None = None,
 ) -> Encoded:
     """Ids go by frequency, which is known only at the end. So a first pass counts the characters
     and sets them aside on the disk, and a second numbers them; the sources are read only once."""
@@ -48,7 +53,10 @@ def write_ids(
             return Encoded([], digest.hexdigest())
 
         counts = count_by_code[seen]
-        tokenizer, ids = _rank(list(map(chr, seen)), counts, max_vocab)
+        stands_for = labels.tokens_by_mark() if labels else {}
+        digest.update("".join(stands_for.values()).encode("utf-8", "surrogatepass"))
+        tokens = [stands_for.get(char, char) for char in map(chr, seen)]
+        tokenizer, ids = _rank(tokens, counts, max_vocab)
         id_by_code = np.zeros(max(seen) + 1, ids.dtype)
         id_by_code[seen] = ids
         header = {"descr": ids.dtype.str, "fortran_order": False, "shape": (int(counts.sum()),)}
@@ -81,16 +89,17 @@ def _in_slices(chunks: Iterable[str]) -> Iterator[str]:
 
 
 def _rank(chars: list[str], counts: Ints, max_vocab: int | None) -> tuple[Tokenizer, Ints]:
-    """The vocabulary, most frequent first with ties in the given order, and each char's id."""
-    kept = np.argsort(-counts, kind="stable").tolist()
-    extra = []
-    if max_vocab and len(chars) > max_vocab:
+    """The vocabulary, most frequent first with ties in the given order, and each char's id.
+    Labels come after the characters, and don't count towards `max_vocab`."""
+    ranked = np.argsort(-counts, kind="stable").tolist()
+    labels = [number for number in ranked if chars[number].startswith(LABEL)]
+    kept, extra = [number for number in ranked if not chars[number].startswith(LABEL)], []
+    if max_vocab and len(kept) > max_vocab:
         survivors = set(sorted(kept, key=lambda number: chars[number] != END)[: max_vocab - 1])
         kept, extra = [number for number in kept if number in survivors], [UNKNOWN]
-    tokenizer = Tokenizer([chars[number] for number in kept] + extra)
-    id_by_number = np.full(len(chars), len(tokenizer) - 1, _smallest_type(len(tokenizer)))
-    id_by_number[kept] = np.arange(len(kept))
-    return tokenizer, id_by_number
+    tokenizer = Tokenizer([*(chars[at] for at in kept), *extra, *(chars[at] for at in labels)])
+    ids = [tokenizer.ids.get(char, len(kept)) for char in chars]
+    return tokenizer, np.array(ids, _smallest_type(len(tokenizer)))
 
 
 def _smallest_type(vocab_size: int) -> np.dtype:

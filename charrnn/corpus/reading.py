@@ -10,6 +10,7 @@ import numpy as np
 
 from charrnn.arrays import Ints
 from charrnn.corpus.cleaning import Cleaning
+from charrnn.corpus.labels import Labels
 from charrnn.corpus.tokenizer import END, record_hash
 from charrnn.errors import CharRNNError, describe
 from charrnn.options import DataOptions
@@ -17,7 +18,7 @@ from charrnn.sources import csv_tables, json_tables
 from charrnn.sources.decoding import BinaryFileError, decode
 from charrnn.sources.files import Source, open_sources
 from charrnn.sources.progress import Progress, quietly
-from charrnn.sources.records import SeenHashes, separator_pattern, split_records
+from charrnn.sources.records import Record, SeenHashes, cut_text
 
 _TABLES = {".csv": "csv", ".tsv": "tsv", ".jsonl": "lines", ".ndjson": "lines", ".json": "array"}
 _TWEET_EXPORT = re.compile(r"tweets?(-part\d+)?\.js")
@@ -39,7 +40,7 @@ class Reader:
         self._clean_record = self.cleaning.apply_to_record if trims_records else self.cleaning.apply
         self.notes: list[str] = []
         self.hashes: list[Ints] = []
-        self.longest_record = 0
+        self.labels, self.longest_record = Labels(), 0
         self._left_out: Counter[str] = Counter()
         self._cuts_plain_text = options.records not in (None, "none") or options.record_separator
         texts = self._decoded(files, progress)
@@ -51,17 +52,21 @@ class Reader:
         """The corpus's text, with `record_end` after each record."""
         if self.has_records:
             batches = filter(None, self._record_batches())
-            return (record_end.join(batch) + record_end for batch in batches)
-        for name in ("field", "min_length", "max_length", "dedupe"):
+            return (record_end.join(map(self._marked, each)) + record_end for each in batches)
+        for name in ("field", "label_field", "label_by", "min_length", "max_length", "dedupe"):
             if getattr(self.options, name) and self._first:
                 raise CharRNNError(
-                    f"--{name} is for {'tables' if name == 'field' else 'records'}, but "
-                    f"{self._first[0].name} is running text. Leave it out, or see --records."
+                    f"--{name} is for {'tables' if 'field' in name else 'records'}, but "
+                    f"{self._first[0].name} is running text. Leave it out, or cut the text with "
+                    "--records line, paragraph or file."
                 )
         return _slice_text(self._running_text(), self.options.skip, self.options.max_chars)
 
-    def records(self) -> Iterator[str]:
+    def records(self) -> Iterator[Record]:
         return itertools.chain.from_iterable(self._record_batches())
+
+    def _marked(self, record: Record) -> str:
+        return self.labels.mark_of(record.label) + record.text if record.label else record.text
 
     def _decoded(
         self, files: list[Path], progress: Progress
@@ -111,52 +116,61 @@ class Reader:
                 yield gap + text
                 gap, last = "", text[-1]
 
-    def _raw_records(self) -> Iterator[str]:
-        options, separator_seen = self.options, None
+    def _raw_records(self) -> Iterator[Record]:
+        options, most_in_a_text = self.options, None
         for source, chunks in self._of_one_kind():
-            kind, name = self._table_kind(source), source.name
-            if kind in ("csv", "tsv"):
-                note = self.notes.append
-                yield from csv_tables.read_column(chunks, name, options.field, kind == "tsv", note)
-            elif kind:
-                rows = json_tables.json_lines if kind == "lines" else json_tables.json_array
-                yield from json_tables.read_field(rows(chunks, name), name, options.field)
-            else:
-                separator = separator_pattern(options.records, options.record_separator)
-                separator_seen = bool(separator_seen)
-                for count, record in enumerate(split_records(chunks, separator, name)):
-                    separator_seen |= count > 0
-                    yield record
-        if options.record_separator and separator_seen is False:
+            records = self._records_of(source, chunks)
+            if options.label_by:
+                label = source.stem if options.label_by == "file" else source.folder
+                records = (record._replace(label=label) for record in records)
+            start = list(itertools.islice(records, 2))
+            if not self._table_kind(source):
+                most_in_a_text = max(most_in_a_text or 0, len(start))
+            yield from itertools.chain(start, records)
+        if options.record_separator and most_in_a_text in (0, 1):
             self.notes.append(
                 f"{options.record_separator!r} parts no two records. It is taken literally."
             )
 
-    def _fitting_records(self) -> Iterator[str]:
+    def _records_of(self, source: Source, chunks: Iterator[str]) -> Iterator[Record]:
+        options, kind, name = self.options, self._table_kind(source), source.name
+        fields = options.field, options.label_field
+        if kind in ("csv", "tsv"):
+            return csv_tables.read_column(chunks, name, *fields, kind == "tsv", self.notes.append)
+        if kind:
+            rows = json_tables.json_lines if kind == "lines" else json_tables.json_array
+            return json_tables.read_field(rows(chunks, name), name, *fields)
+        if options.label_field:
+            raise CharRNNError(f"--label_field is for tables, and {name} is none. See --label_by.")
+        return cut_text(chunks, name, options.records, options.record_separator)
+
+    def _fitting_records(self) -> Iterator[Record]:
         shortest, longest = self.options.min_length or 0, self.options.max_length
-        for record in map(self._clean_record, self._raw_records()):
-            if not record:
+        for raw, line, label in self._raw_records():
+            if not (text := self._clean_record(raw)):
                 self._left_out["with no text"] += 1
-            elif len(record) < shortest:
+            elif label is not None and not label.strip():
+                self._left_out["with no label"] += 1
+            elif len(text) < shortest:
                 self._left_out["below --min_length"] += 1
-            elif longest and len(record) > longest:
+            elif longest and len(text) > longest:
                 self._left_out["above --max_length"] += 1
             else:
-                yield record
+                yield Record(text, line, label)
 
-    def _record_batches(self) -> Iterator[list[str]]:
+    def _record_batches(self) -> Iterator[list[Record]]:
         seen, room = SeenHashes(), self.options.max_chars or np.inf
         for batch in _in_batches(
             itertools.islice(self._fitting_records(), self.options.skip, None)
         ):
-            hashes: Ints = np.fromiter(map(record_hash, batch), np.uint64, len(batch))
-            if self.options.dedupe:
-                new = seen.add(hashes)
+            if self.options.dedupe:  # under another label, a text is no repeat
+                new = seen.add(_hashes(map(self._marked, batch)))
                 self._left_out["repeated"] += len(batch) - len(new)
-                batch, hashes = [batch[index] for index in new], hashes[new]
-            lengths = np.fromiter(map(len, batch), np.int64, len(batch))
+                batch = [batch[index] for index in new]
+            texts = [record.text for record in batch]
+            lengths = np.fromiter(map(len, texts), np.int64, len(texts))
             fitting = int(lengths.cumsum().searchsorted(room, side="right"))
-            self.hashes.append(hashes[:fitting])
+            self.hashes.append(_hashes(texts[:fitting]))
             self.longest_record = int(lengths[:fitting].max(initial=self.longest_record))
             yield batch[:fitting]
             if fitting < len(batch):
@@ -168,11 +182,15 @@ class Reader:
             self.notes.append(f"Rows left out: {', '.join(reasons)}.")
 
 
-def _in_batches(records: Iterable[str]) -> Iterator[list[str]]:
+def _hashes(texts: Iterable[str]) -> Ints:
+    return np.fromiter(map(record_hash, texts), np.uint64)
+
+
+def _in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
     batch, chars = [], 0
     for record in records:
         batch.append(record)
-        chars += len(record)
+        chars += len(record.text)
         if chars >= _CHUNK_CHARS:
             yield batch
             batch, chars = [], 0

@@ -48,7 +48,8 @@ class RecordStream(Stream):
     """
 
     starts: Ints  # of each record, in the file
-    lengths: Ints  # with its END
+    lengths: Ints  # with its special tokens
+    specials: int = 1  # in each record: its END, and perhaps its label
 
     def __len__(self) -> int:
         return int(self._ends[-1]) + 1 if len(self.starts) else 0
@@ -59,7 +60,7 @@ class RecordStream(Stream):
 
     @property
     def chars(self) -> int:
-        return max(len(self) - 1 - self.records, 0)
+        return max(len(self) - 1 - self.specials * self.records, 0)
 
     def select(self, chosen: Ints | slice) -> Self:
         return replace(self, starts=self.starts[chosen], lengths=self.lengths[chosen])
@@ -79,14 +80,14 @@ class RecordStream(Stream):
         return positions - self._ends[record] + self.lengths[record] + self.starts[record]
 
 
-def find_records(ids: Ints, end_id: int) -> RecordStream:
+def find_records(ids: Ints, end_id: int, specials: int = 1) -> RecordStream:
     offset_type = np.uint32 if len(ids) < 2**32 else np.int64
     borders: list[Ints] = [np.zeros(1, offset_type)]
     for start in range(0, len(ids), _BLOCK):
         ends = np.flatnonzero(ids[start : start + _BLOCK] == end_id)
         borders.append((ends + start + 1).astype(offset_type))
     joined = np.concatenate(borders)
-    return RecordStream(ids, starts=joined[:-1], lengths=np.diff(joined))
+    return RecordStream(ids, starts=joined[:-1], lengths=np.diff(joined), specials=specials)
 
 
 def count_ids(ids: Ints, vocab_size: int) -> list[int]:

@@ -1,6 +1,8 @@
-"""What a token is: a character or a byte, or one of two special ones."""
+"""What a token is: a character or a byte, or one of the special ones."""
 
 import hashlib
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Self
@@ -8,10 +10,12 @@ from typing import Self
 import numpy as np
 
 from charrnn.arrays import Ints
+from charrnn.errors import CharRNNError, describe
 
 # In a string the special tokens are lone surrogates, which no decoded text holds.
 END = "\ud800"  # closes a record
 UNKNOWN = "\ud801"  # stands for the characters that --max_vocab left out
+LABEL = "\ud802"  # with a name after it, one token that comes before a record's text
 _NAMES = {END: "<end>", UNKNOWN: "<unk>"}
 _NAMED = {name: token for token, name in _NAMES.items()}
 
@@ -24,19 +28,20 @@ class Tokenizer:
         self.ids = {token: index for index, token in enumerate(self.tokens)}
         if len(self.ids) < len(self.tokens) or not self.tokens:
             raise ValueError("the vocabulary is empty or has a repeated character")
-        if not all(isinstance(token, str) and len(token) == 1 for token in self.tokens):
+        self.labels = tuple(token[1:] for token in self.tokens if token.startswith(LABEL))
+        if sum(len(token) != 1 for token in self.tokens) != len(self.labels):
             raise ValueError("the vocabulary has an entry that is not one character")
         if records and END not in self.ids:
             raise ValueError("the vocabulary has no end-of-record token")
 
     @classmethod
     def from_names(cls, names: Iterable[str], records: bool = False) -> Self:
-        return cls((_NAMED.get(name, name) for name in names), records)
+        return cls(map(_token_named, names), records)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The tokens as files and users see them: characters, "<end>" and "<unk>"."""
-        return tuple(_NAMES.get(token, token) for token in self.tokens)
+        """The tokens as files and users see them: characters, "<end>", "<unk>", "<label NAME>"."""
+        return tuple(map(_name_of, self.tokens))
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -55,30 +60,42 @@ class Tokenizer:
     def missing(self, text: str) -> list[str]:
         return [token for token in dict.fromkeys(text) if token not in self.ids]
 
-    @property
-    def end_id(self) -> int | None:
-        return self.ids[END] if self.has_records else None
-
-    @property
-    def opening(self) -> str:
-        """What comes before any text: a record starts where the one before it ended."""
-        return END if self.has_records else ""
-
     def whole(self, text: str) -> str:
         """With all that shows where the text starts and ends."""
         return END + text + END if self.has_records else text
 
     @property
+    def end_id(self) -> int | None:
+        return self.ids[END] if self.has_records else None
+
+    def opening(self, label: str | None = None) -> list[int]:
+        """The ids before any text: a record starts where the one before it ended."""
+        return [
+            self.ids[each] for each in [END] * self.has_records + [f"{LABEL}{label}"] * bool(label)
+        ]
+
+    def find_label(self, name: str) -> str:
+        for label in self.labels:
+            if label_key(label) == label_key(name):
+                return label
+        if not self.labels:
+            raise CharRNNError("This model has no labels. Train with --label_field or --label_by.")
+        known = describe(sorted(self.labels), 100)
+        raise CharRNNError(f"This model has no label {name!r}. Its labels are: {known}")
+
+    @cached_property
     def never_written(self) -> list[int]:
-        return [self.ids[each] for each in _NAMES if self.ids.get(each) not in (None, self.end_id)]
+        special = (at for at, token in enumerate(self.tokens) if token[0] in (END, UNKNOWN, LABEL))
+        return [at for at in special if at != self.end_id]
 
     @property
     def commonest(self) -> str:
         return next(token for token in self.tokens if token not in _NAMES)
 
     def extended(self, other: Self) -> Self:
-        """For `other`'s text. Our tokens keep their ids, and its new ones follow them."""
-        return type(self)(dict.fromkeys(self.tokens + other.tokens), other.has_records)
+        """For `other`'s text. Our characters keep their ids, and the labels are its own."""
+        unlabelled = [token for token in self.tokens if not token.startswith(LABEL)]
+        return type(self)(dict.fromkeys([*unlabelled, *other.tokens]), other.has_records)
 
     def ids_in(self, other: Self) -> Ints:
         """For each of our ids, the same token's in `other`."""
@@ -86,10 +103,24 @@ class Tokenizer:
 
     @cached_property
     def _id_by_code(self) -> Ints:
-        codes = code_points("".join(self.tokens))
+        codes = code_points("".join(token[0] for token in self.tokens))
         table = np.full(codes.max() + 2, -1, np.int32)  # the last entry catches all higher codes
         table[codes] = np.arange(len(codes))
         return table
+
+
+def label_key(name: str) -> str:
+    """Names that differ only in case or spacing are one label."""
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+
+
+def _name_of(token: str) -> str:
+    return f"<label {token[1:]}>" if token.startswith(LABEL) else _NAMES.get(token, token)
+
+
+def _token_named(name: str) -> str:
+    label = re.fullmatch("<label (.+)>", name, re.DOTALL)
+    return LABEL + label[1] if label else _NAMED.get(name, name)
 
 
 def code_points(text: str) -> Ints:

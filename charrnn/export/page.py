@@ -12,9 +12,13 @@ from importlib import resources
 from pathlib import PurePath
 from typing import TypeVar
 
+import numpy as np
+
+from charrnn.corpus.lookalikes import PLAIN_FORMS
 from charrnn.errors import CharRNNError
 from charrnn.files import write_bytes
 from charrnn.store.run_folder import RunFolder
+from charrnn.store.run_record import RunRecord
 from charrnn.store.saved_model import SavedModel
 
 log = logging.getLogger(__name__)
@@ -22,7 +26,11 @@ log = logging.getLogger(__name__)
 MOST_REPORT_PARAMETERS = 4_000_000  # a page of 21 MB, which can still be mailed
 MOST_PAGE_PARAMETERS = 50_000_000  # browsers cap a string near 500 MB
 
-_SCRIPTS = ("common.js", "network.js", "playground.js", "colouring.js", "history.js", "main.js")
+_SCRIPTS = (
+    *("common.js", "vocabulary.js", "network.js", "reading.js", "known_records.js"),
+    *("playground.js", "writers.js", "features.js", "colouring.js", "history.js", "main.js"),
+)
+_MOST_HASHED_RECORDS = 2_000_000  # 11 MB of the page
 _MOST_POINTS, _MOST_SAMPLES = 600, 50
 
 Row = TypeVar("Row")
@@ -44,11 +52,12 @@ def _render(model: SavedModel, folder: RunFolder | None, title: str | None, embe
         return (resources.files("charrnn.export") / "web" / name).read_text("utf-8")
 
     script = "\n".join(map(source, _SCRIPTS))
+    record = _record_of(folder)
     pieces = {
-        "title": html.escape(title or _default_title(folder)),
+        "title": html.escape(title or _default_title(record)),
         "style": source("style.css"),
         # With no "<" in it, nothing in the data can close its element.
-        "data": json.dumps(_data(model, folder, embeds)).replace("<", "\\u003c"),
+        "data": json.dumps(_data(model, folder, record, embeds)).replace("<", "\\u003c"),
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
@@ -57,7 +66,9 @@ def _render(model: SavedModel, folder: RunFolder | None, title: str | None, embe
     return page.encode("utf-8", "replace")
 
 
-def _data(model: SavedModel, folder: RunFolder | None, embeds: bool) -> dict[str, object]:
+def _data(
+    model: SavedModel, folder: RunFolder | None, record: RunRecord | None, embeds: bool
+) -> dict[str, object]:
     metrics, samples = (folder.metrics.read(), folder.samples.read()) if folder else ([], [])
     curves = {
         "train_loss": [
@@ -65,10 +76,10 @@ def _data(model: SavedModel, folder: RunFolder | None, embeds: bool) -> dict[str
         ],
         "val_loss": [(r["step"], round(r["val_loss"], 4)) for r in metrics if "val_loss" in r],
     }
-    weights = {
-        name: base64.b64encode(array.astype("<f4").tobytes()).decode()
-        for name, array in (model.weights.items() if embeds else ())
-    }
+    weights = {name: _base64(array, "<f4") for name, array in model.weights.items() if embeds}
+    hashes = model.record_hashes
+    has_hashes = embeds and hashes is not None and len(hashes) <= _MOST_HASHED_RECORDS
+    run = record and {"steps": record.step, "seconds": record.seconds, "testLoss": record.test_loss}
     sizes = dataclasses.asdict(model.architecture)
     return {
         "cell": sizes.pop("cell"),
@@ -76,6 +87,10 @@ def _data(model: SavedModel, folder: RunFolder | None, embeds: bool) -> dict[str
         "isChanged": bool(model.changes),
         "parameters": model.parameters,
         "vocabulary": model.tokenizer.names,
+        "labels": model.tokenizer.labels,
+        "plainForms": PLAIN_FORMS,
+        "recordHashes": _base64(np.asarray(hashes) >> 32, "<u4") if has_hashes else None,
+        "run": run,
         "cleaning": dataclasses.asdict(model.cleaning),
         "longestRecord": model.longest_record if model.has_records else None,
         "settings": {name: v for name, v in model.settings.items() if v not in (None, ())},
@@ -87,6 +102,10 @@ def _data(model: SavedModel, folder: RunFolder | None, embeds: bool) -> dict[str
     }
 
 
+def _base64(array: np.ndarray, dtype: str) -> str:
+    return base64.b64encode(array.astype(dtype).tobytes()).decode()
+
+
 def _thinned(rows: Sequence[Row], most: int) -> Sequence[Row]:
     """Evenly spaced, with the first and the last."""
     if len(rows) <= most:
@@ -94,13 +113,16 @@ def _thinned(rows: Sequence[Row], most: int) -> Sequence[Row]:
     return [rows[index * (len(rows) - 1) // (most - 1)] for index in range(most)]
 
 
-def _default_title(folder: RunFolder | None) -> str:
-    """Named after the corpus, without its path."""
+def _record_of(folder: RunFolder | None) -> RunRecord | None:
     try:
-        record = folder.read_record() if folder else None
+        return folder.read_record() if folder else None
     except CharRNNError as error:  # the model itself is sound
         log.warning("%s", error)
-        record = None
+        return None
+
+
+def _default_title(record: RunRecord | None) -> str:
+    """Named after the corpus, without its path."""
     sources = record.options.sources if record else ()
     if len(sources) != 1:
         return "A character RNN"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
+from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.inference.network import log_softmax
 from charrnn.options import SampleOptions
 
@@ -51,19 +52,22 @@ class Chooser:
     """
 
     def __init__(
-        self, options: SampleOptions, rng: np.random.Generator, shape: tuple[int, int]
+        self, options: SampleOptions, rng: np.random.Generator, rows: int, tokenizer: Tokenizer
     ) -> None:
-        self._options = options
+        self._options, shape = options, (rows, len(tokenizer))
+        self._draws_only_after = tokenizer.ids.get(" ", -1) if options.sample == 2 else None
         self._greedy = options.sample == 0 or options.temperature == 0
         self._filtered = bool(options.top_k or options.top_p < 1 or options.min_p)
         self._noise = _gumbel(rng, shape, 1.0 if self._filtered else options.temperature)
 
-    def choose(self, logits: Floats) -> Ints:
+    def choose(self, logits: Floats, last_ids: Ints) -> Ints:
         if self._greedy:
             return logits.argmax(-1)
-        if self._filtered:
-            logits = self._filter(logits)
-        return (logits + next(self._noise)[: len(logits)]).argmax(-1)
+        kept = self._filter(logits) if self._filtered else logits
+        ids = (kept + next(self._noise)[: len(logits)]).argmax(-1)
+        if self._draws_only_after is None:
+            return ids
+        return np.where(last_ids == self._draws_only_after, ids, logits.argmax(-1))
 
     def _filter(self, logits: Floats) -> Floats:
         options = self._options

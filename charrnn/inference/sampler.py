@@ -1,111 +1,124 @@
 """From a request to whole samples: batches, beam search, and drawing again until records fit."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from charrnn.corpus.tokenizer import record_hash
-from charrnn.errors import CharRNNError, describe
+from charrnn.errors import CharRNNError
 from charrnn.inference.beam import beam_search
+from charrnn.inference.filters import Chooser
 from charrnn.inference.generation import Draft, Writer
 from charrnn.inference.network import Network
 from charrnn.inference.priming import prime_model
+from charrnn.inference.steering import Steering, pair_odds
 from charrnn.options import SampleOptions
 from charrnn.store.saved_model import SavedModel
+
+if TYPE_CHECKING:
+    from charrnn.inference.training_text import TrainingText
 
 # Samples are drawn in blocks, so that memory doesn't grow with their number.
 _MOST_ROWS, _MOST_LOGITS, _MOST_TOKENS = 1024, 1 << 20, 1 << 24
 MOST_BEAM_LOGITS = 20_000_000
 _MOST_MISSES_IN_A_ROW = 2000
+_ROOM_FOR_A_LINE = 2000
 
 
 class Sample(str):
-    """Generated text, prime included, with the `log_prob` of the part that the model wrote."""
+    """Generated text, prime included, with the `log_prob` of the part that the model wrote. From a
+    model with labels, it has the `label` that it was written for."""
 
     log_prob: float
+    label: str | None
 
-    def __new__(cls, text: str, log_prob: float = 0.0) -> Self:
+    def __new__(cls, text: str, log_prob: float = 0.0, label: str | None = None) -> Self:
         sample = super().__new__(cls, text)
-        sample.log_prob = log_prob
+        sample.log_prob, sample.label = log_prob, label
         return sample
 
 
 class Sampler:
-    def __init__(self, model: SavedModel, network: Network, options: SampleOptions) -> None:
-        for name in ("novel", "min_length", "max_length"):
-            if getattr(options, name) and not model.has_records:
-                raise CharRNNError(
-                    f"--{name} is for records, and this model was trained on running text. "
-                    "Train with --records to get whole records."
-                )
-        if (options.beam_width or 0) * len(model.tokenizer) > MOST_BEAM_LOGITS:
-            raise CharRNNError(
-                f"--beam_width times the vocabulary may be at most {MOST_BEAM_LOGITS:,}. "
-                f"For this model, give at most {MOST_BEAM_LOGITS // len(model.tokenizer):,}."
-            )
-        self.model, self.options = model, options
-        self.primed = prime_model(model, network, options.prime)
-        if missing := model.tokenizer.missing(options.stop or ""):
-            raise CharRNNError(
-                f"--stop can never match, as the model doesn't know {describe(missing)}. "
-                "The text is taken literally; in bash, a line break is $'\\n'."
-            )
-        if options.max_length and len(self.primed.text) > options.max_length:
+    """`text` is called only if a constraint needs the training text."""
+
+    def __init__(
+        self,
+        model: SavedModel,
+        network: Network,
+        options: SampleOptions,
+        text: Callable[[], "TrainingText"],
+    ) -> None:
+        _check(model, options)
+        self._model, self._options, self._rng = model, options, np.random.default_rng(options.seed)
+        is_bare = bool(options.pattern or options.lines)
+        self._primed = prime_model(model, network, options.prime, options.label, bare=is_bare)
+        self._prime = self._primed.text
+        if options.max_length and len(self._prime) > options.max_length:
             raise CharRNNError("The prime alone is longer than --max_length.")
-        self._rng = np.random.default_rng(options.seed)
-        self._misses: Counter[str] = Counter()
-        self._most = options.n  # tokens to write
+        self._misses, self._given = Counter[str](), set[int]()
+
+        self._room = steps = options.n  # tokens to write: at the most, and as a rule
         if model.has_records:
             longest = options.max_length or max(2 * model.longest_record, options.n)
-            self._most = max(longest - len(self.primed.text), 0) + 1
-        # Most records are far shorter than the longest.
-        steps = min(self._most, model.longest_record // 2) if model.has_records else self._most
+            self._room = max(longest - len(self._prime), 0) + 1
+            steps = min(self._room, model.longest_record // 2)
+        elif options.lines and "n" not in options.given:
+            self._room, steps = options.lines * _ROOM_FOR_A_LINE, options.lines * 40
         rows = options.beam_width or options.num_samples
-        self.network = network.suited_to(rows, steps, writing=True)
+        self._network, self._guide = network.suited_to(rows, steps, writing=True), None
+        if options.has_constraints:
+            from charrnn.inference.constraints.choosing import guide_for  # slow to import
+
+            odds = partial(pair_odds, self._network, self._primed, model.tokenizer.end_id)
+            self._guide = guide_for(model, options, self._prime, self._room, text, odds)
 
     def stream(self) -> Iterator[str]:
         """One sample in pieces. A record or a beam's best is known only when it is whole."""
-        if self.model.has_records or self.options.beam_width:
+        if self._model.has_records or self._options.beam_width:
             yield from map(str, self.samples())
             return
-        yield self.primed.text
-        yield from self.writer(1).stream(self.options.n)
+        yield self._prime
+        yield from self._writer(1).stream(self._room)
 
     def samples(self) -> Iterator[Sample]:
-        for draft in self._searched() if self.options.beam_width else self._drawn():
-            yield Sample(self.primed.text + draft.text, draft.log_prob)
+        for draft in self._searched() if self._options.beam_width else self._drawn():
+            yield Sample(self._prime + draft.text, draft.log_prob, draft.label)
 
-    def writer(self, rows: int) -> Writer:
-        return Writer(self.model, self.network, self.primed, self.options, self._rng, rows)
+    def _writer(self, rows: int) -> Writer:
+        tokenizer, options = self._model.tokenizer, self._options
+        primed = self._primed.drawn(rows, self._rng if options.is_random else None)
+        steering = Steering(self._guide, rows) if self._guide else None
+        chooser = Chooser(options, self._rng, rows, tokenizer)
+        return Writer(tokenizer, self._network, primed, chooser, steering)
 
     def _drawn(self) -> Iterator[Draft]:
-        options, found = self.options, 0
-        is_random = options.sample and options.temperature and options.top_k != 1
-        held = 1 if self.model.has_records else max(self._most, 1)  # tokens, in each row
-        most_rows = min(_MOST_ROWS, _MOST_LOGITS // len(self.model.tokenizer), _MOST_TOKENS // held)
+        model, options, found = self._model, self._options, 0
+        held = 1 if model.has_records else max(self._room, 1)  # tokens, in each row
+        most_rows = min(_MOST_ROWS, _MOST_LOGITS // len(model.tokenizer), _MOST_TOKENS // held)
         while found < options.num_samples:
             # The more misses, the larger the batch: a hopeless request soon shows itself.
             rows = min(options.num_samples - found + self._misses.total(), max(most_rows, 1))
-            for draft in self.writer(rows).drafts(self._most):
+            for draft in self._writer(rows).drafts(self._room):
                 if found < options.num_samples and self._accepts(draft):
                     found += 1
                     self._misses.clear()
                     yield draft
-            if self._misses.total() >= (_MOST_MISSES_IN_A_ROW if is_random else 1):
+            if self._misses.total() >= (_MOST_MISSES_IN_A_ROW if options.is_random else 1):
                 raise self._gave_up(found, "Raise --temperature")
 
     def _searched(self) -> Iterator[Draft]:
-        options = self.options
+        options = self._options
         drafts = beam_search(
-            self.network,
-            self.model.tokenizer,
-            self.primed,
+            self._network,
+            self._model.tokenizer,
+            self._primed.drawn(1, None),
+            self._guide,
             width=options.beam_width or 1,
             wanted=options.num_samples,
-            most=self._most,
-            stop=options.stop,
+            most=self._room,
             accepts=self._accepts,
         )
         yield from drafts
@@ -113,29 +126,44 @@ class Sampler:
             raise self._gave_up(len(drafts), "Widen the beam")
 
     def _accepts(self, draft: Draft) -> bool:
-        hashes, options = self.model.record_hashes, self.options
-        if hashes is None:
+        model, options, text = self._model, self._options, self._prime + draft.text
+        if not model.has_records:
             return True
-        text = self.primed.text + draft.text
         if not draft.ended or len(text) > (options.max_length or len(text)):
             self._misses["too long"] += 1
         elif len(text) < (options.min_length or 1):
             self._misses["too short"] += 1
-        elif options.novel and _holds(hashes, self.model.cleaning.trim_record(text)):
+        elif not options.novel:
+            return True
+        elif model.knows_record(text):
             self._misses["in the corpus"] += 1
+        elif (key := record_hash(model.cleaning.trim_record(text))) in self._given:
+            self._misses["repeats"] += 1
         else:
+            self._given.add(key)
             return True
         return False
 
     def _gave_up(self, found: int, advice: str) -> CharRNNError:
         misses = ", ".join(f"{count:,} {why}" for why, count in self._misses.most_common())
+        if self._misses["too short"] and not self._options.pattern:
+            advice = f"Plan for the length with --pattern '.{{{self._options.min_length or 1},}}'"
         return CharRNNError(
-            f"Gave up after finding {found:,} of {self.options.num_samples:,} samples"
+            f"Gave up after finding {found:,} of {self._options.num_samples:,} samples"
             f"{misses and f'; the last tries were {misses}'}. {advice}, or ask for less."
         )
 
 
-def _holds(sorted_hashes: np.ndarray, record: str) -> bool:
-    wanted = np.uint64(record_hash(record))
-    at = sorted_hashes.searchsorted(wanted)
-    return bool(at < len(sorted_hashes) and sorted_hashes[at] == wanted)
+def _check(model: SavedModel, options: SampleOptions) -> None:
+    for name in ("novel", "min_length", "max_length"):
+        if getattr(options, name) and not model.has_records:
+            other = "--max_quote keeps it from copying" if name == "novel" else "-n sets the length"
+            raise CharRNNError(
+                f"--{name} is for records, and this model was trained on running text, where "
+                f"{other}. Train with --records to get whole records."
+            )
+    if (options.beam_width or 0) * len(model.tokenizer) > MOST_BEAM_LOGITS:
+        raise CharRNNError(
+            f"--beam_width times the vocabulary may be at most {MOST_BEAM_LOGITS:,}. "
+            f"For this model, give at most {MOST_BEAM_LOGITS // len(model.tokenizer):,}."
+        )

@@ -4,25 +4,43 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.corpus.tokenizer import Tokenizer
-from charrnn.inference.network import Network, log_chance
+from charrnn.inference.network import Network, log_chance, log_softmax
 
-_LINES_AT_ONCE = 1024
+_ROWS_AT_ONCE = 1024
+_UNKNOWN_NATS = math.log(0x110000)  # as if it were drawn blindly from all of Unicode
 
 
 @dataclass(frozen=True)
 class Score:
     """`loss` is the mean negative log-likelihood, in nats, of the `chars` that were predicted:
-    each after the first. It is NaN if there are none. `unknown` characters were left out."""
+    each after the first. `unknown` characters were left out. With nothing to predict the loss is
+    NaN, or infinite if that is because the characters were unknown."""
 
     loss: float
     chars: int
     unknown: int
+    # Of one text, from a model with labels: each one's probability, the likeliest first.
+    labels: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
+    # Of records that came with labels: the share for which that was the likeliest.
+    accuracy: float | None = field(default=None, repr=False)
+
+    @property
+    def surprise(self) -> float:
+        """The loss with the unknown characters counted in, at a high price. Rank texts by this."""
+        known = self.loss * self.chars if self.chars else 0
+        count = self.chars + self.unknown
+        return (known + _UNKNOWN_NATS * self.unknown) / count if count else math.nan
+
+    @property
+    def label(self) -> str | None:
+        return next(iter(self.labels), None)
 
     @property
     def bits_per_char(self) -> float:
@@ -34,7 +52,17 @@ class Score:
 
     @property
     def log_prob(self) -> float:
-        return -self.loss * self.chars
+        return -self.loss * max(self.chars, 1)
+
+    @classmethod
+    def together(cls, scores: Iterable[Self]) -> "Score":
+        totals = np.zeros(5)
+        for each in scores:
+            loss, is_judged = each.loss * each.chars if each.chars else 0, each.accuracy is not None
+            totals += loss, each.chars, each.unknown, each.accuracy or 0, is_judged
+        loss, chars, unknown, right, judged = totals.tolist()
+        accuracy = right / judged if judged else None
+        return replace(_score(loss, int(chars), int(unknown)), accuracy=accuracy)
 
 
 class Scorer:
@@ -59,22 +87,32 @@ class Scorer:
             count += len(ids) - 1
         return _score(total, count, self.unknown.total() - unknown_before)
 
-    def each(self, texts: Iterable[str]) -> Iterator[tuple[str, Score]]:
-        """Score every text on its own, many at a time."""
-        texts = iter(texts)
-        while group := list(_limited(texts, _LINES_AT_ONCE, 1 << 20)):
-            framed = list(map(self._tokenizer.whole, group))
-            rows = list(map(self._known_ids, framed))
-            for text, whole, ids, total in zip(
-                group, framed, rows, self._separately(rows), strict=True
-            ):
-                yield text, _score(total, max(len(ids) - 1, 0), len(whole) - len(ids))
+    def each(self, texts: Iterable[str]) -> Iterator[Score]:
+        """Score every text on its own, many at a time. A model with labels reads it once for each
+        label; those probabilities add up to the text's, and their shares are the labels'."""
+        tokenizer, texts = self._tokenizer, iter(texts)
+        labels, closing = tokenizer.labels, tokenizer.decode(tokenizer.opening())
+        openings = [np.array(tokenizer.opening(each), np.int32) for each in labels or [None]]
+        # Some label must come, so what little the model gives to other tokens there is left out.
+        any_label = np.logaddexp.reduce(-self._separately(openings))
+        while group := list(_limited(texts, max(_ROWS_AT_ONCE // len(openings), 1), 1 << 20)):
+            bodies = [self._known_ids(text + closing, len(openings)) for text in group]
+            rows = [np.concatenate([opening, body]) for body in bodies for opening in openings]
+            log_probs = -self._separately(rows).reshape(len(group), -1)  # [text, label]
+            for text, body, by_label in zip(group, bodies, log_probs, strict=True):
+                count = len(body) if closing else max(len(body) - 1, 0)
+                unknown = len(text + closing) - len(body)
+                if closing and unknown == len(text) > 0:  # its end alone says nothing of it
+                    count = 0
+                score = _score(any_label - np.logaddexp.reduce(by_label), count, unknown)
+                chances = zip(labels, np.exp(log_softmax(by_label)).tolist(), strict=False)
+                yield replace(score, labels=dict(sorted(chances, key=lambda pair: -pair[1])))
 
-    def _known_ids(self, text: str) -> Ints:
+    def _known_ids(self, text: str, readings: int = 1) -> Ints:
         ids = self._tokenizer.encode(text)
         self.unknown.update(text[at] for at in np.flatnonzero(ids < 0))
         # The text's length is not known ahead, so the network is chosen by what has come so far.
-        self._seen += len(ids)
+        self._seen += len(ids) * readings
         self._network = self._network.suited_to(1, self._seen)
         return ids[ids >= 0]
 
@@ -96,7 +134,8 @@ class Scorer:
 
 
 def _score(total: float, count: int, unknown: int) -> Score:
-    return Score(float(total / count) if count else math.nan, count, unknown)
+    loss = float(total / count) if count else math.inf if unknown else math.nan
+    return Score(loss, count, unknown)
 
 
 def _overlapping(pieces: Iterable[Ints], span: int) -> Iterator[Ints]:

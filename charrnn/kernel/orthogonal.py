@@ -21,7 +21,7 @@ def orthogonalise(x: Floats, rounds: int, a: float, b: float, c: float) -> Float
         return q
 
     with np.errstate(all="ignore"):  # the training loop reports what is not finite
-        gram = x @ x.T
+        gram: Floats = x @ x.T
         scale = 1 / (np.sqrt(gram.trace()) + np.float32(1e-7))  # the trace is the norm's square
         gram *= scale * scale
         q = polynomial(gram)

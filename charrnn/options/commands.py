@@ -14,7 +14,10 @@ OUTPUT = Check(
     "the name of a file, and not of a model",
 )
 # The data options that say how to read a text to be scored. The model's cleaning says the rest.
-READING = ("data", "encoding", "records", "record_separator", "field", "skip", "max_chars")
+READING = (
+    *("data", "encoding", "records", "record_separator", "field", "label_field", "label_by"),
+    *("skip", "max_chars"),
+)
 
 
 @dataclass(frozen=True)

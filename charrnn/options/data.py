@@ -56,6 +56,12 @@ class DataOptions(Options):
         None, "Cut plain text into records wherever this text stands.", NOT_EMPTY
     )
     field: str | None = option(None, "The column or key of a table that holds the text.", NOT_EMPTY)
+    label_field: str | None = option(
+        None, "The column or key that holds each record's label.", NOT_EMPTY
+    )
+    label_by: str | None = option(
+        None, "Label each record with the name of its `file` or `folder`.", one_of("file", "folder")
+    )
 
     lowercase: bool = option(False, "Make all letters lower case.")
     newlines_to_spaces: bool = option(False, "Turn each line break into a space.")
@@ -89,6 +95,8 @@ class DataOptions(Options):
             raise CharRNNError("Give --data or --data_dir, not both.")
         if self.records and self.record_separator:
             raise CharRNNError("Give --records or --record_separator, not both.")
+        if self.label_field and self.label_by:
+            raise CharRNNError("Give --label_field or --label_by, not both.")
         if (self.val_frac or 0) + self.test_frac >= 1:
             raise CharRNNError("--val_frac and --test_frac leave nothing to train on. Lower them.")
         check_record_lengths(self.min_length, self.max_length)
@@ -111,6 +119,10 @@ class DataOptions(Options):
     @property
     def names_text(self) -> bool:
         return bool(self.data) or self.data_dir is not None
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.label_field or self.label_by)
 
     @property
     def sources(self) -> tuple[str, ...]:

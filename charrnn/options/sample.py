@@ -38,8 +38,25 @@ class SampleOptions(Options):
     beam_width: int | None = option(
         None, "Search for the likeliest text, keeping this many candidates.", between(1, 10_000)
     )
+    label: str | None = option(None, "Write for this one of the model's labels.", NOT_EMPTY)
+    pattern: str | None = option(
+        None, "A regular expression that the whole sample, with its prime, matches.", NOT_EMPTY
+    )
+    real_words: bool = option(False, "Use only words of the training text.")
+    word_list: str | None = option(
+        None, "Use only this file's words; with --real_words, both.", NOT_EMPTY, path=True
+    )
+    max_quote: int | None = option(
+        None, "Repeat no more than N characters of the training text in a row.", between(1, 1000)
+    )
+    data: tuple[str, ...] = option(
+        (), "Where the training text is now, if its run can't find it.", NOT_EMPTY, path=True
+    )
     stop: str | None = option(None, "End a sample once it has written this text.", NOT_EMPTY)
-    novel: bool = option(False, "Leave out records that are in the corpus.")
+    lines: int | None = option(
+        None, "End running text after this many lines.", between(1, 1_000_000)
+    )
+    novel: bool = option(False, "Leave out records that are in the corpus, and repeats.")
     min_length: int | None = option(None, "Draw again while a record is shorter.", NOT_NEGATIVE)
     max_length: int | None = option(None, "Draw again while a record is longer.", POSITIVE)
     seed: int | None = option(None, "The same seed gives the same text.", SEED)
@@ -54,3 +71,12 @@ class SampleOptions(Options):
         for name in ("sample", "temperature", "top_k", "top_p", "min_p"):
             if getattr(self, name) != getattr(SampleOptions, name):
                 raise CharRNNError(f"--beam_width draws nothing at random. Leave out --{name}.")
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.sample and self.temperature and self.top_k != 1)
+
+    @property
+    def has_constraints(self) -> bool:
+        names = "pattern", "real_words", "word_list", "max_quote", "stop", "lines"
+        return any(self.pick(names).values())

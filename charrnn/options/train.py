@@ -23,7 +23,12 @@ from charrnn.options.declaring import (
 
 RUN_LENGTHS = ("num_epochs", "max_steps", "minutes")
 # Each group says one thing in different ways, so its members override the same group together.
-_ALTERNATIVES = RUN_LENGTHS, ("data", "data_dir"), ("records", "record_separator")
+_ALTERNATIVES = (
+    RUN_LENGTHS,
+    ("data", "data_dir"),
+    ("records", "record_separator"),
+    ("label_field", "label_by"),
+)
 
 PRESETS: dict[str, dict[str, Setting]] = {
     "classic": {

@@ -94,14 +94,15 @@ def extend_tokenizer(model: SavedModel, corpus: Corpus) -> Tokenizer:
     if model.cleaning.raw_bytes != corpus.cleaning.raw_bytes:
         raise CharRNNError("A model of bytes and a model of characters can't continue each other.")
     tokenizer = model.tokenizer.extended(corpus.tokenizer)
-    if new := tokenizer.names[len(model.tokenizer) :]:
+    known = set(model.tokenizer.names)
+    if new := [name for name in tokenizer.names if name not in known]:
         log.warning("New to the model, and added to its vocabulary: %s", describe(new, 60))
     return tokenizer
 
 
-def carry_weights_over(old: SavedModel, fresh: Weights, vocab_size: int) -> Weights:
+def carry_weights_over(old: SavedModel, fresh: Weights, tokenizer: Tokenizer) -> Weights:
     """Into a network that may know more tokens, or be a changed one."""
-    weights = _with_new_tokens(old, fresh, vocab_size - len(old.tokenizer))
+    weights = _for_tokens(old, fresh, tokenizer)
     fitting = {n: w for n, w in weights.items() if n in fresh and w.shape == fresh[n].shape}
     for others, fate in (fresh, "start afresh"), (weights, "have no place in it"):
         if names := [name for name in others if name not in fitting]:
@@ -109,16 +110,18 @@ def carry_weights_over(old: SavedModel, fresh: Weights, vocab_size: int) -> Weig
     return fresh | fitting
 
 
-def _with_new_tokens(model: SavedModel, fresh: Weights, added: int) -> Weights:
+def _for_tokens(model: SavedModel, fresh: Weights, tokenizer: Tokenizer) -> Weights:
     """A new token starts with a fresh embedding, and as unlikely as the rarest old ones."""
-    weights, known = dict(model.weights), len(model.tokenizer)
+    weights = dict(model.weights)
+    old_ids = np.array([model.tokenizer.ids.get(token, -1) for token in tokenizer.tokens])
+    is_new = old_ids < 0
     if "embedding" in weights.keys() & fresh.keys():
-        new_rows = fresh["embedding"][known:]
-        if new_rows.shape[1:] == weights["embedding"].shape[1:]:
-            weights["embedding"] = np.concatenate([weights["embedding"], new_rows])
+        rows = weights["embedding"][old_ids]
+        if rows.shape == fresh["embedding"].shape:
+            weights["embedding"] = np.where(is_new[:, None], fresh["embedding"], rows)
     if {"head.kernel", "head.bias"} <= weights.keys():
-        rare = np.argsort(weights["head.bias"])[: max(known // 10, 1)]
+        rare = np.argsort(weights["head.bias"])[: max(len(model.tokenizer) // 10, 1)]
         for name in ("head.kernel", "head.bias"):
-            like_rare = weights[name][..., rare].mean(axis=-1, keepdims=True).repeat(added, axis=-1)
-            weights[name] = np.concatenate([weights[name], like_rare], axis=-1)
+            like_rare = weights[name][..., rare].mean(axis=-1, keepdims=True)
+            weights[name] = np.where(is_new, like_rare, weights[name][..., old_ids])
     return weights

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from charrnn.errors import CharRNNError
-from charrnn.sources.fields import choose_field, matching
+from charrnn.sources.fields import choose_fields, matching
 from charrnn.sources.limits import MAX_RECORD_CHARS
-from charrnn.sources.records import split_records
+from charrnn.sources.records import Record, split_records
 
 _ROWS_TO_LOOK_AT = 100
 _MOST_TITLE_ROWS = 10
@@ -45,17 +45,22 @@ class _Layout(NamedTuple):
 
 
 def read_column(
-    chunks: Iterable[str], name: str, field: str | None, tabs: bool, note: Callable[[str], None]
-) -> Iterator[str]:
+    chunks: Iterable[str],
+    name: str,
+    field: str | None,
+    label_field: str | None,
+    tabs: bool,
+    note: Callable[[str], None],
+) -> Iterator[Record]:
     csv.field_size_limit(MAX_RECORD_CHARS)
     lines: Iterator[str] = (line + "\n" for line in split_records(chunks, r"\r?\n", name))
     layouts = []
     for dialect in _dialects(tabs):
         lines, preview = itertools.tee(lines)
-        layouts += _try_dialect(preview, name, dialect, field)
+        layouts += _try_dialect(preview, name, dialect, field or label_field)
         del preview  # or it would keep every line that is read from here on
     if not layouts:
-        yield from ("" for _ in _rows(lines, name, _dialects(tabs)[0]))  # empty, or malformed
+        yield from (Record("", row.line) for row in _rows(lines, name, _dialects(tabs)[0]))
         return
     has_field, columns, _, header, stands_apart, dialect = max(
         layouts, key=lambda layout: layout[:3]
@@ -65,7 +70,8 @@ def read_column(
             f"{name}: line {header.line} may be a title or the header, as an empty row follows it. "
             "Name the column with --field."
         )
-    chosen = choose_field(header.filled, field, f"{name}, whose header is on line {header.line},")
+    place = f"{name}, whose header is on line {header.line},"
+    chosen, labels = choose_fields(header.filled, field, label_field, place)
     if header.line > 1 or not matching([chosen], field or "text"):
         note(
             f"{name}: line {header.line} is taken as the header, and {chosen!r} as the column. "
@@ -73,12 +79,13 @@ def read_column(
         )
 
     column = header.cells.index(chosen)
+    label_column = header.cells.index(labels) if labels else None
     named = 1 + max(index for index, cell in enumerate(header.cells) if cell.strip())
     for row in _rows(lines, name, dialect):
         if row.line <= header.line:
             continue
         if not row.filled:
-            yield ""
+            yield Record("", row.line)
         elif len(row.cells) < named or any(map(str.strip, row.cells[named:])):
             advice = "Mend or delete that row."
             if len(row.cells) > named:
@@ -88,7 +95,8 @@ def read_column(
                 f"{header.line} has {named}. {advice}"
             )
         else:
-            yield row.cells[column]
+            label = None if label_column is None else row.cells[label_column]
+            yield Record(row.cells[column], row.line, label)
 
 
 def _dialects(tabs: bool) -> list[_Dialect]:

@@ -11,7 +11,14 @@ def matching(names: Sequence[str], wanted: str) -> list[str]:
     return exact or [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
 
 
-def choose_field(names: Sequence[str], wanted: str | None, place: str) -> str:
+def choose_fields(
+    names: Sequence[str], text: str | None, label: str | None, place: str
+) -> tuple[str, str | None]:
+    chosen = _choose_field(names, label, place, "--label_field") if label else None
+    return _choose_field([name for name in names if name != chosen], text, place, "--field"), chosen
+
+
+def _choose_field(names: Sequence[str], wanted: str | None, place: str, flag: str) -> str:
     found = matching(names, wanted or "text")
     if wanted and not found:  # `full_text` finds `tweet.full_text`
         found = [name for name in names if matching([name.rpartition(".")[2]], wanted)]
@@ -22,4 +29,4 @@ def choose_field(names: Sequence[str], wanted: str | None, place: str) -> str:
     if found:
         raise CharRNNError(f"{place} has several fields that fit: {describe(found)}. Rename one.")
     problem = f"has no field {wanted!r}" if wanted else "has no field called text"
-    raise CharRNNError(f"{place} {problem}. Choose one with --field: {describe(names, 40)}")
+    raise CharRNNError(f"{place} {problem}. Choose one with {flag}: {describe(names, 40)}")

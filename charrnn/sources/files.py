@@ -49,6 +49,15 @@ class Source:
         name = PurePath(self.name.lower())
         return name.with_suffix("") if name.suffix in _DECOMPRESSORS else name
 
+    @property
+    def stem(self) -> str:
+        """The file's own name, less its extensions."""
+        return PurePath(self.name).name[: len(self.plain_name.stem)]
+
+    @property
+    def folder(self) -> str:
+        return Path(os.path.abspath(self.name)).parent.name.removesuffix(".zip")  # noqa: PTH100
+
     def blocks(self) -> Iterator[bytes]:
         decompress = _DECOMPRESSORS.get(PurePath(self.name).suffix.lower())
         try:

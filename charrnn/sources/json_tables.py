@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from charrnn.errors import CharRNNError
-from charrnn.sources.fields import choose_field, matching
+from charrnn.sources.fields import choose_fields, matching
 from charrnn.sources.limits import MAX_RECORD_CHARS
-from charrnn.sources.records import check_length, split_records
+from charrnn.sources.records import Record, check_length, split_records
 
 Rows = Iterator[tuple[int, object]]  # each with its line number
 
@@ -19,26 +19,35 @@ _HALF_CHARACTERS = re.compile("[\ud800-\udfff]")  # left where an export cut an 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # a number is text as it is written
 
 
-def read_field(rows: Rows, name: str, field: str | None) -> Iterator[str]:
+def read_field(
+    rows: Rows, name: str, field: str | None, label_field: str | None
+) -> Iterator[Record]:
     first = list(itertools.islice(rows, _ROWS_TO_LOOK_AT))
     if len(first) == 1 and (inner := _wrapped_rows(first[0][1], field or "text")):
         first = [(first[0][0], row) for row in inner]
     keys = list({key: None for _, row in first if isinstance(row, dict) for key in _flat(row)})
-    chosen = choose_field(keys, field, name) if keys else field or "text"
+    chosen, labels = field or "text", None
+    if keys or label_field:
+        chosen, labels = choose_fields(keys, field, label_field, name)
     for line, row in itertools.chain(first, rows):
-        value = row
-        if isinstance(row, dict):
-            flat = row if chosen in row else _flat(row)
-            value = next((flat[key] for key in matching(list(flat), chosen)), None)
-        if isinstance(value, list) and all(isinstance(item, str) for item in value):
-            value = "\n".join(value)
-        if not isinstance(value, str | None):
-            raise CharRNNError(
-                f"{name}, line {line}: {chosen!r} is not text or a list of texts. "
-                "The file must be an array of rows, or have one row on each line."
-            )
-        check_length(value or "", f"{name}, line {line},")
-        yield _HALF_CHARACTERS.sub("\ufffd", value or "")
+        label = _text_at(row, labels, f"{name}, line {line}") if labels else None
+        yield Record(_text_at(row, chosen, f"{name}, line {line}"), line, label)
+
+
+def _text_at(row: object, key: str, place: str) -> str:
+    value = row
+    if isinstance(row, dict):
+        flat = row if key in row else _flat(row)
+        value = next((flat[each] for each in matching(list(flat), key)), None)
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = "\n".join(value)
+    if not isinstance(value, str | None):
+        raise CharRNNError(
+            f"{place}: {key!r} is not text or a list of texts. "
+            "The file must be an array of rows, or have one row on each line."
+        )
+    check_length(value or "", f"{place},")
+    return _HALF_CHARACTERS.sub("\ufffd", value or "")
 
 
 def json_lines(chunks: Iterable[str], name: str) -> Rows:

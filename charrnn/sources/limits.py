@@ -1,6 +1,7 @@
 """The most that we read. docs/data.md states these."""
 
 MAX_RECORD_CHARS = 10_000_000
+MAX_LABELS = 2000
 MAX_VOCAB_SIZE = 200_000  # more than Unicode has characters
 # Text packs about 4 to 1, and logs 50 to 1. Small archives may expand as they like.
 MAX_EXPANSION = 200

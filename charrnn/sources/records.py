@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,29 @@ from charrnn.arrays import Ints
 from charrnn.errors import CharRNNError
 from charrnn.sources.limits import MAX_RECORD_CHARS
 
-_SEPARATORS = {"line": r"\r?\n", "paragraph": r"\r?\n[ \t\r]*\n", "file": r"(?!)"}
+# With the number of line breaks in each.
+_SEPARATORS = {"line": (r"\r?\n", 1), "paragraph": (r"\r?\n[ \t\r]*\n", 2), "file": (r"(?!)", 0)}
 
 
-def separator_pattern(records: str | None, record_separator: str | None) -> str:
-    return re.escape(record_separator) if record_separator else _SEPARATORS[records or "file"]
+class Record(NamedTuple):
+    text: str
+    line: int  # where it starts in its file, from 1
+    label: str | None = None
+
+
+def cut_text(
+    chunks: Iterable[str], name: str, records: str | None, separator: str | None
+) -> Iterator[Record]:
+    """By --records or --record_separator."""
+    pattern, breaks = _SEPARATORS[records or "file"]
+    if separator:
+        pattern, breaks = re.escape(separator), separator.count("\n")
+    line = 1
+    for text in split_records(chunks, pattern, name):
+        inner = text.count("\n")
+        blank = inner and inner - text.lstrip().count("\n")
+        yield Record(text, line + blank)
+        line += inner + breaks
 
 
 def split_records(chunks: Iterable[str], separator: str, name: str) -> Iterator[str]:

@@ -29,6 +29,12 @@ class RunFolder:
         logs = self.metrics.path, self.samples.path
         self._parts = self.record, self.checkpoints, *logs, self.report, self.model
 
+    @classmethod
+    def around(cls, model: Path) -> "RunFolder":
+        """For a folder, or any model file in it."""
+        folder = model if model.is_dir() else model.parent
+        return cls(folder.parent if folder.name == "checkpoints" else folder)
+
     def read_record(self) -> RunRecord | None:
         if not self.record.exists():
             return None
@@ -86,9 +92,3 @@ class RunFolder:
 
     def earlier_runs(self) -> list["RunFolder"]:
         return [RunFolder(path.parent) for path in sorted(self.previous.glob("[!.]*/run.json"))]
-
-
-def network_copy_near(model: Path) -> Path:
-    """Where the run's copy of a changed model.py would be, for a folder or any model file in it."""
-    folder = model if model.is_dir() else model.parent
-    return RunFolder(folder.parent if folder.name == "checkpoints" else folder).network_copy

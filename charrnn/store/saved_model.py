@@ -8,7 +8,7 @@ import numpy as np
 from charrnn.architecture import Architecture
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.tokenizer import Tokenizer
+from charrnn.corpus.tokenizer import Tokenizer, record_hash
 from charrnn.options.declaring import Setting
 
 
@@ -44,6 +44,14 @@ class SavedModel:
     def record_options(self) -> dict[str, Setting]:
         """Those that cut its plain text into records."""
         return {name: self.settings.get(name) for name in ("records", "record_separator")}
+
+    def knows_record(self, text: str) -> bool:
+        """Whether it is one of those that the model was trained on."""
+        if (hashes := self.record_hashes) is None:
+            return False
+        wanted = np.uint64(record_hash(self.cleaning.trim_record(text)))
+        at = hashes.searchsorted(wanted)
+        return bool(at < len(hashes) and hashes[at] == wanted)
 
     def check(self) -> None:
         shapes = {} if self.changes else self.architecture.weight_shapes()

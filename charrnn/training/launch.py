@@ -35,8 +35,8 @@ def launch(
     plan = _plan_for(devices, request, began)
     trainer = Trainer(plan.options, plan.template.architecture, plan.network, devices)
     if plan.start:
-        vocab_size = plan.template.architecture.vocab_size
-        trainer.set_weights(carry_weights_over(plan.start, trainer.weights(), vocab_size))
+        tokenizer = plan.template.tokenizer
+        trainer.set_weights(carry_weights_over(plan.start, trainer.weights(), tokenizer))
     snapshots = Snapshots(plan, trainer)
     snapshots.check_network()
 
@@ -107,6 +107,7 @@ def _started(plan: Plan, loop: Loop, saver: RunSaver) -> Started:
         val=held_out(val),
         test=held_out(test),
         vocab_size=plan.template.architecture.vocab_size,
+        labels=plan.template.tokenizer.labels,
         parameters=loop.trainer.parameters,
         changed_network=plan.network.path if plan.network.changed_source else None,
         device=loop.devices.description,

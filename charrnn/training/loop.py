@@ -9,6 +9,8 @@ import numpy as np
 from charrnn.corpus.batches import Batches
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Sampled, Saved, Stepped, Stopped
+from charrnn.inference.preview import shown
+from charrnn.inference.training_text import TrainingText
 from charrnn.planning.plan import Plan
 from charrnn.store.checkpoints import Position, position_of
 from charrnn.store.saved_model import SavedModel
@@ -136,14 +138,16 @@ class Loop:
             )
         )
         if validated and self.devices.cluster.is_chief:
-            text = self.snapshots.sample(validated, seed=at.step, chars=200)
-            self.announce(Sampled(at.step, text, validated.val_loss))
+            texts = self.snapshots.sample(validated, seed=at.step, chars=200)
+            self.announce(Sampled(at.step, shown(validated, texts), validated.val_loss))
 
     def _finish(self, signal: int) -> Stopped:
         at, best, test_loss = self.at, self.best, None
         if at.ended and len(self.plan.splits.test) > 1:
             self.trainer.set_weights(best.weights)
             test_loss = mean_loss(self.trainer, self.plan.splits.test)
+        texts = self.snapshots.sample(best, self.options.seed or 0, 400) if at.ended else []
+        corpus = TrainingText(best, best.tokenizer, self.plan.splits)
         return Stopped(
             reason=at.ended or "signal",
             step=at.step,
@@ -153,7 +157,8 @@ class Loop:
             train_loss=at.train_loss,
             val_loss=at.val_loss,
             test_loss=test_loss,
-            sample=self.snapshots.sample(best, self.options.seed or 0, 400) if at.ended else "",
+            sample=shown(best, texts),
+            quoted=corpus.quoted(texts) if texts else None,
             signal=signal,
         )
 

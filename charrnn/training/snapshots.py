@@ -34,7 +34,7 @@ class Snapshots:
             self._plan.template, weights=weights, step=step, val_loss=val_loss, changes=changes
         )
 
-    def sample(self, model: SavedModel, seed: int, chars: int) -> str:
+    def sample(self, model: SavedModel, seed: int, chars: int) -> list[str]:
         return preview(model, self._network(model.weights), seed, chars)
 
     def check_network(self) -> None:

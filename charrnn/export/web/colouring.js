@@ -1,37 +1,20 @@
 // A text coloured by the model's surprise at each character, or by one hidden unit.
 
-/** For each thing that a unit might track: its value after a token, given the value before. */
-const FEATURES = {
-  line: (before, token) => (token === "\n" ? 0 : before + 1),
-  word: (before, token) => (/\s/.test(token) ? 0 : before + 1),
-  quotes: (before, token) => ('"“”„«»「」'.includes(token) ? 1 - before : before),
-  brackets: (before, token) => Math.max(before + "([{".includes(token) - ")]}".includes(token), 0),
-};
-
-function correlation(xs, ys) {
-  const mean = (values) => values.reduce((a, b) => a + b, 0) / values.length;
-  const [meanX, meanY] = [mean(xs), mean(ys)];
-  let [xy, xx, yy] = [0, 0, 0];
-  xs.forEach((x, at) => {
-    xy += (x - meanX) * (ys[at] - meanY);
-    xx += (x - meanX) ** 2;
-    yy += (ys[at] - meanY) ** 2;
-  });
-  return xy / Math.sqrt(xx * yy) || 0;
-}
-
 class Colouring {
   static MOST_CHARACTERS = 5000;
   static FULL_COLOUR_BITS = 10;
+  static CLEAR_FIT = 0.5;
 
-  constructor(network, vocabulary) {
-    Object.assign(this, { network, vocabulary, job: 0, readings: [] });
+  constructor(network, vocabulary, separator) {
+    // A mark is one character: its `text`, and if the model knows it, its `bits` and `units`.
+    Object.assign(this, { network, vocabulary, separator, job: 0, marks: [], chosen: -1 });
     byId("layer").max = network.sizes.num_layers;
     byId("unit").max = network.sizes.rnn_size;
-    byId("passage").addEventListener("input", () => {
+    onTyping("passage", () => {
       this.isUsersText = true;
       this.read();
     });
+    byId("label").addEventListener("input", () => this.read());
     for (const id of ["colour-by", "layer", "unit"]) {
       byId(id).addEventListener("input", () => {
         byId("find").value = "";
@@ -39,6 +22,14 @@ class Colouring {
       });
     }
     byId("find").addEventListener("input", () => this.findUnit());
+    const box = byId("coloured");
+    for (const kind of ["click", "pointerover"]) {
+      box.addEventListener(kind, (event) => this.choose([...box.children].indexOf(event.target)));
+    }
+    box.addEventListener("keydown", (event) => {
+      const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+      if (move) this.choose(this.chosen + move)?.scrollIntoView({ block: "nearest" });
+    });
     byId("colouring").hidden = false;
   }
 
@@ -49,64 +40,80 @@ class Colouring {
     this.read();
   }
 
+  /** The texts that are each read from the start, as `evaluate` cuts them. */
+  cut(text) {
+    if (this.vocabulary.end === null) return [text];
+    const blankLines = this.vocabulary.ids.has("\n") ? /\n\s*\n/ : "\n";
+    const records = text.split(this.separator && text.includes(this.separator) ? this.separator : blankLines);
+    return records.map((record) => record.trim()).filter(Boolean);
+  }
+
   async read() {
     const { network, vocabulary } = this;
-    const [job, pace, readings] = [++this.job, pacer(), []];
-    const tokens = vocabulary.split(byId("passage").value);
-    const state = network.zeroState();
-    let logits = vocabulary.end === null ? null : network.step(vocabulary.end, state);
+    const [job, pace, marks] = [++this.job, pacer(), []];
+    const pasted = byId("passage").value;
+    const typed = [...(vocabulary.cleaning.verbatim ? pasted : pasted.normalize("NFC"))];
+    const shown = typed.slice(0, Colouring.MOST_CHARACTERS);
+    const opening = Reading.opening(network, vocabulary, byId("label").value);
+    const report = () => {
+      const percent = Math.min(Math.floor((100 * marks.length) / shown.length), 99);
+      byId("colour-key").textContent = `Reading… ${percent}%`;
+    };
     byId("coloured").ariaBusy = true;
-    for (const token of tokens.slice(0, Colouring.MOST_CHARACTERS)) {
-      // To a model of one-line records, a line break is the end of a record.
-      const id = vocabulary.ids.get(token) ?? (token === "\n" ? vocabulary.end : null);
-      const reading = { token };
-      if (id !== null) {
-        if (logits) reading.bits = -Math.log2(softmax(logits)[id]);
-        logits = network.step(id, state);
-        reading.units = state.map(([h]) => h);
+    for (const text of this.cut(shown.join(""))) {
+      const reading = opening.copy();
+      for (const char of text) {
+        const ids = vocabulary.split(char).map((token) => vocabulary.ids.get(token));
+        marks.push(ids.includes(undefined) ? { text: char } : this.mark(char, ids, reading));
+        await pace(report);
+        if (job !== this.job) return;
       }
-      readings.push(reading);
-      await pace();
-      if (job !== this.job) return;
+      if (vocabulary.end === null) continue;
+      marks.push({ ...this.mark(vocabulary.between, [vocabulary.end], reading), isEnd: true });
     }
-    Object.assign(this, { readings, isCut: tokens.length > readings.length });
+    Object.assign(this, { marks, chosen: -1, isCut: typed.length > shown.length });
     byId("coloured").ariaBusy = false;
-    this.paint();
+    this.findUnit();
+  }
+
+  /** A character is several tokens to a model of bytes. */
+  mark(text, ids, reading) {
+    let bits;
+    for (const id of ids) {
+      const { odds } = reading;
+      if (odds) bits = (bits ?? 0) - Math.log2(odds[id]);
+      reading.read(id);
+    }
+    return { text, bits, units: reading.units };
   }
 
   findUnit() {
     const feature = FEATURES[byId("find").value];
-    if (!feature) return;
-    let value = 0;
-    const known = this.readings
-      .map((reading) => ({ ...reading, value: (value = feature(value, reading.token)) }))
-      .filter((reading) => reading.units);
-    const values = known.map((reading) => reading.value);
-    let best = 0;
-    for (let layer = 0; layer < this.network.sizes.num_layers; layer++) {
-      for (let unit = 0; unit < this.network.sizes.rnn_size; unit++) {
-        const fit = correlation(values, known.map(({ units }) => units[layer][unit]));
-        if (Math.abs(fit) <= Math.abs(best)) continue;
-        best = fit;
-        byId("layer").value = layer + 1;
-        byId("unit").value = unit + 1;
-      }
+    if (!feature) return this.paint();
+    const isMark = (text) => [...text].some((char) => feature.marks.includes(char));
+    if (!this.vocabulary.characters.some(isMark) && !this.marks.some((each) => each.isEnd && isMark("\n"))) {
+      return this.paint(`This model doesn't know ${feature.name}, so no unit tracks them.`);
     }
-    this.paint(best ? ` Its correlation is ${best.toFixed(2)}.` : " This text has nothing to track.");
+    if (!this.marks.some(({ text, units }) => units && isMark(text))) {
+      return this.paint(`This text has no ${feature.name}. Paste one that has.`);
+    }
+    const { layer, unit, fit } = bestUnit(feature, this.marks);
+    if (fit) [byId("layer").value, byId("unit").value] = [layer + 1, unit + 1];
+    const verdict = Math.abs(fit) < Colouring.CLEAR_FIT ? "No unit tracks that clearly. This" : "This";
+    this.paint(`${verdict} unit fits best, with a correlation of ${fit.toFixed(2)}; 1 or −1 is perfect.`);
   }
 
   paint(remark = "") {
     const byUnit = byId("colour-by").value === "unit";
-    const [layer, unit] = [byId("layer").valueAsNumber - 1, byId("unit").valueAsNumber - 1];
-    const valueOf = (reading) => (byUnit ? reading.units?.[layer]?.[unit] : reading.bits);
-    const values = this.readings.map(valueOf).filter((value) => value !== undefined);
+    const [layer, unit] = [numberIn("layer"), numberIn("unit")];
+    const valueOf = (mark) => (byUnit ? mark.units?.[layer - 1]?.[unit - 1] : mark.bits);
+    const values = this.marks.map(valueOf).filter((value) => value !== undefined);
     const full = byUnit ? Math.max(1e-6, ...values.map(Math.abs)) : Colouring.FULL_COLOUR_BITS;
 
-    byId("unit-controls").hidden = !byUnit;
     byId("coloured").replaceChildren(
-      ...this.readings.map((reading) => {
-        const [span, value] = [element("span", reading.token), valueOf(reading)];
-        if (!reading.units) span.className = "unknown";
+      ...this.marks.map((mark) => {
+        const [span, value] = [element("span", mark.isEnd ? `¶${mark.text}` : mark.text), valueOf(mark)];
+        if (!mark.units) [span.className, span.title] = ["unknown", "unknown to the model, and skipped"];
         if (value === undefined) return span;
         const strength = 0.7 * Math.min(Math.abs(value) / full, 1);
         span.style.background = `rgb(var(${value < 0 ? "--cool" : "--warm"}) / ${strength})`;
@@ -114,10 +121,33 @@ class Colouring {
         return span;
       }),
     );
+    for (const id of ["unit-controls", "about-units"]) byId(id).hidden = !byUnit;
+    byId("about-surprise").hidden = byUnit;
+    byId("about-unknown").hidden = this.marks.every((mark) => mark.units);
+    byId("about-ends").hidden = this.vocabulary.end === null;
+    byId("scale").hidden = !values.length;
+    byId("scale").className = byUnit ? "signed" : "";
+    byId("scale-low").textContent = byUnit ? (-full).toFixed(2) : "0 bits: expected";
+    byId("scale-high").textContent = byUnit ? full.toFixed(2) : `${full} bits: astonished`;
+    byId("readout").textContent = "Tap a character, or use the arrow keys, to see its value.";
+    byId("colour-key").textContent = this.caption(byUnit, layer && unit, values, remark);
+  }
+
+  caption(byUnit, isUnitSound, values, remark) {
+    const { num_layers, rnn_size } = this.network.sizes;
+    if (byUnit && !isUnitSound) return `Choose a layer from 1 to ${num_layers}, and a unit from 1 to ${rnn_size}.`;
     const mean = values.reduce((a, b) => a + b, 0) / values.length;
-    let key = `The stronger the colour, the more surprising: ${mean.toFixed(2)} bits on average.`;
-    if (byUnit) key = `Blue is negative and orange positive, up to ${full.toFixed(2)}.${remark}`;
-    if (this.isCut) key += ` These are the first ${Colouring.MOST_CHARACTERS} characters.`;
-    byId("colour-key").textContent = values.length ? key : "";
+    const figure = byUnit ? remark : values.length ? `${mean.toFixed(2)} bits a character, on average.` : "";
+    return figure + (this.isCut ? ` These are the first ${Colouring.MOST_CHARACTERS} characters.` : "");
+  }
+
+  choose(at) {
+    const spans = byId("coloured").children;
+    if (!spans[at]) return null;
+    spans[this.chosen]?.classList.remove("chosen");
+    spans[(this.chosen = at)].classList.add("chosen");
+    const name = visible(this.marks[at].isEnd ? "<end>" : this.marks[at].text);
+    byId("readout").textContent = `${name}: ${spans[at].title || "no value here"}`;
+    return spans[at];
   }
 }

@@ -20,33 +20,21 @@ function pacer() {
   };
 }
 
-/** Text to tokens and back, as the model's training text was cleaned. */
-class Vocabulary {
-  constructor({ vocabulary, cleaning, longestRecord }) {
-    this.tokens = vocabulary;
-    this.cleaning = cleaning;
-    this.ids = new Map(vocabulary.map((token, id) => [token, id]));
-    this.end = longestRecord === null ? null : this.ids.get("<end>");
-    this.neverWritten = ["<unk>", "<end>"]
-      .map((name) => this.ids.get(name))
-      .filter((id) => id !== undefined && id !== this.end);
-  }
+/** A field's whole number, or null if it holds none within the field's limits. */
+function numberIn(id) {
+  const field = byId(id);
+  return field.value !== "" && field.validity.valid ? field.valueAsNumber : null;
+}
 
-  split(text) {
-    const { raw_bytes, verbatim, lowercase, newlines_to_spaces } = this.cleaning;
-    if (lowercase) text = text.replace(raw_bytes ? /[A-Z]+/g : /.+/gs, (run) => run.toLowerCase());
-    if (newlines_to_spaces) text = text.replaceAll("\n", " ");
-    if (raw_bytes) return Array.from(new TextEncoder().encode(text), (b) => String.fromCharCode(b));
-    return [...(verbatim ? text : text.normalize("NFC"))];
-  }
+/** Calls `act` when the user has changed a field, but not while an input method is composing. */
+function onTyping(id, act) {
+  byId(id).addEventListener("input", (event) => event.isComposing || act());
+  byId(id).addEventListener("compositionend", act);
+}
 
-  join(tokens) {
-    if (!this.cleaning.raw_bytes) return tokens.join("");
-    return new TextDecoder().decode(Uint8Array.from(tokens, (token) => token.charCodeAt(0)));
-  }
-
-  static label(token) {
-    const names = { " ": "space", "\n": "line break", "\t": "tab", "<end>": "end of record" };
-    return names[token] ?? (/\p{C}/u.test(token) ? `U+${token.codePointAt(0).toString(16)}` : token);
-  }
+function decodeBase64(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return bytes.buffer;
 }

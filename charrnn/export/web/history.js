@@ -17,13 +17,13 @@ function ticks(low, high) {
   return found;
 }
 
-function drawCurves({ train_loss, val_loss }, markedStep) {
+function drawCurves({ train_loss, val_loss }, markedStep, best) {
   const svg = byId("curves");
   const { width, height } = svg.getBoundingClientRect();
   const margin = { left: 38, right: 18, top: 8, bottom: 22 };
   const lastStep = Math.max(train_loss.at(-1)[0], 5);
   // The first steps' losses are far above the rest, and would flatten it.
-  const settled = [...train_loss.slice(Math.floor(train_loss.length / 40)), ...val_loss];
+  const settled = [...train_loss.slice(Math.floor(train_loss.length / 40)), ...val_loss, ...(best ? [best] : [])];
   const losses = settled.map(([, loss]) => loss);
   const [low, high] = [Math.min(...losses) - 0.03, Math.max(...losses) + 0.03];
   const x = (step) => margin.left + (step / lastStep) * (width - margin.left - margin.right);
@@ -49,14 +49,15 @@ function drawCurves({ train_loss, val_loss }, markedStep) {
     if (points.length > 30) continue;
     for (const [cx, cy] of points) svg.append(svgElement("circle", { class: name, cx, cy, r: 3 }));
   }
+  if (best) svg.append(svgElement("circle", { class: "best", cx: x(best[0]), cy: y(best[1]), r: 7 }));
 }
 
-function showHistory({ curves, samples }) {
+function showHistory({ curves, samples, step, valLoss }) {
   if (!curves.train_loss.length) return;
   const choice = byId("sample-choice");
   const update = () => {
     const sample = samples[choice.valueAsNumber];
-    drawCurves(curves, sample?.step);
+    drawCurves(curves, sample?.step, valLoss && [step, valLoss]);
     if (!sample) return;
     const loss = sample.val_loss === undefined ? "" : `, validation loss ${sample.val_loss.toFixed(3)}`;
     byId("sample-step").textContent = choice.ariaValueText = `step ${sample.step}${loss}`;
@@ -66,7 +67,8 @@ function showHistory({ curves, samples }) {
   byId("samples").hidden = !samples.length;
   byId("val-key").hidden = !curves.val_loss.length;
   choice.max = samples.length - 1;
-  choice.value = choice.max;
+  byId("best-key").hidden = !valLoss;
+  choice.value = samples.findLastIndex((sample) => sample.step <= step);
   choice.addEventListener("input", update);
   addEventListener("resize", update);
   update();

@@ -6,23 +6,29 @@ function describe(list, entries) {
   }
 }
 
+const grouped = (number) => number.toLocaleString("en");
+const asLoss = (nats) => nats && `${nats.toFixed(3)} nats, ${(nats / Math.LN2).toFixed(2)} bits`;
+const asTime = (seconds) => (seconds < 100 ? `${seconds.toFixed(0)} s` : `${(seconds / 60).toFixed(1)} min`);
+
 const data = JSON.parse(byId("data").textContent);
-const sizes = data.architecture;
+const { architecture: sizes, run } = data;
 describe(byId("facts"), {
   Network: `${sizes.num_layers} × ${sizes.rnn_size} ${sizes.model.toUpperCase()}`,
-  Parameters: data.parameters.toLocaleString("en"),
-  Vocabulary: sizes.vocab_size.toLocaleString("en"),
-  Steps: data.step.toLocaleString("en"),
-  "Validation loss":
-    data.valLoss && `${data.valLoss.toFixed(3)} nats, ${(data.valLoss / Math.LN2).toFixed(2)} bits`,
+  Parameters: grouped(data.parameters),
+  Vocabulary: grouped(sizes.vocab_size - data.labels.length),
+  "Trained for": run && `${grouped(run.steps)} steps, ${asTime(run.seconds)}`,
+  "This model": `step ${grouped(data.step)}${data.valLoss ? ", the best on validation" : ""}`,
+  "Validation loss": asLoss(data.valLoss),
+  "Test loss": run && asLoss(run.testLoss),
 });
 describe(byId("settings"), { ...sizes, ...data.settings });
 showHistory(data);
 
 if (data.weights) {
   const [network, vocabulary] = [new Network(data), new Vocabulary(data)];
-  const colouring = new Colouring(network, vocabulary);
-  new Playground(network, vocabulary, data.longestRecord, (text) => colouring.suggest(text)).write();
+  const colouring = new Colouring(network, vocabulary, data.settings.record_separator);
+  const Writer = vocabulary.end === null ? TextWriter : RecordWriter;
+  new Writer(network, vocabulary, (text) => colouring.suggest(text), data).write();
 } else {
   byId(data.isChanged ? "changed" : "too-large").hidden = false;
 }

@@ -40,19 +40,12 @@ function stepCell(cell, inputs, width) {
   return cell.outputs.map((place) => Float32Array.from(values[place]));
 }
 
-function decodeFloats(base64) {
-  const text = atob(base64);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Float32Array(bytes.buffer);
-}
-
 class Network {
   constructor({ architecture, cell, weights }) {
     this.cell = cell;
     this.sizes = architecture;
     this.weights = Object.fromEntries(
-      Object.entries(weights).map(([name, base64]) => [name, decodeFloats(base64)]),
+      Object.entries(weights).map(([name, base64]) => [name, new Float32Array(decodeBase64(base64))]),
     );
   }
 
@@ -78,21 +71,4 @@ class Network {
     });
     return product(input, this.weights["head.kernel"], this.weights["head.bias"]);
   }
-}
-
-/** At temperature 0, all the probability goes to the likeliest. */
-function softmax(logits, temperature = 1) {
-  const best = logits.reduce((a, b) => Math.max(a, b));
-  const first = logits.indexOf(best);
-  const odds = logits.map((logit, id) =>
-    temperature > 0 ? Math.exp((logit - best) / temperature) : Number(id === first),
-  );
-  const total = odds.reduce((a, b) => a + b);
-  return odds.map((each) => each / total);
-}
-
-function draw(probabilities) {
-  let left = Math.random();
-  const id = probabilities.findIndex((probability) => (left -= probability) < 0);
-  return id >= 0 ? id : probabilities.findLastIndex((probability) => probability > 0);
 }

@@ -1,27 +1,28 @@
-// The model writes, from a prime and at a temperature, and shows its odds as it goes.
+// The controls around the model's writing. Nothing here throws text away that Undo can't bring back.
 
+/** writers.js fills in `context`, `pick` and `writeMore`. */
 class Playground {
   static ODDS_SHOWN = 10;
-  static TRIES_FOR_A_RECORD = 20;
+  static MOST_READ = 500; // characters; the model remembers little from further back
 
-  constructor(network, vocabulary, longestRecord, onWritten) {
-    Object.assign(this, { network, vocabulary, onWritten });
-    this.mostInRecord = Math.max(2 * longestRecord, 500);
+  constructor(network, vocabulary, onWritten) {
+    Object.assign(this, { network, vocabulary, onWritten, earlier: [], box: byId("written") });
     this.job = 0; // a newer job makes the older ones give up
-    if (vocabulary.end !== null) {
-      byId("length-name").textContent = "Records";
-      byId("length").value = Math.min(Math.max(Math.floor(200 / longestRecord), 2), 10);
-    }
-    byId("write-form").addEventListener("submit", (event) => {
-      event.preventDefault();
-      if (this.writing) this.startJob(false);
-      else this.write();
-    });
-    byId("prime").addEventListener("input", () => this.previewPrime());
-    byId("prime").addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.write();
-    });
+    const onClick = (id, act) => byId(id).addEventListener("click", act);
+    onClick("write", () => (this.writing ? this.startJob(false) : this.write()));
+    onClick("afresh", () => this.write({ afresh: true }));
+    onClick("undo", () => this.undo());
+    onClick("copy", () => this.copy());
+    onClick("mend", () => this.mend());
+    for (const id of ["prime", "written", "label"]) onTyping(id, () => this.preview());
     byId("temperature").addEventListener("input", () => this.showOdds());
+    byId("write-form").addEventListener("keydown", (event) => {
+      const isSubmit = event.ctrlKey || event.metaKey || event.target.type === "number";
+      if (event.key === "Enter" && isSubmit && !event.isComposing) byId("write").click();
+    });
+    byId("write-form").addEventListener("submit", (event) => event.preventDefault());
+    byId("label").append(...vocabulary.labels.toSorted().map((label) => new Option(label, label)));
+    byId("label-choice").hidden = !vocabulary.labels.length;
     this.oddsButtons = this.makeOddsButtons();
     byId("playground").hidden = false;
   }
@@ -33,105 +34,143 @@ class Playground {
   startJob(writing) {
     this.writing = writing;
     byId("write").textContent = writing ? "Stop" : "Write";
-    byId("written").ariaBusy = writing;
+    this.box.ariaBusy = writing;
     const job = ++this.job;
     return () => job === this.job;
   }
 
-  /** Read the prime, and return whether that worked and nothing newer has begun. */
-  async readPrime(isCurrent, pace) {
-    const { ids, tokens, end, neverWritten } = this.vocabulary;
-    const prime = this.vocabulary.split(byId("prime").value);
-    const unknown = [...new Set(prime)].filter((token) => !ids.has(token));
-    byId("problem").textContent = unknown.length
-      ? `The model doesn't know: ${unknown.map(Vocabulary.label).join(" ")}`
-      : "";
-    if (unknown.length) return false;
+  /** Bring `reading` to the end of the context. False if it can't, or if a newer job has begun. */
+  async readContext(isCurrent, pace) {
+    const { network, vocabulary } = this;
+    const [context, label] = [this.context(), byId("label").value];
+    const text = [...context].slice(-Playground.MOST_READ).join("");
+    const isRead = this.read?.context === context && this.read.label === label;
+    this.showUnknown(isRead ? new Map() : vocabulary.unknownIn(text));
+    if (isRead || this.unknown.size) return isRead;
 
-    if (end === null && !prime.length) prime.push(tokens.find((_, id) => !neverWritten.includes(id)));
-    const state = this.network.zeroState();
-    let logits = end === null ? null : this.network.step(end, state);
-    for (const token of prime) {
-      logits = this.network.step(ids.get(token), state);
+    const [reading, tokens] = [Reading.opening(network, vocabulary, label), vocabulary.split(text)];
+    if (!tokens.length && vocabulary.end === null) {
+      tokens.push(vocabulary.ids.has("\n") ? "\n" : vocabulary.characters[0]);
+    }
+    for (const token of tokens) {
+      reading.read(vocabulary.ids.get(token));
       await pace();
       if (!isCurrent()) return false;
     }
-    Object.assign(this, { prime, primed: { state, logits }, finished: [] });
-    this.backToPrime();
+    Object.assign(this, { reading, read: { context, label }, unfinished: [] });
     return true;
   }
 
-  backToPrime() {
-    Object.assign(this, structuredClone(this.primed), { written: [] });
+  /** Read one more token, and return its text. */
+  advance(id) {
+    this.reading.read(id);
+    this.unfinished.push(this.vocabulary.tokens[id]);
+    const text = this.vocabulary.join(this.unfinished);
+    if (text) this.unfinished = [];
+    this.read.context += text;
+    return text;
   }
 
-  async previewPrime() {
-    if (await this.readPrime(this.startJob(false), pacer())) this.show();
+  async preview() {
+    if (await this.readContext(this.startJob(false), pacer())) this.showOdds();
   }
 
-  async write() {
-    const isCurrent = this.startJob(true);
-    const pace = pacer();
-    if (await this.readPrime(isCurrent, pace)) {
-      const wanted = byId("length").valueAsNumber;
-      const isDone = () =>
-        this.vocabulary.end === null ? this.written.length >= wanted : this.finished.length >= wanted;
-      this.misses = 0;
-      while (isCurrent() && !isDone() && this.misses < Playground.TRIES_FOR_A_RECORD) {
-        this.add(draw(this.probabilities()));
-        await pace(() => this.show());
-      }
-      if (!isCurrent()) return;
-      if (!isDone()) byId("problem").textContent = "No whole record came. Try another temperature.";
-      this.show();
-      this.onWritten(byId("written").textContent);
+  async write({ afresh = false } = {}) {
+    const [isCurrent, pace] = [this.startJob(true), pacer()];
+    const isSound = !this.vocabulary.unknownIn(byId("prime").value).size;
+    this.remember();
+    if (afresh && isSound) this.clear();
+    if (await this.readContext(isCurrent, pace)) {
+      const seed = numberIn("seed") ?? Math.floor(Math.random() * 1e6);
+      byId("status").textContent = `Written with seed ${seed}.`;
+      // With the length in it, one seed doesn't make each Write the same.
+      const random = seededRandom(seed + 1_000_003 * this.box.value.length);
+      const count = numberIn("length") ?? Number(byId("length").defaultValue);
+      await this.writeMore(count, random, async (beforeDrawing) => {
+        await pace(() => {
+          beforeDrawing?.();
+          this.showOdds();
+        });
+        return isCurrent();
+      });
+      this.showOdds();
+      this.onWritten(this.box.value);
     }
     if (isCurrent()) this.startJob(false);
   }
 
-  probabilities() {
-    const logits = this.logits.slice();
-    for (const id of this.vocabulary.neverWritten) logits[id] = -Infinity;
-    return softmax(logits, this.temperature);
+  /** The selection stays, and the view follows only if it was at the end. */
+  append(text) {
+    const { box } = this;
+    const [top, end] = [box.scrollTop, box.value.length];
+    const follows = top + box.clientHeight >= box.scrollHeight - 8;
+    box.setRangeText(text, end, end, "preserve");
+    box.scrollTop = follows ? box.scrollHeight : top;
   }
 
-  add(id) {
-    const { end, tokens } = this.vocabulary;
-    if (end === null || (id !== end && this.written.length < this.mostInRecord)) {
-      this.written.push(tokens[id]);
-      this.logits = this.network.step(id, this.state);
-      return;
+  clear() {
+    this.box.value = "";
+  }
+
+  remember() {
+    if (this.box.value !== this.earlier.at(-1)) this.earlier.push(this.box.value);
+    byId("undo").disabled = false;
+  }
+
+  undo() {
+    this.box.value = this.earlier.pop();
+    byId("undo").disabled = !this.earlier.length;
+    this.preview();
+  }
+
+  async copy() {
+    try {
+      await navigator.clipboard.writeText(this.box.value);
+      byId("status").textContent = "Copied.";
+    } catch {
+      this.box.select();
+      byId("status").textContent = "The text is selected. Copy it as you usually do.";
     }
-    // Only whole records are kept: one that is empty or never ends is drawn again.
-    const isWhole = id === end && this.prime.length + this.written.length > 0;
-    if (isWhole) this.finished.push(this.written);
-    this.misses = isWhole ? 0 : this.misses + 1;
-    this.backToPrime();
   }
 
-  show() {
-    const { vocabulary, finished, written } = this;
-    const between = vocabulary.ids.has("\n") ? "\n\n" : "\n";
-    const samples = finished.length && !written.length ? finished : [...finished, written];
-    const box = byId("written");
-    box.replaceChildren();
-    samples.forEach((tokens, index) => {
-      box.append(index ? between : "", element("b", vocabulary.join(this.prime)));
-      box.append(vocabulary.join(tokens));
-    });
-    box.scrollTop = box.scrollHeight;
-    this.showOdds();
+  showUnknown(unknown) {
+    const quoted = (char) => (visible(char) === char ? `“${char}”` : `a ${visible(char)}`);
+    const hint = ([char, near]) => quoted(char) + (near && ` (the nearest is ${quoted(near)})`);
+    const hints = [...unknown].slice(0, 8).map(hint).join(", ");
+    byId("problem").textContent = hints && `The model doesn't know ${hints}.`;
+    byId("mend").textContent = [...unknown.values()].some(Boolean) ? "Use the nearest" : "Take that out";
+    byId("mend").hidden = !unknown.size;
+    byId("odds").inert = unknown.size > 0;
+    this.unknown = unknown;
+  }
+
+  mend() {
+    const mended = (text) => Array.from(text.normalize("NFC"), (char) => this.unknown.get(char) ?? char);
+    const field = this.vocabulary.unknownIn(byId("prime").value).size ? byId("prime") : this.box;
+    this.remember();
+    field.value = mended(field.value).join("");
+    field.focus();
+    this.preview();
+  }
+
+  /** What is drawn from: the odds of the tokens that may be written, at the temperature. */
+  chances(reading, temperature = this.temperature) {
+    const isWritable = (id) => this.vocabulary.writable.has(id);
+    const logit = (odds, id) => (isWritable(id) ? Math.log(odds + Number.MIN_VALUE) : -Infinity);
+    return softmax(reading.odds.map(logit), temperature);
   }
 
   /** The buttons stay and only their labels change, so the keyboard's focus stays too. */
   makeOddsButtons() {
-    const count = Math.min(Playground.ODDS_SHOWN, this.vocabulary.tokens.length);
-    return Array.from({ length: count }, () => {
+    const writable = [...this.vocabulary.writable].filter((id) => id !== null);
+    return writable.slice(0, Playground.ODDS_SHOWN).map(() => {
       const button = element("button");
-      button.addEventListener("click", () => {
-        this.startJob(false);
-        this.add(Number(button.value));
-        this.show();
+      button.addEventListener("click", async () => {
+        const id = Number(button.value);
+        if (!(await this.readContext(this.startJob(false), pacer()))) return;
+        this.remember();
+        this.pick(id);
+        this.showOdds();
       });
       byId("odds").append(element("li", button));
       return button;
@@ -140,22 +179,17 @@ class Playground {
 
   showOdds() {
     byId("temperature-value").textContent = this.temperature.toFixed(2);
-    if (!this.logits) return;
-    const odds = this.probabilities();
-    const ranked = [...odds.keys()]
-      .filter((id) => !this.vocabulary.neverWritten.includes(id))
-      .sort((a, b) => this.logits[b] - this.logits[a]);
+    byId("odds-temperature").textContent = this.temperature.toFixed(2);
+    if (!this.reading) return;
+    const [plain, shown] = [this.chances(this.reading, 1), this.chances(this.reading)];
+    const ranked = [...plain.keys()].sort((a, b) => plain[b] - plain[a]);
     this.oddsButtons.forEach((button, rank) => {
       const id = ranked[rank];
-      button.hidden = id === undefined;
-      if (button.hidden) return;
-      const share = `${(100 * odds[id]).toFixed(1)}%`;
+      const share = `${(100 * shown[id]).toFixed(1)}%`;
       button.value = id;
       button.style.setProperty("--share", share);
-      button.replaceChildren(
-        element("span", Vocabulary.label(this.vocabulary.tokens[id])),
-        element("span", share),
-      );
+      const name = this.vocabulary.nameOf(this.vocabulary.tokens[id], this.unfinished);
+      button.replaceChildren(element("span", name), element("span", share));
     });
   }
 }

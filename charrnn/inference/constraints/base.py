@@ -1,0 +1,37 @@
+"""What a constraint has to answer."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from charrnn.arrays import Floats
+
+State = TypeVar("State")  # hashable
+
+NEVER = np.inf
+
+
+class Constraint(ABC, Generic[State]):
+    flag: str  # for messages
+    start: State  # after the prime
+
+    @abstractmethod
+    def after(self, state: State, token: int) -> State: ...
+
+    @abstractmethod
+    def needs(self, state: State) -> Floats:
+        """[V]: the fewest tokens that must follow each token before the text may end. NEVER
+        forbids the token."""
+
+    def start_needs(self) -> float:
+        """The fewest tokens that must follow the prime."""
+        return 0
+
+    def lean(self, state: State, room: int) -> Floats | float:
+        """Added to the logits [V], to favour the tokens from which it is easily met."""
+        return 0.0
+
+    def hides(self, state: State) -> bool:
+        """Whether the token that led here only marks the end, and is no part of the text."""
+        return False

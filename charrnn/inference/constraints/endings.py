@@ -1,0 +1,50 @@
+"""--stop and --lines: once these are met, nothing may follow."""
+
+import numpy as np
+
+from charrnn.arrays import Floats
+from charrnn.corpus.tokenizer import Tokenizer
+from charrnn.errors import CharRNNError, describe
+from charrnn.inference.constraints.base import NEVER, Constraint
+
+
+class Stop(Constraint[str]):
+    """Its state is the longest beginning of the stop text that has just been written."""
+
+    flag, start = "--stop", ""
+
+    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
+        if missing := tokenizer.missing(text):
+            raise CharRNNError(
+                f"--stop can never match, as the model doesn't know {describe(missing)}. "
+                "The text is taken literally; in bash, a line break is $'\\n'."
+            )
+        self._text, self._tokens = text, tokenizer.tokens
+
+    def after(self, state: str, token: int) -> str:
+        tail = state + self._tokens[token]
+        while not self._text.startswith(tail):
+            tail = tail[1:]
+        return tail
+
+    def needs(self, state: str) -> Floats:
+        return np.full(len(self._tokens), NEVER if state == self._text else 0)
+
+
+class Lines(Constraint[int]):
+    """Its state is the number of lines that are still to be finished."""
+
+    flag = "--lines"
+
+    def __init__(self, count: int, tokenizer: Tokenizer) -> None:
+        if tokenizer.has_records:
+            raise CharRNNError("--lines is for running text. For records, give --num_samples.")
+        if tokenizer.missing("\n"):
+            raise CharRNNError("--lines can't work, as the model knows no line break. Give -n.")
+        self.start, self._tokens = count, tokenizer.tokens
+
+    def after(self, state: int, token: int) -> int:
+        return state - (self._tokens[token] == "\n")
+
+    def needs(self, state: int) -> Floats:
+        return np.full(len(self._tokens), 0 if state else NEVER)

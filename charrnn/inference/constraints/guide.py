@@ -1,0 +1,95 @@
+"""Several constraints as one, which never leads into a dead end."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from charrnn.arrays import Floats
+from charrnn.corpus.tokenizer import Tokenizer
+from charrnn.errors import CharRNNError
+from charrnn.inference.constraints.base import NEVER, Constraint
+
+_MOST_DETOURS = 3000  # steps in one search for a way out, beyond the shortest that there could be
+_CACHED_FLOATS = 1 << 19
+
+
+class Place(NamedTuple):
+    """How far a text has come."""
+
+    states: tuple[Hashable, ...]  # one for each constraint
+    room: int  # tokens that may still be written
+    needs: float  # tokens that must be, at the least
+
+
+class Guide:
+    def __init__(
+        self, constraints: Sequence[Constraint[Any]], tokenizer: Tokenizer, room: int
+    ) -> None:
+        self._constraints = constraints
+        self._writable = np.zeros(len(tokenizer), np.float32)
+        self._writable[tokenizer.never_written] = NEVER
+        self._needs = lru_cache(max(_CACHED_FLOATS // len(tokenizer), 16))(self._joint_needs)
+        self._has_way_out = lru_cache(4096)(self._search)
+        needs = max(each.start_needs() for each in constraints)
+        self.start = Place(tuple(each.start for each in constraints), room, needs)
+        if needs and not self._has_way_out(self.start):
+            flags = " and ".join(each.flag for each in constraints)
+            raise CharRNNError(
+                f"No text of up to {room:,} more characters was found that meets {flags}. "
+                "Leave one out, or ask for less."
+            )
+
+    def is_over(self, place: Place) -> bool:
+        return self._needs(place.states)[1] >= place.room
+
+    def bias(self, place: Place) -> Floats:
+        """To add to the logits [V]: minus infinity for the tokens that may not come next."""
+        pairs = zip(self._constraints, place.states, strict=True)
+        lean = sum(each.lean(state, place.room) for each, state in pairs)
+        return np.where(self._needs(place.states)[0] < place.room, lean, -np.inf)
+
+    def after(self, place: Place, token: int) -> Place | None:
+        """None if each constraint could still be met from there, but not all of them at once."""
+        following = self._step(place, token)
+        is_sure = not following.needs or len(self._constraints) == 1
+        return following if is_sure or self._has_way_out(following) else None
+
+    def hides(self, place: Place) -> bool:
+        pairs = zip(self._constraints, place.states, strict=True)
+        return any(each.hides(state) for each, state in pairs)
+
+    def _joint_needs(self, states: tuple[Hashable, ...]) -> tuple[Floats, float]:
+        """For each token, and their least."""
+        needs = self._writable
+        for each, state in zip(self._constraints, states, strict=True):
+            needs = np.maximum(needs, each.needs(state))
+        return needs, float(needs.min())
+
+    def _step(self, place: Place, token: int) -> Place:
+        pairs = zip(self._constraints, place.states, strict=True)
+        states = tuple(each.after(state, token) for each, state in pairs)
+        return Place(states, place.room - 1, float(self._needs(place.states)[0][token]))
+
+    def _search(self, place: Place) -> bool:
+        """Look for any text that ends well: depth first, and without the network."""
+        path, most_room = [self._onward(place)], {place.states: place.room}
+        for _ in range(int(min(place.needs, place.room)) + _MOST_DETOURS):
+            if (following := next(path[-1], None)) is None:
+                path.pop()
+                if not path:
+                    break
+            elif not following.needs:
+                return True
+            elif most_room.get(following.states, 0) < following.room:
+                most_room[following.states] = following.room
+                path.append(self._onward(following))
+        return False
+
+    def _onward(self, place: Place) -> Iterator[Place]:
+        """The nearest to an end first."""
+        needs = self._needs(place.states)[0]
+        allowed = np.flatnonzero(needs < place.room)
+        ranked = allowed[needs[allowed].argsort(kind="stable")]
+        return (self._step(place, token) for token in ranked.tolist())
