@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import shutil
@@ -126,3 +127,11 @@ def test_memory_doesn_t_grow_with_the_number_of_samples():
 
     peak(1)
     assert peak(5000) < 1.1 * peak(2500)
+
+
+def test_a_rare_rhyme_is_found_among_many_words():
+    words = ["".join(each) for each in itertools.product("abc", repeat=6)]
+    data = write("t.txt", " ".join(word for word in words if "cc" not in word) + " bbabcc")
+    asked = {"pattern": "(.*cc\n){3}", "real_words": True, "max_quote": 12, "data": data}
+    for text in MODEL.generate(n=60, num_samples=5, **asked):
+        assert re.fullmatch(r"(.*\bbbabcc\n){3}", text)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
+from charrnn.errors import CharRNNError
 from charrnn.inference.filters import Chooser
 from charrnn.inference.network import Network, log_softmax
 from charrnn.inference.priming import Primed
@@ -41,6 +42,8 @@ class Steering:
                 if np.isneginf(logits[row]).all():
                     break
                 (ids[row],) = chooser.choose(logits[[row]], last_ids[[row]])
+            if not following and place.needs:  # the search that saw a way out has its limits
+                raise CharRNNError("The constraints leave too few texts to find. Leave one out.")
             if not following or guide.hides(following):
                 ids[row] = NOTHING
             self._places[row] = following or place._replace(room=0)

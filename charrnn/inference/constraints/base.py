@@ -15,6 +15,7 @@ NEVER = np.inf
 class Constraint(ABC, Generic[State]):
     flag: str  # for messages
     start: State  # after the prime
+    states_recur = True  # so that a search gains by remembering them
 
     @abstractmethod
     def after(self, state: State, token: int) -> State: ...

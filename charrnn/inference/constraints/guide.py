@@ -1,5 +1,6 @@
 """Several constraints as one, which never leads into a dead end."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
 from charrnn.inference.constraints.base import NEVER, Constraint
 
-_MOST_DETOURS = 3000  # steps in one search for a way out, beyond the shortest that there could be
+_MOST_DETOURS = 40_000  # steps in one search for a way out, beyond the shortest that there could be
 _CACHED_FLOATS = 1 << 19
 
 
@@ -32,6 +33,8 @@ class Guide:
         self._writable[tokenizer.never_written] = NEVER
         self._needs = lru_cache(max(_CACHED_FLOATS // len(tokenizer), 16))(self._joint_needs)
         self._has_way_out = lru_cache(4096)(self._search)
+        self._recur = [each.states_recur for each in constraints]
+        self._led_out: dict[tuple[Hashable, ...], int] = {}  # a token, by a place's outline
         needs = max(each.start_needs() for each in constraints)
         self.start = Place(tuple(each.start for each in constraints), room, needs)
         if needs and not self._has_way_out(self.start):
@@ -72,24 +75,35 @@ class Guide:
         states = tuple(each.after(state, token) for each, state in pairs)
         return Place(states, place.room - 1, float(self._needs(place.states)[0][token]))
 
-    def _search(self, place: Place) -> bool:
+    def _search(self, start: Place) -> bool:
         """Look for any text that ends well: depth first, and without the network."""
-        path, most_room = [self._onward(place)], {place.states: place.room}
-        for _ in range(int(min(place.needs, place.room)) + _MOST_DETOURS):
-            if (following := next(path[-1], None)) is None:
-                path.pop()
-                if not path:
+        path, tokens = [(start, self._onward(start))], list[int]()
+        most_room = {self._outline(start): start.room}
+        for _ in range(int(min(start.needs, start.room)) + _MOST_DETOURS):
+            place, onward = path[-1]
+            if (token := next(onward, None)) is None:
+                if not tokens:
                     break
-            elif not following.needs:
+                del path[-1], tokens[-1]
+            elif not (following := self._step(place, token)).needs:
+                outlines = (self._outline(each) for each, _ in path)
+                self._led_out.update(zip(outlines, [*tokens, token], strict=True))
                 return True
-            elif most_room.get(following.states, 0) < following.room:
-                most_room[following.states] = following.room
-                path.append(self._onward(following))
+            elif most_room.get(outline := self._outline(following), 0) < following.room:
+                most_room[outline] = following.room
+                path.append((following, self._onward(following)))
+                tokens.append(token)
         return False
 
-    def _onward(self, place: Place) -> Iterator[Place]:
-        """The nearest to an end first."""
+    def _onward(self, place: Place) -> Iterator[int]:
+        """The tokens that may come: one that has led out before, then the nearest to an end."""
         needs = self._needs(place.states)[0]
+        known = self._led_out.get(self._outline(place))
+        if known is not None and needs[known] < place.room:
+            yield known
         allowed = np.flatnonzero(needs < place.room)
-        ranked = allowed[needs[allowed].argsort(kind="stable")]
-        return (self._step(place, token) for token in ranked.tolist())
+        yield from allowed[needs[allowed].argsort(kind="stable")].tolist()
+
+    def _outline(self, place: Place) -> tuple[Hashable, ...]:
+        """Places that share this are taken to have the same ways out."""
+        return tuple(itertools.compress(place.states, self._recur))

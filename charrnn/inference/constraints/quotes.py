@@ -40,7 +40,7 @@ class Runs:
 class NoQuotes(Constraint[str]):
     """None of the `runs` is written. Its state is the text's end: one character short of a run."""
 
-    flag = "--max_quote"
+    flag, states_recur = "--max_quote", False
 
     def __init__(self, runs: Runs, tokenizer: Tokenizer, prime: str) -> None:
         self._runs, self._tokenizer, self._most = runs, tokenizer, runs.length - 1
