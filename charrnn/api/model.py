@@ -151,7 +151,9 @@ class LanguageModel:
         return {self.vocabulary[at]: float(chances[at]) for at in ranked}
 
     @overload
-    def score(self, text: str | bytes, *, context: int | None = ...) -> Score: ...
+    def score(  # type: ignore[overload-overlap]  # a str is an iterable of strs too
+        self, text: str | bytes, *, context: int | None = ...
+    ) -> Score: ...
 
     @overload
     def score(self, text: Iterable[str | bytes], *, context: int | None = ...) -> list[Score]: ...
@@ -162,7 +164,7 @@ class LanguageModel:
         """How well the model predicts `text`, or each of several. To a model of records, a text is
         one record. With `context`, the state is reset every so many characters."""
         is_one = isinstance(text, str | bytes) or not isinstance(text, Iterable)
-        texts = list(map(self._cleaned, [text] if is_one else text))  # type: ignore[arg-type]
+        texts = list(map(self._cleaned, [text] if is_one else text))
         with self._scorer(context) as scorer:
             if context or (is_one and not self.has_records):
                 whole = self._saved.tokenizer.whole

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -116,7 +116,7 @@ class Scorer:
         self._network = self._network.suited_to(1, self._seen)
         return ids[ids >= 0]
 
-    def _separately(self, rows: list[Ints]) -> Floats:
+    def _separately(self, rows: Sequence[Ints]) -> Floats:
         """Each row's summed loss from a zero state. Longest first, so that rows drop off the end
         of the batch as they finish, and nothing is padded."""
         order = sorted(range(len(rows)), key=lambda row: -len(rows[row]))
