@@ -26,6 +26,7 @@ from charrnn.corpus.reading import Reader
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions, TrainOptions
+from charrnn.options.data import V1
 
 PathName = str | os.PathLike[str]
 
@@ -48,7 +49,9 @@ class TextLoader:
     ) -> None:
         self.data_dir, self.encoding = data_dir, encoding
         self.batch_size, self.seq_length = batch_size, seq_length
-        corpus = prepare(DataOptions(data_dir=os.fspath(data_dir), encoding=encoding))
+        # V1 reads the file as it stands, whatever it looks like.
+        self._options = DataOptions(data_dir=os.fspath(data_dir), encoding=encoding, format=V1)
+        corpus = prepare(self._options)
         self._use(corpus.tokenizer, corpus.ids)
         self.create_batches()
         self.reset_batch_pointer()
@@ -73,10 +76,9 @@ class TextLoader:
 
     def preprocess(self, input_file: PathName, vocab_file: PathName, tensor_file: PathName) -> None:
         self.tensor = np.empty(0, np.uint8)  # Windows can't replace a file that is mapped
-        options = DataOptions(data_dir=os.fspath(self.data_dir), encoding=self.encoding)
-        chunks = Reader([Path(input_file)], options).chunks()
-        if not write_ids(chunks, Path(vocab_file), Path(tensor_file)).counts:
-            raise CharRNNError(f"There is no text in {input_file}.")
+        with Reader([Path(input_file)], self._options.replace(encoding=self.encoding)) as reader:
+            if not write_ids(reader.chunks(), Path(vocab_file), Path(tensor_file)).counts:
+                raise CharRNNError(f"There is no text in {input_file}.")
         self.load_preprocessed(vocab_file, tensor_file)
 
     def load_preprocessed(self, vocab_file: PathName, tensor_file: PathName) -> None:

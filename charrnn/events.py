@@ -30,6 +30,7 @@ class Started:
     test: Size | None
     vocab_size: int
     labels: tuple[str, ...]
+    preview: tuple[str, ...]  # the first few lines or records
     parameters: int
     changed_network: Path | None  # the file, unless the network is the standard one
     device: str

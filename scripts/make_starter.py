@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("texts", type=Path, help="a folder of .txt files in UTF-8")
     parser.add_argument("work", type=Path, help="for the run, and then starter.safetensors")
     parser.add_argument("--avoid", type=Path, nargs="*", default=[], help="texts to be scored")
-    parser.add_argument("--steps", type=int, default=13_000)
+    parser.add_argument("--steps", type=int, default=9500)
     args = parser.parse_args()
 
     args.work.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ def write(name, content):
 
 
 def corpus_of(*names, **options):
-    return prepare(DataOptions(data=tuple(map(str, names)), **options))
+    return prepare(DataOptions.of({"data": names, **options}))
 
 
 def text_of(*names, **options):
@@ -58,6 +59,13 @@ def records_of(*names, **options):
     *records, rest = text_of(*names, **options).split(END)
     assert rest == ""
     return records
+
+
+def zipped(name, members):
+    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED) as archive:
+        for member, content in members.items():
+            archive.writestr(member, content)
+    return name
 
 
 def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=None, **fields):

@@ -2,11 +2,11 @@ import json
 import re
 import runpy
 import shlex
-import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, story, write
+from helpers import ROOT, story, write, zipped
+from made_files import epub
 
 import charrnn
 from charrnn.cells.builtin import BUILTIN
@@ -66,16 +66,18 @@ def test_the_examples_of_changing_the_model_run(cli):
 
 
 def test_each_kind_of_input_is_read_by_its_command(cli):
-    for name in "book.txt letters/a.txt src/a.py old.txt tune.mid names.txt poems.txt".split():  # noqa: SIM905
+    for name in "book.txt letters/a.txt src/a.py old.txt tune.mid names.txt page.html".split():  # noqa: SIM905
         write(name, story(100))
     write("data/poems/input.txt", "text")
     write("fortunes.txt", "a\n%\nb")
-    write("tweets.csv", "id,content\n1,a")
-    write("posts.jsonl", '{"text": "a"}')
-    write("poems.json", '[{"title": "a", "paragraphs": ["b"]}]')
-    write("tweets.js", 'window.YTD.tweets.part0 = [{"tweet": {"id": 1, "full_text": "a"}}]')
-    with zipfile.ZipFile("letters.zip", "w") as archive:
-        archive.write("book.txt")
+    write("recipes.csv", "title,steps\na,b")
+    write("births.txt", "Ann,F,7")
+    write("chat.json", '{"messages": [{"role": "a", "content": "b"}]}')
+    write("chat.txt", "3/1/24, 9:01 AM - Ann: a")
+    epub("book.epub", {"a": "<p>a"})
+    zipped("letters.zip", {"a.txt": "a"})
+    tweets = 'window.YTD.tweets.part0 = [{"tweet": {"id": 1, "full_text": "a"}}]'
+    zipped("twitter.zip", {"data/tweets.js": tweets, "viewer.html": "a"})
     commands = re.findall(r"`python train\.py (--data(?! http)[^`]*)`", page("data.md"))
     assert len(commands) == 15
     for command in commands:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from charrnn import CharRNNError
-from charrnn.sources import files, records
+from charrnn.sources import records, source
 from charrnn.sources.records import SeenHashes
 
 ROWS = ["one, two", 'say "hi";\nthen go', "three"]
@@ -30,7 +31,7 @@ SEMICOLONS = 'id;TEXT\n1;one, two\n2;"say ""hi"";\nthen go"\n3;three\n'
 )
 @pytest.mark.parametrize("block", [1, 1000])
 def test_plain_text_is_cut_into_records(options, expected, block, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_BYTES", block)
+    monkeypatch.setattr(source, "BLOCK_BYTES", block)
     assert records_of(write("t.txt", "\n  a\r\nb \n \n\n%\nc\n"), **options) == expected
 
 
@@ -46,6 +47,9 @@ def test_plain_text_is_cut_into_records(options, expected, block, monkeypatch):
         ("t.csv", "\n,\n" + CSV.replace("\n3", "\n\n,\n3") + ",\n"),
         ("t.csv", 'id, text ,\n1, "one, two",\n2,"say ""hi"";\nthen go",\n3, three ,\n'),
         ("t.csv", 'name\n"one, two"\n"say ""hi"";\nthen go"\nthree\n'),
+        ("t.csv", 'sep=,\nname\n"one, two"\n"say ""hi"";\nthen go"\nthree\n'),
+        ("t.csv", 'text\none, two\n"say ""hi"";\nthen go"\nthree\n'),
+        ("t.csv", CSV.replace("Text", "Text,note").replace('two"', 'two",seen')),
         ("t.tsv", SEMICOLONS.replace(";", "\t").replace('"\t\n', '";\n')),
         ("t.jsonl", "\n\n".join(json.dumps({"id": 1, "Text": row}) for row in ROWS)),
         ("t.json", json.dumps([{"lines": row.split("\n")} for row in ROWS], indent=2)),
@@ -67,6 +71,38 @@ def test_a_named_field_is_found_below_any_title():
     assert records_of(write("t.csv", "Exported,today\nid,body\n1,a\n"), field="body") == ["a"]
 
 
+@pytest.mark.parametrize("rows", [["a; b", "c; d"], ["a;b;c", "d;e", "f"], ["a, b; c", "d, e; f"]])
+def test_one_column_whose_cells_hold_delimiters(rows):
+    assert records_of(write("t.csv", "\n".join(["saying", *rows]))) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "1,ann,7\n2,bo,1\n"),
+        ("t.csv", "My list\n\n1;ann;7,5\n2;bo;1,5\n"),
+        ("t.txt", "1,ann,7\r\n2,bo,1\r\n"),
+        ("t", "1,5,5\tann\n2,5,5\tbo\n"),
+        ("t.json", '[[1, "ann"], [2, "bo"]]'),
+        ("t.jsonl", '[1, "ann"]\n[2, "bo"]'),
+    ],
+)
+def test_a_column_by_its_number(name, content):
+    assert records_of(write(name, content), field="2") == ["ann", "bo"]
+
+
+def test_numbers_that_head_columns_are_names():
+    assert records_of(write("t.csv", ",0,1\n0,a,b\n"), field="1") == ["b"]
+    assert records_of(write("t.csv", "id,2020\n1,a\n"), field="2020") == ["a"]
+
+
+def test_several_fields_are_joined_in_the_order_given(cli):
+    write("t.csv", "a,b,c\n1,2,3\n4,5,\n")
+    for words in ["--field", "c", "a"], ["--field", "c", "--field", "a"]:
+        cli("prepare", "--data", "t.csv", *words, "--output", "out.txt")
+        assert Path("out.txt").read_text() == "3\n1\n\n4\n"
+
+
 def test_a_tweet_export():
     rows = [{"tweet": {"id": 1, "full_text": "hi \ud83d"}}, {"tweet": {"id": 2}}]
     path = write("tweets.js", f"window.YTD.tweets.part0 = {json.dumps(rows)}")
@@ -79,7 +115,7 @@ def test_a_tweet_export():
     delimiter=st.sampled_from(",;\t"),
 )
 def test_any_rows_come_back(monkeypatch, rows, block, delimiter):
-    monkeypatch.setattr(files, "BLOCK_BYTES", block)
+    monkeypatch.setattr(source, "BLOCK_BYTES", block)
     if delimiter == "\t":  # a tab on each line of a cell reads as a row on each line
         rows = [row.replace("\t", "") for row in rows]
     table = io.StringIO()
@@ -92,18 +128,17 @@ def test_any_rows_come_back(monkeypatch, rows, block, delimiter):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.csv", "id,body\n1,a\n", "--field: 'id' 'body'"),
-        ("t.csv", "Title\nid;body\n1;a\n2;b\n", "--field: 'id' 'body'"),
-        ("t.csv", "id,kind,body\n1,text,a\n2,image,b\n", "--field: 'id' 'kind' 'body'"),
+        ("t.csv", "id,body\n1,a\n", "'body' (a), 'id' (1)"),
+        ("t.csv", "Title\nid;body\n1;a\n2;b\n", "'body' (a), 'id' (1)"),
+        ("t.csv", "id,kind,body\n1,text,a\n2,image,b\n", "'kind' (text), 'body' (a), 'id'"),
         ("t.csv", "Text,TEXT\na,b\n", "several fields"),
         ("t.csv", 'id,text\n1,"a\nb"\n2,c,d\n', "line 4: 3 cells"),
-        ("t.csv", "id,text\n1,a\n2\n", "line 3: 1 cells"),
         ("t.csv", 'id,text\n1,a\n2,"open\n3,c\n', "line 3: unexpected end"),
         ("t.csv", "My list\n\nname\nann\nbo\n", "title"),
         ("t.csv", "text\n", "no text"),
         ("t.jsonl", '{"text": "a"}\n\n{"text": }\n', "line 3: not valid JSON"),
-        ("t.jsonl", '{"text": "a"}\n{"text": [{}]}\n', "line 2: 'text' is not text"),
-        ("t.json", '[{"a": "x", "b": "y"}]', "--field: 'a' 'b'"),
+        ("t.jsonl", '{"text": "a"}\n{"text": [{}]}\n', "row 2: 'text' is not text"),
+        ("t.json", '[{"a": "x", "b": "y"}]', "'a' (x), 'b' (y)"),
         ("t.json", '[\n"a",\n"b"\n"c"]', "line 4: not valid JSON"),
         ("t.json", '["a",\n{"text": "b', "line 2: not valid JSON"),
         ("t.json", "[" * 100_000, "nested too deeply"),

@@ -15,7 +15,7 @@ from charrnn import CharRNNError
 from charrnn.corpus import cleaning, ids
 from charrnn.corpus.cleaning import Cleaning
 from charrnn.corpus.tokenizer import UNKNOWN
-from charrnn.sources import files
+from charrnn.sources import source
 
 CLEAN = "Café  naïve \n\n\tback\\slash 한글\n"
 
@@ -43,7 +43,7 @@ def test_one_text_has_one_hash_however_it_was_saved(cli):
     steps=st.fixed_dictionaries({"lowercase": st.booleans(), "unescape_html": st.booleans()}),
 )
 def test_chunk_borders_change_nothing(monkeypatch, text, block, encoding, steps):
-    monkeypatch.setattr(files, "BLOCK_BYTES", block)
+    monkeypatch.setattr(source, "BLOCK_BYTES", block)
     path = write("t.txt", f"x{text}".encode(encoding))
     expected = Cleaning(remove=("aE+",), **steps).apply(f"x{text}")
     assert text_of(path, encoding=encoding, remove="aE+", **steps) == expected
@@ -78,7 +78,7 @@ def test_too_many_distinct_characters_are_refused(monkeypatch):
 
 
 def test_a_wrong_encoding_is_named_with_its_place(refused, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 4)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 4)
     write("t.txt", b"one\ntwo\nit\x92s")
     message = refused("train", "--data", "t.txt")
     assert all(part in message for part in ("t.txt", "0x92", "line 3", "offset 10", "--encoding"))
@@ -108,7 +108,7 @@ def test_bytes_are_left_as_they_are():
     ],
 )
 def test_cleaning(options, expected, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 4)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 4)
     assert text_of(write("t.txt", "Hi @Bo &amp; Co\nNext\n"), **options) == expected
 
 

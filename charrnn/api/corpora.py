@@ -25,6 +25,7 @@ class Prepared:
     counts: dict[str, int]  # of each token, by id
     sha256: str
     cache: Path
+    preview: tuple[str, ...]  # the first few lines or records
 
 
 class Datasets(NamedTuple):
@@ -38,10 +39,14 @@ class Datasets(NamedTuple):
 
 @takes_flags(DataOptions)
 def prepare(
-    *, hdf5: PathName | None = None, callbacks: Iterable[Callback] = (), **flags: Unpack[DataFlags]
+    *,
+    output: PathName | None = None,
+    hdf5: PathName | None = None,
+    callbacks: Iterable[Callback] = (),
+    **flags: Unpack[DataFlags],
 ) -> Prepared:
     """Read a corpus into the cache, as `charrnn prepare` does."""
-    from charrnn.corpus import cache
+    from charrnn.corpus import cache, showing
     from charrnn.corpus.hdf5 import check_output, write_hdf5
     from charrnn.sources.example import or_example
 
@@ -55,11 +60,18 @@ def prepare(
         check_output(Path(hdf5))
     corpus = cache.prepare(options, progress)
     splits = corpus.split(options.val_frac, options.test_frac)
+    if output:
+        if Path(output).resolve() in cache.files_of(options):
+            raise CharRNNError(
+                f"--output would replace {output}, which is read. Name another file."
+            )
+        showing.write_text(corpus, Path(output))
     if hdf5:
         write_hdf5(corpus, splits, Path(hdf5))
     sizes = {name: Size(part.chars, part.records) for name, part in splits._asdict().items()}
     counts = dict(zip(corpus.tokenizer.names, corpus.counts, strict=True))
-    return Prepared(Size(corpus.chars, corpus.records), sizes, counts, corpus.sha256, corpus.folder)
+    size, preview = Size(corpus.chars, corpus.records), showing.preview(corpus)
+    return Prepared(size, sizes, counts, corpus.sha256, corpus.folder, preview)
 
 
 @takes_flags(DataOptions)

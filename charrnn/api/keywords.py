@@ -14,10 +14,12 @@ PathName = str | os.PathLike[str]
 
 class ReadingFlags(TypedDict, total=False):
     data: PathName | Sequence[PathName] | None
+    members: str | Sequence[str] | None
+    format: str | None
     encoding: str | None
     records: str | None
     record_separator: str | None
-    field: str | None
+    field: str | Sequence[str] | None
     label_field: str | None
     label_by: str | None
     skip: int | None

@@ -11,6 +11,7 @@ from charrnn.corpus.streams import Stream
 from charrnn.errors import CharRNNError, describe
 from charrnn.inference.training_text import TrainingText
 from charrnn.options import DataOptions
+from charrnn.options.data import CUT_FLAGS, V1
 from charrnn.sources.files import find_files
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
@@ -29,13 +30,16 @@ def reading_for(model: SavedModel, flags: Mapping[str, object], by_line: bool) -
     if from_table or (by_line and not model.has_records):
         as_trained = {"records": "line"}
     as_trained["field"] = model.settings.get("field")
-    if asked.given & {"records", "record_separator"}:
+    if asked.given & CUT_FLAGS:
         as_trained = {}
+    if model.format in ("text", V1):  # a model of raw HTML scores raw HTML
+        as_trained["format"] = model.format
     options = DataOptions.of(as_trained | asked.pick(asked.given) | model.cleaning.as_options())
+    options = options.replace(given=asked.given)
     if options.records == "none" and (by_line or model.has_records):
         raise CharRNNError("This scores lines or records, so --records can't be none.")
-    reader = Reader(find_files(options.data), options, trims_records=model.has_records)
-    yield reader
+    with Reader(find_files(options), options, trims_records=model.has_records) as reader:
+        yield reader
     for note in reader.notes:
         log.warning("%s", note)
 
@@ -46,7 +50,8 @@ def training_text(model: SavedModel, source: Path | None, data: tuple[str, ...])
     if data:
         names = model.settings.keys() & set(DataOptions.names())
         as_trained = {name: model.settings[name] for name in names} | model.cleaning.as_options()
-        corpus = cache.prepare(DataOptions.of(as_trained | {"data": data}))
+        options = DataOptions.of(as_trained | {"data": data, "format": model.format})
+        corpus = cache.prepare(options.replace(given=options.given - CUT_FLAGS))
         return TrainingText(model, corpus.tokenizer, [Stream(corpus.ids)])
     record = RunFolder.around(source).read_record() if source else None
     if not record or record.options.seed != model.settings.get("seed"):

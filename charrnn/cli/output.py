@@ -24,6 +24,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text.replace("\r\n", "\n"))
 
 
+def one_line(text: str, most: int = 66) -> str:
+    shown = text.replace("\n", "\\n").replace("\t", " ")
+    return f"| {shown if len(shown) <= most else shown[: most - 3] + '...'}"
+
+
 def json_line(values: object) -> str:
     if isinstance(values, dict):  # JSON has no NaN
         values = {

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import charrnn
 from charrnn.cli.flags import Flags, Parser, take
-from charrnn.cli.output import json_line, printable, size_of
+from charrnn.cli.output import json_line, one_line, printable, size_of
 from charrnn.cli.transfer_bar import TransferBar
 from charrnn.errors import describe
 from charrnn.options import DataOptions
+from charrnn.options.commands import OUTPUT
 from charrnn.options.declaring import Options, option
 
 _RARE_BELOW = 10
@@ -18,6 +19,9 @@ _RARE_BELOW = 10
 class OwnOptions(Options):
     json: bool = option(False, "Print JSON.")
     clear: bool = option(False, "Remove this corpus's cache and downloads.")
+    output: str | None = option(
+        None, "Also write the cleaned text, with a blank line between records.", OUTPUT, path=True
+    )
     hdf5: str | None = option(
         None, "Also write torch-rnn's OUT.h5, with OUT.json beside it.", path=True
     )
@@ -31,6 +35,8 @@ def add_flags(parser: Parser) -> None:
 def run(flags: Flags, prog: str) -> None:
     own = take(flags, OwnOptions)
     if own.clear:
+        if own.output or own.hdf5:
+            raise charrnn.CharRNNError("--clear writes nothing. Leave it out, or give it alone.")
         removed = list(map(str, charrnn.clear_cache(**flags)))
         lines = [f"Removed {path}" for path in removed] or [
             "There is no cache made with just these flags."
@@ -38,7 +44,7 @@ def run(flags: Flags, prog: str) -> None:
         print(json_line({"removed": removed}) if own.json else printable("\n".join(lines)))
         return
     with closing(TransferBar()) as bar:
-        corpus = charrnn.prepare(hdf5=own.hdf5, callbacks=[bar], **flags)
+        corpus = charrnn.prepare(output=own.output, hdf5=own.hdf5, callbacks=[bar], **flags)
     print(json_line(_figures(corpus)) if own.json else printable(_report(corpus)))
 
 
@@ -56,6 +62,7 @@ def _figures(corpus: charrnn.Prepared) -> dict[str, object]:
         "splits": {name: size._asdict() for name, size in corpus.splits.items()},
         "rare": _rare(corpus),
         "cache": str(corpus.cache),
+        "preview": corpus.preview,
     }
 
 
@@ -63,6 +70,7 @@ def _report(corpus: charrnn.Prepared) -> str:
     tokens, rare = list(corpus.counts), list(_rare(corpus))
     rows = {
         "Text": size_of(corpus.size),
+        "Starts": f"\n{'':<12}".join(map(one_line, corpus.preview)),
         "Vocabulary": f"{len(tokens):,} tokens: {describe(tokens, 16)}",
     }
     if rare:

@@ -6,7 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from charrnn.cli.output import command_line, duration, sibling_command, size_of
+from charrnn.cli.output import command_line, duration, one_line, sibling_command, size_of
 from charrnn.errors import describe
 from charrnn.events import Started, Stopped
 from charrnn.options import TrainOptions
@@ -47,7 +47,8 @@ def opening(run: Started) -> str:
         rows[""] = "That is part of the text. To go longer, give --minutes or --num_epochs."
     if run.step:
         rows["Resumed"] = f"at step {run.step:,}"
-    return "\n".join(_row(name, value) for name, value in rows.items())
+    data, *rest = (_row(name, value) for name, value in rows.items())
+    return "\n".join([data, *(f"{'':<10} {one_line(each)}" for each in run.preview), *rest])
 
 
 def _row(name: str, value: str) -> str:

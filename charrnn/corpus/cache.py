@@ -27,7 +27,8 @@ from charrnn.options import DataOptions
 from charrnn.options.data import is_url
 from charrnn.options.declaring import Setting
 from charrnn.sources import example
-from charrnn.sources.download import download_path
+from charrnn.sources.choosing import is_plain_text
+from charrnn.sources.download import downloaded
 from charrnn.sources.files import find_files
 from charrnn.sources.places import user_cache_folder, writing_cache
 from charrnn.sources.progress import Progress, quietly
@@ -49,6 +50,7 @@ _READING = [
 class _Origin:
     options: dict[str, Setting]
     sources: str  # a hash
+    readers: int = 1  # the oldest version that reads these sources as we did
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class _Stamp:
 def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
     """The corpus, from its cache if that was made from these very bytes and options."""
     if options.data_dir is None:
-        files = find_files(options.data, progress)
+        files = find_files(options, progress)
     elif Path(options.data_dir, TEXT).is_file():
         files = [Path(options.data_dir, TEXT)]
     else:
@@ -81,7 +83,11 @@ def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
 
     folder = cache_folder(options)
     inputs = [*files, *(tokens_file(path) for path in files if is_hdf5(path))]
-    made_from = _Origin(_reading_options(options), _fingerprint(inputs, options.label_by))
+    is_as_ever = options.reads_as_v1 or all(
+        is_hdf5(path) or is_plain_text(path, options) for path in files
+    )
+    sources = _fingerprint(inputs, options.label_by)
+    made_from = _Origin(_reading_options(options), sources, 1 if is_as_ever else 2)
     with writing_cache(folder), FileLock(folder / LOCK):
         stamp = _read_stamp(folder)
         if not stamp or stamp.made_from != made_from:
@@ -103,6 +109,13 @@ def find_again(options: DataOptions, sha256: str) -> Corpus | None:
     return None
 
 
+def files_of(options: DataOptions) -> set[Path]:
+    """Those that the corpus is made from, and kept in."""
+    kept = [cache_folder(options) / name for name in _FILES]
+    read = find_files(options) if options.data_dir is None else [Path(options.data_dir, TEXT)]
+    return {path.resolve() for path in kept + read}
+
+
 def cache_folder(options: DataOptions) -> Path:
     if options.data_dir is not None and not write_error(Path(options.data_dir)):
         return Path(options.data_dir)
@@ -118,7 +131,7 @@ def clear(options: DataOptions) -> list[Path]:
         )
     folder = cache_folder(options)
     paths = [folder / name for name in _FILES]
-    paths += map(download_path, filter(is_url, options.data))
+    paths += [path for url in filter(is_url, options.data) for path in downloaded(url)]
     with FileLock(folder / LOCK) if folder.is_dir() else nullcontext():
         present = [path for path in paths if path.exists()]
         for path in present:
@@ -133,7 +146,9 @@ def _build(
     reader: Reader | Hdf5Reader
     reader = (Hdf5Reader if any(map(is_hdf5, files)) else Reader)(files, options, progress)
     labels = reader.labels if isinstance(reader, Reader) else None
-    encoded = write_ids(reader.chunks(), folder / VOCAB, folder / IDS, options.max_vocab, labels)
+    with reader if isinstance(reader, Reader) else nullcontext():
+        chunks = reader.chunks()
+        encoded = write_ids(chunks, folder / VOCAB, folder / IDS, options.max_vocab, labels)
     if not encoded.counts:
         raise CharRNNError(
             f"There is no text in {describe(list(map(str, files)), 3)}: it is empty, or --skip "
@@ -202,6 +217,7 @@ def _without_text(folder: Path, options: DataOptions) -> Corpus:
 def _reading_options(options: DataOptions) -> dict[str, Setting]:
     """Those that differ from their defaults, so that a new option leaves old caches valid."""
     values, defaults = options.pick(_READING), DataOptions().pick(_READING)
+    values["format"] = None if options.reads_as_v1 else options.format  # see _Origin.readers
     return {name: value for name, value in values.items() if value != defaults[name]}
 
 

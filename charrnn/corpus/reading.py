@@ -1,10 +1,11 @@
 """Sources in, cleaned text out: the path that training and scoring share."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,21 +13,21 @@ from charrnn.arrays import Ints
 from charrnn.corpus.cleaning import Cleaning
 from charrnn.corpus.labels import Labels
 from charrnn.corpus.tokenizer import END, record_hash
-from charrnn.errors import CharRNNError, describe
+from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
-from charrnn.sources import csv_tables, json_tables
-from charrnn.sources.decoding import BinaryFileError, decode
-from charrnn.sources.files import Source, open_sources
+from charrnn.sources import formats
+from charrnn.sources.archives import open_sources
+from charrnn.sources.choosing import Chosen, choose
+from charrnn.sources.confined import Confined
 from charrnn.sources.progress import Progress, quietly
 from charrnn.sources.records import Record, SeenHashes, cut_text
 
-_TABLES = {".csv": "csv", ".tsv": "tsv", ".jsonl": "lines", ".ndjson": "lines", ".json": "array"}
-_TWEET_EXPORT = re.compile(r"tweets?(-part\d+)?\.js")
 _CHUNK_CHARS = 1 << 19
 
 
 class Reader:
-    """Reads once. Afterwards `notes` says what was left out, and `hashes` what was kept."""
+    """Reads once, within `with`. Afterwards `notes` says what was left out, and `hashes` what was
+    kept."""
 
     def __init__(
         self,
@@ -38,27 +39,47 @@ class Reader:
     ) -> None:
         self.options, self.cleaning = options, Cleaning.of(options)
         self._clean_record = self.cleaning.apply_to_record if trims_records else self.cleaning.apply
-        self.notes: list[str] = []
         self.hashes: list[Ints] = []
         self.labels, self.longest_record = Labels(), 0
+        self._notes: list[str] = []
         self._left_out: Counter[str] = Counter()
-        self._cuts_plain_text = options.records not in (None, "none") or options.record_separator
-        texts = self._decoded(files, progress)
-        self._first = next(texts, None)
-        self._texts = itertools.chain([self._first] if self._first else [], texts)
-        self.has_records = bool(self._first and self._gives_records(self._first[0]))
+        self._confined = Confined()
+        with ExitStack() as stack:
+            sources = open_sources(files, options, stack, progress)
+            self._chosen = choose(sources, options, self._notes.append)
+            self._stack = stack.pop_all()
+        self._kinds = {each.gives for each in self._chosen}
+        self.has_records = options.cuts_text or bool(self._kinds - {"text"})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._confined.close()  # first, since it may have an unpacked file open
+        self._stack.close()
+
+    @property
+    def notes(self) -> list[str]:
+        """What holds for many files is said once."""
+        names: dict[str, list[str]] = {}
+        for source, _ in self._chosen:
+            for note in source.notes:
+                names.setdefault(note, []).append(source.name)
+        return [
+            f"{first}{f' and {len(more):,} more' * bool(more)}: {note}"
+            for note, (first, *more) in names.items()
+        ] + self._notes
 
     def chunks(self, record_end: str = END) -> Iterator[str]:
         """The corpus's text, with `record_end` after each record."""
         if self.has_records:
             batches = filter(None, self._record_batches())
             return (record_end.join(map(self._marked, each)) + record_end for each in batches)
-        for name in ("field", "label_field", "label_by", "min_length", "max_length", "dedupe"):
-            if getattr(self.options, name) and self._first:
+        for name in ("label_by", "min_length", "max_length", "dedupe"):
+            if getattr(self.options, name) and self._chosen:
                 raise CharRNNError(
-                    f"--{name} is for {'tables' if 'field' in name else 'records'}, but "
-                    f"{self._first[0].name} is running text. Leave it out, or cut the text with "
-                    "--records line, paragraph or file."
+                    f"--{name} is for records, but {self._chosen[0].source.name} is running text. "
+                    "Leave it out, or cut the text with --records line, paragraph or file."
                 )
         return _slice_text(self._running_text(), self.options.skip, self.options.max_chars)
 
@@ -68,81 +89,54 @@ class Reader:
     def _marked(self, record: Record) -> str:
         return self.labels.mark_of(record.label) + record.text if record.label else record.text
 
-    def _decoded(
-        self, files: list[Path], progress: Progress
-    ) -> Iterator[tuple[Source, Iterator[str]]]:
-        binary, readable = {}, False
-        for source in open_sources(files, progress):
-            source.known_text = self.options.data_dir is not None
-            chunks = decode(source, self.options.encoding, self.options.verbatim)
-            try:
-                first = next(chunks, "")
-            except BinaryFileError as error:
-                binary[source.name] = error
-                continue
-            readable = True
-            yield source, itertools.chain([first], chunks)
-        if binary and not readable:
-            raise next(iter(binary.values()))
-        if binary:
-            self.notes.append(f"Passed over as binary, not text: {describe(list(binary))}")
-
-    def _table_kind(self, source: Source) -> str | None:
-        if self.options.records == "none" or self.cleaning.raw_bytes:
-            return None
-        name = source.plain_name
-        return "array" if _TWEET_EXPORT.fullmatch(name.name) else _TABLES.get(name.suffix)
-
-    def _gives_records(self, source: Source) -> bool:
-        return bool(self._cuts_plain_text or self._table_kind(source))
-
-    def _of_one_kind(self) -> Iterator[tuple[Source, Iterator[str]]]:
-        for source, chunks in self._texts:
-            if self._first and self._gives_records(source) != self.has_records:
-                table, text = self._first[0], source
-                table, text = (table, text) if self.has_records else (text, table)
-                raise CharRNNError(
-                    f"{table.name} holds records, but {text.name} is running text. Cut plain text "
-                    "with --records line, paragraph or file, or read all as text: --records none."
-                )
-            yield source, chunks
+    def _read(self, each: Chosen) -> Iterable[Any]:
+        source, name = each
+        if not formats.FORMATS[name].confined:
+            return formats.read(source, name, self.options)
+        content = self._confined.read(source, name, self.options)
+        if each.gives != "text" or len(self._chosen) == 1:
+            return content
+        try:
+            return list(content)
+        except CharRNNError as error:  # one bad document must not cost a folder's others
+            self._notes.append(f"Passed over: {error}")
+            return []
 
     def _running_text(self) -> Iterator[str]:
         line_break, last = self.cleaning.apply("\n"), ""
-        for _, chunks in self._of_one_kind():
+        for each in self._chosen:
             # One file's last word must not run into the next one's first.
             gap = "" if self.cleaning.raw_bytes or last in ("", line_break) else line_break
-            for text in filter(None, self.cleaning.apply_to_chunks(chunks)):
+            for text in filter(None, self.cleaning.apply_to_chunks(self._read(each))):
                 yield gap + text
                 gap, last = "", text[-1]
 
     def _raw_records(self) -> Iterator[Record]:
         options, most_in_a_text = self.options, None
-        for source, chunks in self._of_one_kind():
-            records = self._records_of(source, chunks)
+        for each in self._chosen:
+            records = self._records_of(each)
             if options.label_by:
-                label = source.stem if options.label_by == "file" else source.folder
+                label = each.source.stem if options.label_by == "file" else each.source.folder
                 records = (record._replace(label=label) for record in records)
             start = list(itertools.islice(records, 2))
-            if not self._table_kind(source):
+            if each.gives == "text":
                 most_in_a_text = max(most_in_a_text or 0, len(start))
             yield from itertools.chain(start, records)
         if options.record_separator and most_in_a_text in (0, 1):
-            self.notes.append(
+            self._notes.append(
                 f"{options.record_separator!r} parts no two records. It is taken literally."
             )
 
-    def _records_of(self, source: Source, chunks: Iterator[str]) -> Iterator[Record]:
-        options, kind, name = self.options, self._table_kind(source), source.name
-        fields = options.field, options.label_field
-        if kind in ("csv", "tsv"):
-            return csv_tables.read_column(chunks, name, *fields, kind == "tsv", self.notes.append)
-        if kind:
-            rows = json_tables.json_lines if kind == "lines" else json_tables.json_array
-            return json_tables.read_field(rows(chunks, name), name, *fields)
-        if options.label_field:
-            raise CharRNNError(f"--label_field is for tables, and {name} is none. See --label_by.")
-        return cut_text(chunks, name, options.records, options.record_separator)
+    def _records_of(self, each: Chosen) -> Iterator[Record]:
+        options, name = self.options, each.source.name
+        if each.gives == "text":
+            if options.label_field:
+                message = f"--label_field is for tables, and {name} is none. See --label_by."
+                raise CharRNNError(message)
+            return cut_text(self._read(each), name, options.records, options.record_separator)
+        joins = options.cut_flag and options.records == "file" and "text" not in self._kinds
+        rows = iter(self._read(each))
+        return _as_one(rows, name) if joins and not options.reads_as_v1 else rows
 
     def _fitting_records(self) -> Iterator[Record]:
         shortest, longest = self.options.min_length or 0, self.options.max_length
@@ -177,9 +171,17 @@ class Reader:
                 break
             room -= int(lengths.sum())
         if sum(map(len, self.hashes)) == 1:
-            self.notes.append("The data is just one record. Is that how you meant to cut it?")
+            self._notes.append("The data is just one record. Is that how you meant to cut it?")
         if reasons := [f"{count:,} {why}" for why, count in self._left_out.items() if count]:
-            self.notes.append(f"Rows left out: {', '.join(reasons)}.")
+            self._notes.append(f"Rows left out: {', '.join(reasons)}.")
+
+
+def _as_one(rows: Iterator[Record], name: str) -> Iterator[Record]:
+    if first := next(rows, None):
+        lines = (f"{row.text}\n" for row in itertools.chain([first], rows))
+        yield from (
+            each._replace(label=first.label) for each in cut_text(lines, name, "file", None)
+        )
 
 
 def _hashes(texts: Iterable[str]) -> Ints:

@@ -15,8 +15,8 @@ OUTPUT = Check(
 )
 # The data options that say how to read a text to be scored. The model's cleaning says the rest.
 READING = (
-    *("data", "encoding", "records", "record_separator", "field", "label_field", "label_by"),
-    *("skip", "max_chars"),
+    *("data", "members", "format", "encoding", "records", "record_separator", "field"),
+    *("label_field", "label_by", "skip", "max_chars"),
 )
 
 

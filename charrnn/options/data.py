@@ -19,6 +19,15 @@ from charrnn.options.declaring import (
     option,
 )
 
+FORMAT_NAMES = (
+    *("text", "html", "rtf", "srt", "vtt", "docx", "epub", "pdf"),
+    *("csv", "tsv", "json", "jsonl", "xlsx", "ods", "parquet", "mbox", "whatsapp"),
+)
+# The --format of a run stored in version 1, which read CSV and JSON as tables and the rest as they
+# stood. Such a run must find its very text again.
+V1 = "v1"
+CUT_FLAGS = frozenset({"records", "record_separator"})
+
 
 def is_url(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
@@ -36,11 +45,20 @@ def _is_encoding(name: str) -> bool:
 class DataOptions(Options):
     data: tuple[str, ...] = option(
         (),
-        "Files, folders, globs or http(s) URLs; zip, gz, bz2 and xz are read as they are.",
+        "Files, folders, globs or http(s) URLs. Archives need no unpacking.",
         NOT_EMPTY,
         path=True,
     )
     data_dir: str | None = option(None, "A folder that holds input.txt.", path=True)
+    members: tuple[str, ...] = option(
+        (), "Read only the files in an archive or a folder that match these globs.", NOT_EMPTY
+    )
+    format: str | None = option(
+        None,
+        f"The files' format, where their names don't tell: {', '.join(FORMAT_NAMES[1:])}. "
+        "`text` reads them as they stand.",
+        Check(lambda name: name in (*FORMAT_NAMES, V1), "one of " + ", ".join(FORMAT_NAMES)),
+    )
     encoding: str = option(
         "utf-8",
         "The files' encoding; `bytes` models raw bytes.",
@@ -55,7 +73,12 @@ class DataOptions(Options):
     record_separator: str | None = option(
         None, "Cut plain text into records wherever this text stands.", NOT_EMPTY
     )
-    field: str | None = option(None, "The column or key of a table that holds the text.", NOT_EMPTY)
+    field: str | tuple[str, ...] | None = option(
+        None,
+        "Where a table holds the text: a name, a path such as `data.*.cards.text`, or a column's "
+        "number from 1. Several are joined by line breaks.",
+        NOT_EMPTY,
+    )
     label_field: str | None = option(
         None, "The column or key that holds each record's label.", NOT_EMPTY
     )
@@ -91,6 +114,13 @@ class DataOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if len(self.fields) == 1:  # as stored runs and caches have it
+            object.__setattr__(self, "field", self.fields[0])
+        if self.format not in (None, "text", V1, "docx", "epub", "pdf") and self.reads_raw:
+            raise CharRNNError(
+                f"--records none and --encoding bytes read files as they stand, so --format "
+                f"{self.format} can't apply. Leave one out."
+            )
         if self.data and self.data_dir is not None:
             raise CharRNNError("Give --data or --data_dir, not both.")
         if self.records and self.record_separator:
@@ -119,6 +149,27 @@ class DataOptions(Options):
     @property
     def names_text(self) -> bool:
         return bool(self.data) or self.data_dir is not None
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (self.field,) if isinstance(self.field, str) else self.field or ()
+
+    @property
+    def reads_raw(self) -> bool:
+        return self.format == "text" or self.records == "none" or self.encoding == "bytes"
+
+    @property
+    def reads_as_v1(self) -> bool:
+        return self.format == V1
+
+    @property
+    def cuts_text(self) -> bool:
+        return self.records not in (None, "none") or bool(self.record_separator)
+
+    @property
+    def cut_flag(self) -> str | None:
+        """The flag with which the user, and not a model, asked for text to be cut."""
+        return min(self.given & CUT_FLAGS, default=None) if self.cuts_text else None
 
     @property
     def has_labels(self) -> bool:

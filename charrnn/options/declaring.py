@@ -116,7 +116,8 @@ def declared(options: type[Options]) -> list[Option]:
             kinds = (
                 typing.get_args(field.type) if isinstance(field.type, UnionType) else [field.type]
             )
-            (kind,) = {typing.get_origin(each) or each for each in kinds} - {NoneType}
+            origins = {typing.get_origin(each) or each for each in kinds} - {NoneType}
+            (kind,) = origins & {tuple} or origins
             found.append(Option(field.name, kind, field.default, **field.metadata))  # type: ignore[arg-type]
     return found
 

@@ -10,6 +10,7 @@ from charrnn.edits.cell_lookup import find_cell
 from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
+from charrnn.options.data import CUT_FLAGS
 from charrnn.planning import fine_tuning
 from charrnn.planning.request import Request
 from charrnn.sources.example import or_example
@@ -30,6 +31,8 @@ def request_new_run(
         cell = fine_tuning.same_cell(start, flags, cell, network)
         options = flags.over(handed_on)
     options = or_example(options.over_preset())
+    # How a model's own text was cut need not fit this one, which may be a table.
+    options = options.replace(given=options.given - (CUT_FLAGS - flags.given))
     cell = cell or find_cell(options.model, network)
     options = options.replace(model=cell.name).unless_given(seed=secrets.randbelow(1_000_000))
 

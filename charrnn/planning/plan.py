@@ -31,6 +31,7 @@ class Plan:
     options: TrainOptions  # none is left to choose
     splits: Splits
     data_sha256: str
+    preview: tuple[str, ...]  # of the text
     network: NetworkFile
     template: SavedModel  # all of the model but its weights
     start: SavedModel | None  # the weights to begin with

@@ -8,6 +8,7 @@ import numpy as np
 from charrnn.cells import Cell
 from charrnn.corpus.batches import count_batches
 from charrnn.corpus.corpus import Corpus, Splits
+from charrnn.corpus.showing import preview
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError
@@ -64,6 +65,5 @@ class Request:
             record_hashes=hashes,
             longest_record=corpus.longest_record,
         )
-        return Plan(
-            options, self.splits, corpus.sha256, self.network, template, self.start, self.resumed
-        )
+        text = self.splits, corpus.sha256, preview(corpus)
+        return Plan(options, *text, self.network, template, self.start, self.resumed)

@@ -1,1 +1,5 @@
-"""From paths, archives and URLs to text or rows, with one reader for each format."""
+"""From what the user named to text or records.
+
+files.py and archives.py find the sources, choosing.py gives each its format, and formats.py hands
+it to that format's module in readers/.
+"""

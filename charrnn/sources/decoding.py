@@ -5,29 +5,22 @@ import io
 from collections.abc import Iterator
 
 from charrnn.errors import CharRNNError
-from charrnn.sources.files import Source
+from charrnn.options import DataOptions
+from charrnn.sources.records import split_records
+from charrnn.sources.source import Source
 
 
-class BinaryFileError(CharRNNError):
-    """Raised before any of the file's text is given out."""
-
-
-def decode(source: Source, encoding: str, verbatim: bool = False) -> Iterator[str]:
+def decode(source: Source, options: DataOptions) -> Iterator[str]:
     """The text in chunks; without its byte-order mark and with "\\n" line ends, unless verbatim."""
+    encoding, verbatim = options.encoding, options.verbatim
     if encoding == "bytes":
         yield from (block.decode("latin-1") for block in source.blocks())
         return
     decoder = codecs.getincrementaldecoder(encoding)()
     newlines = io.IncrementalNewlineDecoder(decoder, translate=not verbatim)
-    zeros_mean_binary = not source.known_text and b"\0" not in "a".encode(encoding)
     bytes_read, at_start = 0, True
     try:
         for block in source.blocks():
-            if not bytes_read and zeros_mean_binary and b"\0" in block[:8000]:
-                raise BinaryFileError(
-                    f"{source.name} is a binary file: a zero byte is at offset {block.find(0)}. "
-                    "Unpack it or save it as plain text; or give --encoding utf-16, or bytes."
-                )
             bytes_read += len(block)
             text = newlines.decode(block)
             if at_start and text and not verbatim:
@@ -43,6 +36,21 @@ def decode(source: Source, encoding: str, verbatim: bool = False) -> Iterator[st
         ) from error
     except UnicodeError as error:
         raise CharRNNError(f"{source.name}: {error}. Give another --encoding.") from error
+
+
+def lines_of(source: Source, options: DataOptions) -> Iterator[str]:
+    """Without their line ends."""
+    return split_records(
+        decode(source, options), r"\r?\n" if options.verbatim else "\n", source.name
+    )
+
+
+def mend_halves(text: str) -> str:
+    """Join the two halves of an emoji, and mark one that is left alone, as where an export cut a
+    message short. Halves must not get through, because our special tokens are made of them."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def _line_at(source: Source, offset: int) -> int:

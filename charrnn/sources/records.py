@@ -20,6 +20,11 @@ class Record(NamedTuple):
     label: str | None = None
 
 
+def joined(texts: list[str]) -> str:
+    """Several fields as one record."""
+    return texts[0] if len(texts) == 1 else "\n".join(filter(str.strip, texts))
+
+
 def cut_text(
     chunks: Iterable[str], name: str, records: str | None, separator: str | None
 ) -> Iterator[Record]:

@@ -8,6 +8,7 @@ import msgspec
 
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
+from charrnn.options.data import V1
 from charrnn.store.logs import Figure
 from charrnn.store.model_file import FORMAT_VERSION
 
@@ -39,6 +40,8 @@ class RunRecord:
         chosen = msgspec.convert(values["chosen"], frozenset[str])
         if missing := (chosen | {"rnn_size"}) - plan.keys() - TrainOptions.paths():
             raise ValueError(f"its plan has no {min(missing)}")
+        if "format" not in plan:
+            plan, chosen = plan | {"format": V1}, chosen | {"format"}
         try:
             options = TrainOptions.of(plan).replace(given=chosen)
         except CharRNNError as error:

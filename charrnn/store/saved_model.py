@@ -9,6 +9,7 @@ from charrnn.architecture import Architecture
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.corpus.cleaning import Cleaning
 from charrnn.corpus.tokenizer import Tokenizer, record_hash
+from charrnn.options.data import V1
 from charrnn.options.declaring import Setting
 
 
@@ -44,6 +45,11 @@ class SavedModel:
     def record_options(self) -> dict[str, Setting]:
         """Those that cut its plain text into records."""
         return {name: self.settings.get(name) for name in ("records", "record_separator")}
+
+    @property
+    def format(self) -> Setting:
+        """The --format that its text was read with."""
+        return self.settings.get("format", V1 if self.settings else None)
 
     def knows_record(self, text: str) -> bool:
         """Whether it is one of those that the model was trained on."""

@@ -108,6 +108,7 @@ def _started(plan: Plan, loop: Loop, saver: RunSaver) -> Started:
         test=held_out(test),
         vocab_size=plan.template.architecture.vocab_size,
         labels=plan.template.tokenizer.labels,
+        preview=plan.preview,
         parameters=loop.trainer.parameters,
         changed_network=plan.network.path if plan.network.changed_source else None,
         device=loop.devices.description,

@@ -1,0 +1,1 @@
+"""One module a format. Each has `read(source, options)`, and notes what it drops."""

@@ -1,0 +1,56 @@
+"""Damaged, encrypted and bomb-like files get a message, under caps on memory and time."""
+
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import text_of, write, zipped
+from made_files import epub, pdf, xlsx
+
+from charrnn.sources import limits
+from charrnn.sources.formats import BY_EXTENSION, FORMATS
+
+BINARY = [extension for extension, name in BY_EXTENSION.items() if FORMATS[name].binary]
+
+
+@pytest.mark.parametrize(
+    "extension", [*BINARY[:4], ".parquet", ".rtf", ".srt", ".mbox", ".tar", ".zst"]
+)
+def test_a_file_that_is_not_what_its_name_says(refused, extension):
+    assert f"Can't read t{extension}" in refused(
+        "prepare", "--data", write(f"t{extension}", "abc" * 999)
+    )
+
+
+def test_a_file_that_is_cut_short(refused):
+    for path in map(Path, [epub("t.epub", {"a": "a"}), xlsx("t.xlsx", a=[[1]]), pdf("t.pdf", "a")]):
+        write(path, path.read_bytes()[:300])
+        assert f"Can't read {path} as" in refused("prepare", "--data", path)
+
+
+def test_encrypted_files(refused):
+    assert "has a password" in refused("prepare", "--data", pdf("t.pdf", ["a"], password="x"))
+    locks = {"META-INF/encryption.xml": '<e><CipherReference URI="b/a"/></e>'}
+    assert "DRM" in refused("prepare", "--data", epub("t.epub", {"a": "a"}, locks))
+    assert text_of(epub("fonts.epub", {"c": "a"}, locks)) == "a\n"
+
+
+def test_a_document_that_expands_too_far(refused):
+    path = zipped("t.docx", {"word/document.xml": bytes(70_000_000)})
+    assert "200 times its size" in refused("prepare", "--data", path)
+
+
+def test_a_reader_that_fills_the_memory_is_stopped(refused, monkeypatch):
+    monkeypatch.setattr(limits, "CONFINED_CAPS", [(150, 0), (60, 0), (60, 0)])
+    path = xlsx("t.xlsx", a={"A1": "text", "CV400000": "far"})
+    assert "needs over 150 MB" in refused("prepare", "--data", path)
+
+
+def test_a_reader_that_spins_is_stopped_and_the_next_file_is_read(cli, monkeypatch):
+    monkeypatch.setattr(limits, "CONFINED_CAPS", [(999, 0), (2, 0), (60, 0)])
+    before = psutil.Process().children()
+    files = pdf("a.pdf", ["slow"], before=b"q Q " * 5_000_000), write("b.html", "<p>fine")
+    result = cli("prepare", "--data", *files)
+    assert "Passed over: Can't read a.pdf as pdf: it took 2 s" in result.err
+    assert "| fine" in result.out
+    assert psutil.Process().children() == before
