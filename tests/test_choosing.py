@@ -12,6 +12,7 @@ from made_files import xlsx
 import charrnn
 from charrnn.options.data import FORMAT_NAMES
 from charrnn.sources.formats import FORMATS
+from charrnn.sources.source import zstd
 
 EXPORT = {
     "data/tweets.js": 'window.YTD.tweets.part0 = [{"tweet": {"full_text": "public"}}]',
@@ -114,7 +115,7 @@ def test_a_run_from_version_1_goes_on_with_the_text_that_it_had(cli, monkeypatch
         "Project Gutenberg\n*** START OF THE PROJECT GUTENBERG A ***\na\n",
     )
     write("site/a.html", page), write("site/b.txt", book), write("site/desktop.ini", "c")
-    xlsx("site/d.docx"), write("site/e.zst", b"\0")
+    xlsx("site/d.docx"), write("site/e.zst", zstd.compress(b"\0e"))
     assert text_of("site", format="v1") == f"{page}{book}c"
     stop_after(monkeypatch, 2)
     cli("train", "--data", "site", *flags(**TINY, max_steps=4, format="v1"), status=130)

@@ -35,7 +35,7 @@ def choose(
     if binary := [each.name for each, name in zip(sources, formats, strict=True) if not name]:
         if not chosen:
             raise CharRNNError(
-                f"{binary[0]} is a binary file, of no kind that its name tells. Name its "
+                f"{binary[0]} is a binary file: it has zero bytes, or no raw text. Name its "
                 "--format, save it as plain text, or give --encoding utf-16, or bytes."
             )
         note(f"Passed over as binary, not text: {describe(binary)}")
