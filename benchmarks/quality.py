@@ -2,7 +2,8 @@
 
     python benchmarks/quality.py CORPUS.txt --plot docs/quality.png
 
-Every run trains on the first 90% of the corpus, as a whole process. The last 10% is only scored.
+Every run trains from scratch on the first 90% of the corpus, as a whole process. The last 10% is
+only scored.
 """
 
 import argparse
@@ -37,7 +38,9 @@ def train(folder: Path, flags: list[object]) -> tuple[Finished, dict[Path, float
     places = "--data", folder.parent / "train.txt", "--save_dir", folder, "--log_dir", folder
     copies, began = {}, time.perf_counter()
     with ThreadPoolExecutor(1) as pool:
-        process = pool.submit(run, *CHARRNN, "train", *places, "--val_frac", 0, *flags)
+        process = pool.submit(
+            run, *CHARRNN, "train", *places, "--val_frac", 0, "--from_scratch", *flags
+        )
         while not process.done():
             time.sleep(0.5)
             for path in folder.glob("checkpoints/step-*"):

@@ -32,6 +32,8 @@ class Started:
     labels: tuple[str, ...]
     preview: tuple[str, ...]  # the first few lines or records
     parameters: int
+    start: str  # scratch, starter, model, or starter+model for a model that came from the starter
+    shortfall: str | None  # if the text is too small for that start, what would help
     changed_network: Path | None  # the file, unless the network is the standard one
     device: str
     kernel: str

@@ -72,10 +72,10 @@ def test_preparations_that_are_killed_or_run_together_leave_a_whole_cache(spawn)
     np.testing.assert_array_equal(corpus.ids, corpus.tokenizer.encode(text))
 
 
-def test_the_example_is_about_a_megabyte_unless_shakespeare_is_there(cli):
+def test_the_example_is_a_few_pages_unless_shakespeare_is_there(cli):
     result = cli("prepare", "--json")
-    assert 800_000 < json.loads(result.out)["chars"] < 1_400_000
-    assert "built-in example" in result.err
+    assert 20_000 < json.loads(result.out)["chars"] < 30_000
+    assert "built-in example: model-written" in result.err
     write("data/tinyshakespeare/input.txt", "To be")
     assert json.loads(cli("prepare", "--json").out)["chars"] == 5
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from charrnn.api.keywords import PathName
 from charrnn.errors import CharRNNError
 from charrnn.options.declaring import Setting
+from charrnn.options.train import STARTER
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.run_record import RunRecord, State
 
 log = logging.getLogger(__name__)
 
-_NOT_SETTINGS = {"save_dir", "log_dir", "resume", "data_dir", "network"}
+_NOT_SETTINGS = {"save_dir", "log_dir", "resume", "data_dir", "network", "from_scratch"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Run:
     validation: str | None  # a hash of that text
     comparable: bool  # by its loss, with the newest run that was validated
     settings: dict[str, Setting]  # those in which the runs differ
+    start: str  # scratch, starter, model, or starter+model for a model that came from the starter
 
 
 def runs(*folders: PathName) -> list[Run]:
@@ -47,6 +49,7 @@ def runs(*folders: PathName) -> list[Run]:
             validation=record.validation,
             comparable=record.validation is not None and record.validation == standard,
             settings={name: plan[name] for name in differing},
+            start=record.start,
         )
         for (path, record), plan in zip(found.items(), plans, strict=True)
     ]
@@ -58,6 +61,7 @@ def _settings(record: RunRecord) -> dict[str, Setting]:
     settings = options.pick(name for name in options.names() if name not in _NOT_SETTINGS)
     changes = {"network": record.network[:6] if record.network else None}
     data = f"{first}+{len(others)}" if others else first
+    changes |= {"init_from": None} if options.init_from == STARTER else {}  # `start` says that
     return settings | changes | {"data": data, "sha256": record.data_sha256[:6]}
 
 

@@ -46,6 +46,7 @@ class TrainFlags(DataFlags, total=False):
     log_dir: PathName | None
     resume: bool | None
     init_from: PathName | None
+    from_scratch: bool | None
     preset: str | None
     seed: int | None
     num_epochs: int | None

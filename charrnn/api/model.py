@@ -23,7 +23,7 @@ from charrnn.inference.sampler import Sample, Sampler
 from charrnn.inference.scoring import Score, Scorer
 from charrnn.options import SampleOptions
 from charrnn.options.data import is_url
-from charrnn.store.lookup import load_model
+from charrnn.store.lookup import load_model, locate
 from charrnn.store.saved_model import SavedModel
 
 if TYPE_CHECKING:
@@ -35,10 +35,11 @@ log = logging.getLogger(__name__)
 
 def load(path: PathName = "save", network: PathName | None = None) -> "LanguageModel":
     """Load a run's folder, a model file, a checkpoint or a save folder of char-rnn-tensorflow.
+    "starter" is the pretrained model in the package, unless a folder has that name.
 
     `network` is for a model that was trained with a changed model.py, and names that file.
     """
-    source = Path(path).expanduser()
+    source = locate(os.fspath(path))
     return LanguageModel(load_model(source), source, network)
 
 

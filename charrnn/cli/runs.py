@@ -41,13 +41,29 @@ def run(flags: Flags, prog: str) -> None:
 
 def _print_table(runs: list[charrnn.Run]) -> None:
     table = Table(box=None, pad_edge=False)
-    for heading in ("run", "state", "steps", "time", "best val_loss", "settings that differ"):
+    for heading in (
+        "run",
+        "start",
+        "state",
+        "steps",
+        "time",
+        "best val_loss",
+        "settings that differ",
+    ):
         table.add_column(heading, overflow="fold")
     apart = [run.best_val_loss is not None and not run.comparable for run in runs]
     for run, is_apart in zip(runs, apart, strict=True):
         loss = "-" if run.best_val_loss is None else f"{run.best_val_loss:.4f}" + " *" * is_apart
         settings = " ".join(f"{n}={v}" for n, v in run.settings.items() if v not in (None, ()))
-        cells = run.path, run.state, f"{run.step:,}", duration(run.seconds), loss, settings
+        cells = (
+            run.path,
+            run.start,
+            run.state,
+            f"{run.step:,}",
+            duration(run.seconds),
+            loss,
+            settings,
+        )
         table.add_row(*(Text(printable(cell)) for cell in cells))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
     if any(apart):

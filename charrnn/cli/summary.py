@@ -27,6 +27,7 @@ def opening(run: Started) -> str:
         "Held out": f"{size_of(run.val)} for validation" if run.val else "none: validation is off",
         "Model": f"{options.num_layers} x {options.rnn_size} {options.model}"
         f"{' with skip connections' * options.skip_connections}, {run.parameters:,} parameters",
+        "Start": _start(run),
         "Batches": _named(options, "batch_size seq_length sampling jitter state_reset seed"),
         "Updates": _named(options, "optimizer learning_rate schedule weight_decay grad_clip"),
         "Dropout": _named(options, "dropout weight_dropout"),
@@ -49,6 +50,13 @@ def opening(run: Started) -> str:
         rows["Resumed"] = f"at step {run.step:,}"
     data, *rest = (_row(name, value) for name, value in rows.items())
     return "\n".join([data, *(f"{'':<10} {one_line(each)}" for each in run.preview), *rest])
+
+
+def _start(run: Started) -> str:
+    if run.start == "starter":
+        is_ours = "init_from" not in run.options.given
+        return "the pretrained starter" + "; --from_scratch leaves it out" * is_ours
+    return "from scratch" if run.start == "scratch" else run.options.init_from or "a saved model"
 
 
 def _row(name: str, value: str) -> str:
@@ -85,7 +93,8 @@ def closing(run: Started, end: Stopped, prog: str) -> str:
         lines.append(f"Last training loss: {_loss(end.train_loss)}.")
     if end.test_loss is not None:
         lines.append(f"Test loss: {_loss(end.test_loss)}.")
-    lines += _diagnosis(options, end)
+    lines += _diagnosis(run, end)
+    lines += [run.shortfall] if run.shortfall else []
     several = ["--num_samples", "10"] if run.train.records else []
     several += [f"--label={run.labels[0]}"] if run.labels else []
     more = command_line([*sibling_command(prog, "sample"), *folder, *several])
@@ -96,7 +105,7 @@ def closing(run: Started, end: Stopped, prog: str) -> str:
     return "\n".join([*lines, f"Generate more:  {more}"])
 
 
-def _diagnosis(options: TrainOptions, end: Stopped) -> list[str]:
+def _diagnosis(run: Started, end: Stopped) -> list[str]:
     best, last, train = end.best_val_loss, end.val_loss, end.train_loss
     if best is None or last is None or train is None:
         return []
@@ -104,7 +113,8 @@ def _diagnosis(options: TrainOptions, end: Stopped) -> list[str]:
         return [
             "Nothing beat the model that it started from, so that is kept. Lower --learning_rate."
         ]
-    advice = f"Add text, raise --dropout from {options.dropout:g}, lower --rnn_size or train less."
+    smaller = ", lower --rnn_size" if run.start == "scratch" else ""
+    advice = f"Add text, raise --dropout from {run.options.dropout:g}{smaller} or train less."
     if last > best + _NOISE and train < last:
         return [
             f"It overfitted: validation rose to {last:.3f}, so the earlier model is kept.",

@@ -91,6 +91,7 @@ def _data(
         "plainForms": PLAIN_FORMS,
         "recordHashes": _base64(np.asarray(hashes) >> 32, "<u4") if has_hashes else None,
         "run": run,
+        "start": model.origin or (record and record.start),
         "cleaning": dataclasses.asdict(model.cleaning),
         "longestRecord": model.longest_record if model.has_records else None,
         "settings": {name: v for name, v in model.settings.items() if v not in (None, ())},

@@ -21,6 +21,7 @@ from charrnn.options.declaring import (
     option,
 )
 
+STARTER = "starter"  # the pretrained model in the package, unless a folder has that name
 RUN_LENGTHS = ("num_epochs", "max_steps", "minutes")
 # Each group says one thing in different ways, so its members override the same group together.
 _ALTERNATIVES = (
@@ -66,8 +67,9 @@ class TrainOptions(DataOptions):
     log_dir: str = option("logs", "Where TensorBoard's events go, in a dated folder.", path=True)
     resume: bool = option(False, "Go on with the run in --save_dir exactly, or start it.")
     init_from: str | None = option(
-        None, "Start a new run from this model or run's folder.", path=True
+        None, "Start a new run from this model or run's folder, or from `starter`.", path=True
     )
+    from_scratch: bool = option(False, "Start from random weights, even where the starter suits.")
     preset: str | None = option(
         None, "`classic` is the whole recipe of char-rnn-tensorflow.", one_of(*PRESETS)
     )
@@ -156,6 +158,8 @@ class TrainOptions(DataOptions):
         lengths = [f"--{name}" for name in RUN_LENGTHS if getattr(self, name) is not None]
         if len(lengths) > 1:
             raise CharRNNError(f"{' and '.join(lengths)} each set the run's length. Give one.")
+        if self.from_scratch and self.init_from:
+            raise CharRNNError("Give --from_scratch or --init_from, not both.")
         if self.kernel == "fused" and self.precision == "mixed":
             raise CharRNNError("--kernel fused computes in float32. Leave it out.")
 
@@ -173,6 +177,7 @@ class TrainOptions(DataOptions):
     def with_absolute_paths(self) -> Self:
         """So that a run can be resumed from any folder."""
         paths = {name: getattr(self, name) for name in self.paths() - {"data"}}
+        paths |= {"init_from": None} if self.init_from == STARTER else {}
         found = {name: _absolute(path) for name, path in paths.items() if path is not None}
         return self.replace(data=tuple(map(_absolute, self.data)), **found)
 

@@ -13,8 +13,10 @@ from charrnn.edits.cell_lookup import find_cell
 from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError, describe
 from charrnn.options import RUN_LENGTHS, DataOptions, TrainOptions
+from charrnn.options.declaring import Setting
+from charrnn.options.train import STARTER
 from charrnn.store import original
-from charrnn.store.lookup import load_model
+from charrnn.store.lookup import STARTER_FILE, load_model
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
 
@@ -24,7 +26,7 @@ _SIZES = ("rnn_size", "num_layers", "skip_connections")
 _OF_ONE_RUN = {
     *RUN_LENGTHS,
     *("save_dir", "log_dir", "resume", "init_from", "preset", "seed", "patience", "val_every"),
-    *("network", "device", "kernel", "threads", "precision"),
+    *("from_scratch", "network", "device", "kernel", "threads", "precision"),
 }
 
 
@@ -32,12 +34,14 @@ def inherit(flags: TrainOptions) -> tuple[SavedModel, TrainOptions]:
     """The model, and the options that it hands on: its sizes, its cleaning, and what its user
     chose. What we had derived is derived again, for the new text and length."""
     path = Path(flags.init_from or "")
-    model = load_model(path)
-    sizes = {name: getattr(model.architecture, name) for name in _SIZES}
+    model = load_model(STARTER_FILE if flags.init_from == STARTER else path)
+    sizes, cell = sizes_of(model), {"model": model.architecture.model}
     for name, value in flags.pick(flags.given & sizes.keys()).items():
         if value != sizes[name]:
             raise _differs(f"--{name} is {value}", path, sizes[name])
 
+    if flags.init_from == STARTER:
+        return model, TrainOptions.of(sizes | cell)
     saved = _saved_options(path)
     if not (saved.names_text or flags.names_text):
         raise CharRNNError(f"{path} doesn't say what it was trained on. Name the text with --data.")
@@ -50,8 +54,11 @@ def inherit(flags: TrainOptions) -> tuple[SavedModel, TrainOptions]:
         kept -= set(DataOptions.names())
     reading = model.record_options | model.cleaning.as_options()
     reading = {name: value for name, value in reading.items() if value}
-    cell = {"model": model.architecture.model}
     return model, TrainOptions.of(saved.pick(kept) | reading | sizes | cell)
+
+
+def sizes_of(model: SavedModel) -> dict[str, Setting]:
+    return {name: getattr(model.architecture, name) for name in _SIZES}
 
 
 def same_cell(
@@ -90,9 +97,12 @@ def _saved_options(path: Path) -> TrainOptions:
     return TrainOptions()
 
 
-def extend_tokenizer(model: SavedModel, corpus: Corpus) -> Tokenizer:
+def require_same_kind(model: SavedModel, corpus: Corpus) -> None:
     if model.cleaning.raw_bytes != corpus.cleaning.raw_bytes:
         raise CharRNNError("A model of bytes and a model of characters can't continue each other.")
+
+
+def extend_tokenizer(model: SavedModel, corpus: Corpus) -> Tokenizer:
     tokenizer = model.tokenizer.extended(corpus.tokenizer)
     known = set(model.tokenizer.names)
     if new := [name for name in tokenizer.names if name not in known]:

@@ -1,8 +1,10 @@
 """The request for a run that starts now. Flags beat what --init_from hands on, which beats the
 preset; the recipe fills in the rest."""
 
+import dataclasses
 import logging
 import secrets
+from pathlib import Path
 
 from charrnn.cells import Cell
 from charrnn.corpus.cache import prepare
@@ -11,10 +13,12 @@ from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
 from charrnn.options.data import CUT_FLAGS
-from charrnn.planning import fine_tuning
+from charrnn.options.train import STARTER
+from charrnn.planning import fine_tuning, starter
 from charrnn.planning.request import Request
 from charrnn.sources.example import or_example
 from charrnn.sources.progress import Progress, quietly
+from charrnn.store.lookup import STARTER_FILE, load_model, locate
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +31,7 @@ def request_new_run(
     """A `cell` takes the place of the one that --model names."""
     network, start, options = NetworkFile.find(flags.network), None, flags
     if flags.init_from is not None:
-        start, handed_on = fine_tuning.inherit(flags)
+        start, handed_on = fine_tuning.inherit(flags := _with_start_located(flags))
         cell = fine_tuning.same_cell(start, flags, cell, network)
         options = flags.over(handed_on)
     options = or_example(options.over_preset())
@@ -37,20 +41,54 @@ def request_new_run(
     options = options.replace(model=cell.name).unless_given(seed=secrets.randbelow(1_000_000))
 
     corpus = prepare(options, progress)
-    tokenizer = fine_tuning.extend_tokenizer(start, corpus) if start else corpus.tokenizer
+    tokenizer = corpus.tokenizer
+    if start:
+        fine_tuning.require_same_kind(start, corpus)
+        if options.init_from != STARTER:
+            tokenizer = fine_tuning.extend_tokenizer(start, corpus)
     request = Request(options, cell, network, corpus, tokenizer, start)
-    _check_sizes(request)
+    _require_text(request)
+    request = _with_starter(request)
+    _check_options(request)
     return request
 
 
-def _check_sizes(request: Request) -> None:
-    train, val, test = request.splits
-    if len(train) < _FEWEST_CHARS:
+def _with_start_located(flags: TrainOptions) -> TrainOptions:
+    """From here on, STARTER is never a folder's name."""
+    is_folder = flags.init_from == STARTER and locate(STARTER) != STARTER_FILE
+    return flags.replace(init_from=str(Path(STARTER).absolute())) if is_folder else flags
+
+
+def _with_starter(request: Request) -> Request:
+    """If it was asked for, or may suit. `Request.plan` decides on the latter, by the hardware."""
+    options, start, text = request.options, request.start, request.splits.train
+    if not start:
+        if starter.ruled_out_by(options, request.network) or request.corpus.cleaning.raw_bytes:
+            return request
+        if not STARTER_FILE.exists():
+            return request
+        start = load_model(STARTER_FILE)
+        if not starter.knows_script(start, request.tokenizer, text):
+            return request
+        options = options.replace(init_from=STARTER, **fine_tuning.sizes_of(start))
+    elif options.init_from != STARTER and (STARTER not in start.origin or start.changes):
+        return request
+    fitted = starter.fitted(start, request.tokenizer, text)
+    start = fitted if options.init_from == STARTER else start
+    distance = starter.distance(fitted, text)
+    return dataclasses.replace(request, options=options, start=start, distance=distance)
+
+
+def _require_text(request: Request) -> None:
+    if len(train := request.splits.train) < _FEWEST_CHARS:
         raise CharRNNError(
             f"Not enough data: there are {train.chars} characters to train on, and at least "
             f"{_FEWEST_CHARS} are needed. Add text; 10,000 characters or more give a usable model."
         )
-    options = request.settled_options()
+
+
+def _check_options(request: Request) -> None:
+    options, (_, val, test) = request.settled_options(), request.splits
     if options.shuffle_buffer and options.sampling != "random":
         raise CharRNNError("--shuffle_buffer is for random windows. Add --sampling random.")
     if len(val) < 2 and options.patience:

@@ -36,6 +36,7 @@ class Plan:
     template: SavedModel  # all of the model but its weights
     start: SavedModel | None  # the weights to begin with
     resumed: Resumed | None
+    shortfall: str | None  # for the user, if the text is too small for its start
 
     def validation_hash(self) -> str | None:
         """Equal for runs whose validation losses can be compared."""

@@ -18,33 +18,47 @@ def complete(
     options: TrainOptions, cell: Cell, chars: int, vocab_size: int, hardware: Hardware
 ) -> TrainOptions:
     """Choose what was not given, for a training text of `chars` characters."""
-    rows = options.batch_size if "batch_size" in options.given else 4
-    options = options.unless_given(seq_length=_clamp(chars // (2 * rows), 1, 50))
-    options = options.unless_given(
-        batch_size=_batch_size(chars // options.seq_length, hardware),
-        rnn_size=_width(chars, hardware.flops),
-    )
+    options = with_batches(options, chars, hardware)
+    options = options.unless_given(rnn_size=width_for(chars, hardware.flops))
     sizes = architecture(options, cell, vocab_size)
 
     batch_chars = options.batch_size * options.seq_length
     # With thousands of characters most pairs are seen only once, and are memorised sooner.
     epoch_weight = max(vocab_size / 100, 1) ** 0.4
     if options.given.isdisjoint(RUN_LENGTHS):
-        to_read = _chars_to_read(chars, epoch_weight) / (2 if options.init_from else 1)
+        to_read = chars_to_read(chars, epoch_weight) / (2 if options.init_from else 1)
         options = options.replace(max_steps=math.ceil(to_read / batch_chars / 50) * 50)
-    steps = options.max_steps or (options.num_epochs or 0) * (chars // batch_chars)
-    if hardware.flops:
-        steps = int(hardware.flops / flops_per_char(sizes) / batch_chars)
+    steps = count_steps(options, sizes, chars, hardware)
 
     options = options.unless_given(
         val_every=_clamp(math.ceil(steps / 100) * 10, 10, 1000),
         learning_rate=_learning_rate(options, cell),
     )
+    dropout = _dropout(epoch_weight * steps * batch_chars / chars, sizes.parameters / chars)
+    return with_regularisation(options, cell, dropout)
+
+
+def with_batches(
+    options: TrainOptions, chars: int, hardware: Hardware, most_rows: int = 50
+) -> TrainOptions:
+    rows = options.batch_size if "batch_size" in options.given else 4
+    options = options.unless_given(seq_length=_clamp(chars // (2 * rows), 1, 50))
+    windows = chars // options.seq_length
+    return options.unless_given(batch_size=_batch_size(windows, most_rows, hardware))
+
+
+def count_steps(options: TrainOptions, sizes: Architecture, chars: int, hardware: Hardware) -> int:
+    batch_chars = options.batch_size * options.seq_length
+    if hardware.flops:
+        return int(hardware.flops / flops_per_char(sizes) / batch_chars)
+    return options.max_steps or (options.num_epochs or 0) * (chars // batch_chars)
+
+
+def with_regularisation(options: TrainOptions, cell: Cell, dropout: float) -> TrainOptions:
     if options.optimizer == "adam":
         options = options.unless_given(weight_decay=0.0)
     if options.given.isdisjoint({"output_keep_prob", "input_keep_prob"}):
-        rate = _dropout(epoch_weight * steps * batch_chars / chars, sizes.parameters / chars)
-        options = options.unless_given(dropout=rate, weight_dropout=rate * cell.reads("r"))
+        return options.unless_given(dropout=dropout, weight_dropout=dropout * cell.reads("r"))
     return options
 
 
@@ -58,17 +72,17 @@ def flops_per_char(sizes: Architecture) -> int:
     return 6 * (sizes.parameters - sizes.vocab_size * sizes.rnn_size)
 
 
-def _batch_size(windows: int, hardware: Hardware) -> int:
+def _batch_size(windows: int, most: int, hardware: Hardware) -> int:
     """Small texts get small batches, so that an epoch has some 40 steps. Against the clock, a batch
     grows to keep a GPU or many threads busy."""
-    most, replicas = 50, hardware.replicas
+    replicas = hardware.replicas
     if hardware.flops:
-        most = 200 if hardware.on_gpu else _clamp(10 * hardware.threads // replicas, 50, 200)
+        most = 200 if hardware.on_gpu else _clamp(10 * hardware.threads // replicas, most, 200)
     rows = _clamp(windows // 400 * 10, min(windows // 2, 10), most * replicas)
     return max(rows // replicas, 1) * replicas
 
 
-def _width(chars: int, flops: float | None) -> int:
+def width_for(chars: int, flops: float | None) -> int:
     if not flops:
         return 128 if chars < 3_000_000 else 192
     for_the_time = 128 * (flops / 6e12) ** 0.3
@@ -77,7 +91,7 @@ def _width(chars: int, flops: float | None) -> int:
     return min(_WIDTHS, key=lambda width: abs(math.log(width / wanted)))
 
 
-def _chars_to_read(chars: int, epoch_weight: float) -> float:
+def chars_to_read(chars: int, epoch_weight: float = 1.0) -> float:
     """Twenty passes over a small text; a minute or a few of a laptop's time for a large one."""
     return min(20 * chars / epoch_weight, _clamp(2 * chars, 3_750_000, 10_000_000))
 

@@ -1,6 +1,6 @@
 """What the user asked for, read and checked. Only the devices are still to be seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,11 @@ from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
-from charrnn.planning import recipe
+from charrnn.options.train import STARTER
+from charrnn.planning import recipe, starter_recipe
 from charrnn.planning.memory import require_memory
 from charrnn.planning.plan import Hardware, Plan, Resumed
+from charrnn.planning.starter import ruled_out_by
 from charrnn.store.saved_model import SavedModel
 
 
@@ -30,6 +32,7 @@ class Request:
     tokenizer: Tokenizer  # the model's, which may know more than the corpus's
     start: SavedModel | None = None
     resumed: Resumed | None = None
+    distance: float | None = None  # of the text from a start that has the starter in it
 
     @cached_property
     def splits(self) -> Splits:
@@ -39,7 +42,12 @@ class Request:
     def settled_options(self, hardware: Hardware | None = None) -> TrainOptions:
         """With no hardware, for a first look: what it refuses, any devices would."""
         options, chars, vocab_size = self.options, len(self.splits.train), len(self.tokenizer)
-        if not self.resumed:
+        if self.distance is not None:
+            sizes = recipe.architecture(options, self.cell, vocab_size)
+            options = starter_recipe.complete(
+                options, sizes, chars, self.distance, hardware or Hardware()
+            )
+        elif not self.resumed:
             options = recipe.complete(options, self.cell, chars, vocab_size, hardware or Hardware())
         count_batches(chars, options)
         if hardware and options.batch_size % hardware.replicas:
@@ -51,6 +59,11 @@ class Request:
         return options
 
     def plan(self, hardware: Hardware) -> Plan:
+        if self.distance is not None and "init_from" not in self.options.given:
+            chars, width = len(self.splits.train), self.options.rnn_size
+            if not starter_recipe.suits(chars, self.distance, width, hardware):
+                options = self.options.replace(init_from=None)
+                return replace(self, options=options, start=None, distance=None).plan(hardware)
         options, corpus = self.settled_options(hardware), self.corpus
         hashes = corpus.record_hashes
         if hashes is not None:
@@ -61,9 +74,39 @@ class Request:
             weights={},
             tokenizer=self.tokenizer,
             cleaning=corpus.cleaning,
-            settings=options.without_paths(),
+            settings=options.without_paths() | {"start": self._origin()},
             record_hashes=hashes,
             longest_record=corpus.longest_record,
         )
         text = self.splits, corpus.sha256, preview(corpus)
-        return Plan(options, *text, self.network, template, self.start, self.resumed)
+        return Plan(
+            options, *text, self.network, template, self.start, self.resumed, self._shortfall()
+        )
+
+    def _origin(self) -> str:
+        if not self.start:
+            return "scratch"
+        if self.resumed:
+            return self.resumed.record.start
+        if self.options.init_from == STARTER:
+            return STARTER
+        return f"{STARTER}+model" if STARTER in self.start.origin else "model"
+
+    def _shortfall(self) -> str | None:
+        """If the text is too small for its start, what follows from that and what would help."""
+        chars, origin = self.splits.train.chars, self._origin()
+        has_sentences = not 0 < self.corpus.longest_record < 50  # as a list of names hasn't
+        is_english = origin == STARTER and (self.distance or 0) < starter_recipe.FAR
+        enough = 5000 if is_english or not has_sentences else 100_000
+        if chars >= enough or origin not in ("scratch", STARTER):
+            return None
+        if is_english:
+            return (
+                f"{chars:,} characters are too few to teach the starter a style, so it writes much "
+                f"as it did. Add text, to {2 * enough:,} or more."
+            )
+        start = "a model from scratch" if origin == "scratch" else "a text so unlike the starter's"
+        advice = f"Add text, to {enough:,} or more"
+        if origin == "scratch" and (reason := ruled_out_by(self.options, self.network)):
+            advice += f"; or, for Latin letters, leave out {reason} to begin from the starter"
+        return f"{chars:,} characters are few for {start}, so it will misspell or quote. {advice}."

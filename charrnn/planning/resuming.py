@@ -10,6 +10,7 @@ from charrnn.corpus.corpus import Corpus
 from charrnn.edits.network_file import NetworkFile, file_for
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
+from charrnn.options.train import STARTER
 from charrnn.planning.fine_tuning import same_cell
 from charrnn.planning.plan import Resumed
 from charrnn.planning.request import Request
@@ -76,6 +77,8 @@ def request_resume(
 
 def _resumed_options(flags: TrainOptions, saved: TrainOptions) -> TrainOptions:
     asked = flags.with_absolute_paths().replace(model=flags.model.rpartition(":")[2])
+    if asked.init_from == STARTER != saved.init_from:  # a folder of that name
+        asked = asked.replace(init_from=str(Path(STARTER).absolute()))
     # A plan that came from a checkpoint has no paths to compare.
     fixed = flags.given - MAY_CHANGE - (set() if saved.names_text else saved.paths())
     conflicts = [

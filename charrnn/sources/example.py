@@ -1,7 +1,6 @@
 """What to train on when the user names nothing."""
 
 import logging
-import sysconfig
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,17 +15,7 @@ WHERE_TO_GET_SHAKESPEARE = (
     "Tiny Shakespeare is data/tinyshakespeare/input.txt in karpathy/char-rnn on GitHub."
 )
 
-# About 1 MB of plain Python that every installation has. Validation reads the last ones.
-_MODULES = """
-    argparse ast bdb calendar cmd code codecs configparser contextlib csv dataclasses enum
-    fractions ftplib functools gettext gzip inspect pdb pickle pprint queue random shutil
-    string tempfile textwrap
-"""
-
-
-def example_files() -> list[str]:
-    library = Path(sysconfig.get_path("stdlib"))
-    return [str(path) for name in _MODULES.split() if (path := library / f"{name}.py").exists()]
+FABLES = Path(__file__).with_name("fables.txt")  # written for this project by a language model
 
 
 def or_example(options: Options) -> Options:
@@ -37,5 +26,5 @@ def or_example(options: Options) -> Options:
     if (SHAKESPEARE / "input.txt").exists():
         log.info("No data was named, so this is %s. %s", SHAKESPEARE / "input.txt", advice)
         return options.replace(data_dir=str(SHAKESPEARE))
-    log.info("No data was named, so this is the built-in example: Python's own source. %s", advice)
-    return options.replace(data=example_files())
+    log.info("No data was named, so this is the built-in example: model-written fables. %s", advice)
+    return options.replace(data=str(FABLES))

@@ -43,7 +43,8 @@ def position_of(extras: Extras) -> Position:
 def run_of(model: SavedModel, extras: Extras) -> RunRecord:
     """In case run.json is lost. Its plan is the model's settings, which have no paths."""
     run = msgspec.convert(extras.values["run"], dict[str, object])
-    return RunRecord.from_json(run | {"plan": model.settings})
+    plan = {name: value for name, value in model.settings.items() if name != "start"}
+    return RunRecord.from_json(run | {"plan": plan})
 
 
 def by_step(folder: Path) -> dict[int, Path]:

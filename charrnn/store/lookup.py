@@ -3,14 +3,23 @@
 from pathlib import Path
 
 from charrnn.errors import CharRNNError
+from charrnn.options.train import STARTER
 from charrnn.store.model_file import MODEL_NAME, read_model
 from charrnn.store.saved_model import SavedModel
+
+STARTER_FILE = Path(__file__).with_name("starter.safetensors")
+_ADVICE = f"Train a model first, name its folder, or try --save_dir {STARTER}, which comes trained."
+
+
+def locate(name: str) -> Path:
+    path = Path(name).expanduser()
+    return STARTER_FILE if name == STARTER and not path.exists() else path
 
 
 def load_model(path: Path) -> SavedModel:
     """From a model file, a checkpoint, a run's folder or a save folder of the original."""
     if not path.exists():
-        raise CharRNNError(f"There is no {path}. Train a model first, or name its folder.")
+        raise CharRNNError(f"There is no {path}. {_ADVICE}")
     if not path.is_dir():
         return read_model(path)[0]
     if (path / MODEL_NAME).exists():
@@ -22,7 +31,7 @@ def load_model(path: Path) -> SavedModel:
     folder = RunFolder(path)
     if original.is_save_folder(path):
         return original.read_save_folder(path)
-    advice = "Train a model first, or name its folder."
+    advice = _ADVICE
     if folder.record.exists():
         advice = "Its run has not saved a model yet."
     if earlier := folder.earlier_runs():

@@ -132,9 +132,10 @@ def _take_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
         raise ValueError("it has too few tensors")
     names = header.network.weights if header.network else architecture.weight_shapes()
     hashes = tensors.pop(_HASHES, None)
+    weights = {name: tensors.pop(name) for name in names if name in tensors}
     model = SavedModel(
         architecture,
-        {name: tensors.pop(name) for name in names if name in tensors},
+        {name: w.astype(np.float32) if w.dtype == np.float16 else w for name, w in weights.items()},
         Tokenizer.from_names(header.vocabulary, records=hashes is not None),
         header.cleaning,
         header.settings,

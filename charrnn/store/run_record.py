@@ -22,6 +22,7 @@ class RunRecord:
     validation: str | None  # a hash: runs that share it can be compared by their losses
     started: str  # the date, the time and a random part: its folder in --log_dir
     network: str | None = None  # a hash of a changed network's source
+    start: str = "scratch"  # as SavedModel.origin
     state: State = "running"
     step: int = 0
     seconds: Figure = 0.0
@@ -46,6 +47,7 @@ class RunRecord:
             options = TrainOptions.of(plan).replace(given=chosen)
         except CharRNNError as error:
             raise ValueError(str(error).removesuffix(".")) from error
-        record = msgspec.convert({**values, "options": {}}, cls)
+        start = "model" if options.init_from else "scratch"  # which version 1 doesn't store
+        record = msgspec.convert({"start": start, **values, "options": {}}, cls)
         record.options = options
         return record

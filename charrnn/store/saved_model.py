@@ -51,6 +51,12 @@ class SavedModel:
         """The --format that its text was read with."""
         return self.settings.get("format", V1 if self.settings else None)
 
+    @property
+    def origin(self) -> str:
+        """What its run began with: scratch, starter, model, or starter+model for a model that
+        itself came from the starter. Version 1 doesn't say."""
+        return str(self.settings.get("start", ""))
+
     def knows_record(self, text: str) -> bool:
         """Whether it is one of those that the model was trained on."""
         if (hashes := self.record_hashes) is None:

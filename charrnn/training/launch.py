@@ -110,6 +110,8 @@ def _started(plan: Plan, loop: Loop, saver: RunSaver) -> Started:
         labels=plan.template.tokenizer.labels,
         preview=plan.preview,
         parameters=loop.trainer.parameters,
+        start=plan.template.origin,
+        shortfall=plan.shortfall,
         changed_network=plan.network.path if plan.network.changed_source else None,
         device=loop.devices.description,
         kernel=loop.devices.kernel,

@@ -78,4 +78,5 @@ def _new_record(plan: Plan) -> RunRecord:
     name = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}-{secrets.token_hex(3)}"
     source = plan.network.changed_source
     network = hashlib.sha256(source.encode()).hexdigest()[:16] if source else None
-    return RunRecord(plan.options, plan.data_sha256, plan.validation_hash(), name, network)
+    text = plan.data_sha256, plan.validation_hash()
+    return RunRecord(plan.options, *text, name, network, plan.template.origin)

@@ -19,10 +19,10 @@ def mean_loss(trainer: Trainer, stream: Stream) -> float:
     differs from `charrnn evaluate`'s only in what the model remembers from further back."""
     count = len(stream) - 1  # every character but the first is a target
     row_length = max(math.ceil(count / _ROWS), min(count, _SHORTEST_ROW))
-    first = np.arange(_ROWS)[:, None] * row_length  # each row's first scored input
+    first = np.arange(0, count, row_length)[:, None]  # each row's first scored input
     start = np.maximum(first - _WARM_UP, 0)
     end = np.minimum(first + row_length, count)
-    total, losses_of = 0.0, trainer.scorer(_ROWS)
+    total, losses_of = 0.0, trainer.scorer(len(first))
     for offset in range(0, min(row_length + _WARM_UP, count), _STEPS):
         positions = start + offset + np.arange(_STEPS + 1)
         losses = losses_of(stream.take(np.minimum(positions, count)))

@@ -6,6 +6,12 @@ function describe(list, entries) {
   }
 }
 
+const STARTS = {
+  scratch: "scratch",
+  starter: "the pretrained starter",
+  model: "another model",
+  "starter+model": "a model made from the starter",
+};
 const grouped = (number) => number.toLocaleString("en");
 const asLoss = (nats) => nats && `${nats.toFixed(3)} nats, ${(nats / Math.LN2).toFixed(2)} bits`;
 const asTime = (seconds) => (seconds < 100 ? `${seconds.toFixed(0)} s` : `${(seconds / 60).toFixed(1)} min`);
@@ -16,6 +22,7 @@ describe(byId("facts"), {
   Network: `${sizes.num_layers} × ${sizes.rnn_size} ${sizes.model.toUpperCase()}`,
   Parameters: grouped(data.parameters),
   Vocabulary: grouped(sizes.vocab_size - data.labels.length),
+  "Started from": STARTS[data.start] ?? null,
   "Trained for": run && `${grouped(run.steps)} steps, ${asTime(run.seconds)}`,
   "This model": `step ${grouped(data.step)}${data.valLoss ? ", the best on validation" : ""}`,
   "Validation loss": asLoss(data.valLoss),
