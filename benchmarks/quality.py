@@ -3,11 +3,16 @@
     python benchmarks/quality.py CORPUS.txt --plot docs/quality.png
 
 Every run trains from scratch on the first 90% of the corpus, as a whole process. The last 10% is
-only scored.
+only scored. For a corpus that comes as three files, name the other two as well:
+
+    python benchmarks/quality.py train.txt --val_data valid.txt --test_data test.txt
+
+Then the best model on validation is kept, and the test file is scored once, as one stream.
 """
 
 import argparse
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -35,12 +40,10 @@ print(statistics.median(timeit.repeat(torch_step(Case("lstm", 128)), number=1, r
 
 def train(folder: Path, flags: list[object]) -> tuple[Finished, dict[Path, float]]:
     """Also keeps a copy of every checkpoint, with the time at which it appeared."""
-    places = "--data", folder.parent / "train.txt", "--save_dir", folder, "--log_dir", folder
+    places = "--save_dir", folder, "--log_dir", folder
     copies, began = {}, time.perf_counter()
     with ThreadPoolExecutor(1) as pool:
-        process = pool.submit(
-            run, *CHARRNN, "train", *places, "--val_frac", 0, "--from_scratch", *flags
-        )
+        process = pool.submit(run, *CHARRNN, "train", *places, "--from_scratch", *flags)
         while not process.done():
             time.sleep(0.5)
             for path in folder.glob("checkpoints/step-*"):
@@ -48,6 +51,13 @@ def train(folder: Path, flags: list[object]) -> tuple[Finished, dict[Path, float
                     with suppress(FileNotFoundError):
                         copies[Path(shutil.copy(path, folder))] = time.perf_counter() - began
     return process.result(), copies
+
+
+def cut(corpus: Path, folder: str) -> tuple[Path, Path]:
+    text, parts = corpus.read_text("utf-8"), (Path(folder, "train.txt"), Path(folder, "test.txt"))
+    parts[0].write_text(text[: len(text) * 9 // 10], "utf-8")
+    parts[1].write_text(text[len(text) * 9 // 10 :], "utf-8")
+    return parts
 
 
 def loss(model: Path, text: Path, *flags: object) -> float:
@@ -76,26 +86,35 @@ def draw(curves: dict[str, list[tuple[float, float]]], path: str, title: str) ->
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("corpus", type=Path)
+    parser.add_argument("--val_data", type=Path)
+    parser.add_argument("--test_data", type=Path)
     parser.add_argument("--plot", default="quality.png")
     parser.add_argument("--only", nargs="+", default=[""], help="such as: default classic")
     parser.add_argument("--seed", type=int, default=1)
-    args = parser.parse_args()
+    args, others = parser.parse_known_args()  # such as --tokens word
 
     print(f"{describe_machine('tensorflow', 'keras', 'torch')}\n")
-    figures = "Seconds", "In PyTorch steps", "Peak MB", "Loss", "With --context 256"
+    figures = (
+        "Seconds",
+        "In PyTorch steps",
+        "Peak MB",
+        "Loss",
+        "Test bits per character",
+        "With --context 256",
+    )
     print_header("Recipe", "Width", "Steps", *figures)
-    text, curves = args.corpus.read_text("utf-8"), {}
+    curves = {}
     with tempfile.TemporaryDirectory() as name:
-        held_out, cut = Path(name, "held_out.txt"), len(text) * 9 // 10
-        Path(name, "train.txt").write_text(text[:cut], "utf-8")
-        held_out.write_text(text[cut:], "utf-8")
+        data, held_out = (args.corpus, args.test_data) if args.test_data else cut(args.corpus, name)
+        validation = ["--val_data", args.val_data] if args.val_data else ["--val_frac", 0]
+        shared = ["--data", data, *validation, "--seed", args.seed, *others]
         for index, (recipe, flags) in enumerate(RECIPES.items()):
             if not recipe.endswith(tuple(args.only)):
                 continue
             folder, peer = Path(name, str(index)), torch_step_seconds()
-            finished, checkpoints = train(folder, [*flags, "--seed", args.seed])
+            finished, checkpoints = train(folder, [*flags, *shared])
             peer = (peer + torch_step_seconds()) / 2
             record = json.loads((folder / "run.json").read_text())
             curves[recipe] = [(finished.seconds, loss(folder, held_out))]
@@ -107,6 +126,7 @@ def main() -> None:
                 f"{finished.seconds / peer:,.0f}",
                 f"{finished.peak_mb:.0f}",
                 f"{curves[recipe][0][1]:.4f}",
+                f"{curves[recipe][0][1] / math.log(2):.3f}",
                 f"{loss(folder, held_out, '--context', 256):.4f}",
             )
             # Our schedules end at a rate of zero, so only their ends are models to use.

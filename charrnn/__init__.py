@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from charrnn import cells
 from charrnn.api.model import LanguageModel, load
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, StopTraining
 from charrnn.inference.sampler import Sample
 from charrnn.inference.scoring import Score
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from charrnn import events
     from charrnn.api.comparing import Run, runs
     from charrnn.api.corpora import Datasets, Prepared, clear_cache, datasets, prepare
+    from charrnn.api.sweeping import sweep
     from charrnn.api.training import TrainResult, train
 
 __version__ = "0.2.0"
@@ -29,6 +30,7 @@ __all__ = [
     "Run",
     "Sample",
     "Score",
+    "StopTraining",
     "TrainResult",
     "cells",
     "clear_cache",
@@ -37,6 +39,7 @@ __all__ = [
     "load",
     "prepare",
     "runs",
+    "sweep",
     "train",
 ]
 
@@ -46,7 +49,7 @@ def __getattr__(name: str) -> object:
     if name == "events":
         return import_module("charrnn.events")
     if name in __all__:
-        for part in ("training", "corpora", "comparing"):
+        for part in ("training", "corpora", "comparing", "sweeping"):
             if found := getattr(import_module(f"charrnn.api.{part}"), name, None):
                 return found
     raise AttributeError(f"module 'charrnn' has no attribute {name!r}")

@@ -29,6 +29,7 @@ class Started:
     val: Size | None
     test: Size | None
     vocab_size: int
+    chars_per_token: float  # of the validation text. Every loss is for one character
     labels: tuple[str, ...]
     preview: tuple[str, ...]  # the first few lines or records
     parameters: int
@@ -85,7 +86,7 @@ class Saved:
 class Stopped:
     """The last. All has been saved."""
 
-    reason: Literal["finished", "patience", "signal"]
+    reason: Literal["finished", "patience", "signal", "callback"]
     step: int
     seconds: float
     best_step: int  # that of the model which was kept

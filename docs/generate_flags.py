@@ -45,6 +45,9 @@ def render() -> str:
     for name, summary in COMMANDS.items():
         parser = Parser()
         importlib.import_module(f"charrnn.cli.{name}").add_flags(parser)
+        if name == "sweep":
+            sections += ["## sweep\n", f"{summary} It takes the flags of `train`.\n"]
+            continue
         shared = [f"`{each.flag}`" for each in parser.options if each in data]
         if shared:
             which = "all the data flags" if len(shared) == len(data) else ", ".join(shared)

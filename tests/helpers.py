@@ -4,6 +4,7 @@ import json
 import random
 import signal
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from charrnn.architecture import Architecture
 from charrnn.cells.builtin import BUILTIN
 from charrnn.corpus.cache import prepare
 from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.tokenizer import END, LABEL, Tokenizer, record_hash
+from charrnn.corpus.tokenizer import END, LABEL, SPELL, Tokenizer, record_hash
+from charrnn.corpus.word_tokenizer import WordTokenizer
 from charrnn.edits.network_file import NetworkFile
 from charrnn.options import DataOptions, TrainOptions
 from charrnn.store import checkpoints
@@ -81,6 +83,12 @@ def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=No
         hashes = np.unique(np.array(list(map(record_hash, records)), np.uint64))
         fields |= {"record_hashes": hashes, "longest_record": 10}
     return SavedModel(sizes, weights, tokenizer, **{"cleaning": Cleaning()} | fields)
+
+
+def word_model():
+    spelt = [SPELL + char for char in "The cat"]
+    tokenizer = WordTokenizer(["The", " cat", " a", "a", ",", "\n", *spelt])
+    return replace(random_model(chars=map(chr, range(len(tokenizer)))), tokenizer=tokenizer)
 
 
 def labelled_model():

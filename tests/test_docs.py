@@ -65,6 +65,18 @@ def test_the_examples_of_changing_the_model_run(cli):
     assert len(cli("sample", "-n", 9, *network).out) == 11
 
 
+def test_the_experiments_run(cli):
+    for seed, name in enumerate(["train", "valid", "test"]):
+        write(f"{name}.txt", story(3000, seed))
+    commands = "".join(re.findall(r"```sh\n(.*?)```", page("experiments.md"), re.DOTALL))
+    for command in re.sub(r"python (\w+)\.py|charrnn (\w+)", r"\1\2", commands).splitlines():
+        cli(*shlex.split(command))
+    assert [run.step for run in charrnn.runs("save", "sweep")] == [60] + [30] * 5
+    names = run_examples("experiments.md")
+    assert names["history"][-1]["step"] < 500
+    assert names["seen"].hidden.shape == (2, 5, 32)
+
+
 def test_each_kind_of_input_is_read_by_its_command(cli):
     for name in "book.txt letters/a.txt src/a.py old.txt tune.mid names.txt page.html".split():  # noqa: SIM905
         write(name, story(100))

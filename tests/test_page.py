@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CELLS, TINY, labelled_model, random_model, saved, write
+from helpers import CELLS, TINY, labelled_model, random_model, saved, word_model, write
 from playwright.sync_api import expect, sync_playwright
 from random_cells import random_cell, tame_model
 
@@ -253,3 +253,12 @@ def test_the_report_of_a_large_model_says_how_to_get_the_playground(visit, monke
     page = visit("report.html")
     expect(page.locator("#playground")).to_be_hidden()
     expect(page.get_by_text("charrnn export --format html")).to_be_visible()
+
+
+def test_a_model_of_words(playground):
+    page, model = playground(word_model()), charrnn.LanguageModel(word_model())
+    assert write_with_keyboard(page, "The act", 30) == model.generate("The act", 30, temperature=0)
+    page.fill("#passage", "The cat, act\n")
+    bits = model.score("The cat, act\n").bits_per_char
+    expect(page.locator("#colour-key")).to_contain_text(f"{bits:.2f} bits a character")
+    assert page.locator("#coloured span").all_text_contents() == ["The", " cat", ",", " act", "\n"]

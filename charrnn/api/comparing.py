@@ -1,6 +1,7 @@
 """The runs in save folders, side by side."""
 
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from charrnn.options.declaring import Setting
 from charrnn.options.train import STARTER
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.run_record import RunRecord, State
+from charrnn.store.sweep_folder import ranked
 
 log = logging.getLogger(__name__)
 
@@ -28,16 +30,20 @@ class Run:
     comparable: bool  # by its loss, with the newest run that was validated
     settings: dict[str, Setting]  # those in which the runs differ
     start: str  # scratch, starter, model, or starter+model for a model that came from the starter
+    rank: int | None  # by its loss, from 1, among those that are comparable
 
 
 def runs(*folders: PathName) -> list[Run]:
     """The runs in save folders, or in folders of them, each after those that it replaced."""
     paths = [Path(name).expanduser() for name in folders or ["save"]]
-    found = dict(each for path in paths for each in _runs_in(path))
+    return compare(dict(each for path in paths for each in _runs_in(path)))
+
+
+def compare(found: dict[Path, RunRecord]) -> list[Run]:
     plans = list(map(_settings, found.values()))
     differing = [n for n in plans[0] if any(p[n] != plans[0][n] for p in plans)] if plans else []
-    validated = [record for record in found.values() if record.best_val_loss is not None]
-    standard = max(validated, key=lambda record: record.started).validation if validated else None
+    ranks = {path: rank for rank, path in enumerate(ranked(found), start=1)}
+    standard = next((found[path].validation for path in ranks), None)
     return [
         Run(
             path=str(path),
@@ -50,9 +56,14 @@ def runs(*folders: PathName) -> list[Run]:
             comparable=record.validation is not None and record.validation == standard,
             settings={name: plan[name] for name in differing},
             start=record.start,
+            rank=ranks.get(path),
         )
         for (path, record), plan in zip(found.items(), plans, strict=True)
     ]
+
+
+def best_first(found: list[Run]) -> list[Run]:
+    return sorted(found, key=lambda run: (run.rank or math.inf, run.best_val_loss or math.inf))
 
 
 def _settings(record: RunRecord) -> dict[str, Setting]:
@@ -62,6 +73,8 @@ def _settings(record: RunRecord) -> dict[str, Setting]:
     changes = {"network": record.network[:6] if record.network else None}
     data = f"{first}+{len(others)}" if others else first
     changes |= {"init_from": None} if options.init_from == STARTER else {}  # `start` says that
+    for name in "val_data", "test_data":
+        changes[name] = "+".join(Path(each).name for each in getattr(options, name)) or None
     return settings | changes | {"data": data, "sha256": record.data_sha256[:6]}
 
 

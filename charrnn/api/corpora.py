@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
+import numpy as np
+
 from charrnn.api.keywords import DataFlags, PathName
 from charrnn.api.signatures import takes_flags
 from charrnn.errors import CharRNNError
@@ -46,8 +48,9 @@ def prepare(
     **flags: Unpack[DataFlags],
 ) -> Prepared:
     """Read a corpus into the cache, as `charrnn prepare` does."""
-    from charrnn.corpus import cache, showing
+    from charrnn.corpus import cache, showing, tokens
     from charrnn.corpus.hdf5 import check_output, write_hdf5
+    from charrnn.corpus.streams import count_ids
     from charrnn.sources.example import or_example
 
     options, listeners = or_example(DataOptions.of(flags)), list(callbacks)
@@ -57,6 +60,10 @@ def prepare(
             listener(Reading(task, done, total))
 
     if hdf5:
+        if options.tokens == "word":
+            raise CharRNNError(
+                "torch-rnn's format holds characters. Leave out --tokens for --hdf5."
+            )
         check_output(Path(hdf5))
     corpus = cache.prepare(options, progress)
     splits = corpus.split(options.val_frac, options.test_frac)
@@ -69,7 +76,11 @@ def prepare(
     if hdf5:
         write_hdf5(corpus, splits, Path(hdf5))
     sizes = {name: Size(part.chars, part.records) for name, part in splits._asdict().items()}
-    counts = dict(zip(corpus.tokenizer.names, corpus.counts, strict=True))
+    tokenizer, seen = tokens.tokenizer_for(corpus, options), corpus.counts
+    if tokenizer.has_words:
+        parts = tokens.splits_for(corpus, options, tokenizer)
+        seen = count_ids(np.concatenate([part.ids for part in parts]), len(tokenizer))
+    counts = dict(zip(tokenizer.names, seen, strict=True))
     size, preview = Size(corpus.chars, corpus.records), showing.preview(corpus)
     return Prepared(size, sizes, counts, corpus.sha256, corpus.folder, preview)
 
@@ -86,7 +97,7 @@ def clear_cache(**flags: Unpack[DataFlags]) -> list[Path]:
 @takes_flags(DataOptions)
 def datasets(*, seq_length: int = 50, **flags: Unpack[DataFlags]) -> Datasets:
     """Prepare a corpus; `flags` are those of `charrnn prepare`, such as `data` and `val_frac`."""
-    from charrnn.corpus import cache
+    from charrnn.corpus import cache, tokens
 
     options, length = DataOptions.of(flags), TrainOptions(seq_length=seq_length).seq_length
     if not options.names_text:
@@ -95,6 +106,7 @@ def datasets(*, seq_length: int = 50, **flags: Unpack[DataFlags]) -> Datasets:
     start_tensorflow()
     from charrnn.devices.datasets import windows_dataset
 
-    splits = corpus.split(options.val_frac, options.test_frac)
+    tokenizer = tokens.tokenizer_for(corpus, options)
+    splits = tokens.splits_for(corpus, options, tokenizer)
     train, val, test = (windows_dataset(stream, length) for stream in splits)
-    return Datasets(train, val, test, corpus.tokenizer.names)
+    return Datasets(train, val, test, tokenizer.names)

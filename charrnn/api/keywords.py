@@ -28,6 +28,8 @@ class ReadingFlags(TypedDict, total=False):
 
 class DataFlags(ReadingFlags, total=False):
     data_dir: PathName | None
+    val_data: PathName | Sequence[PathName] | None
+    test_data: PathName | Sequence[PathName] | None
     lowercase: bool | None
     newlines_to_spaces: bool | None
     remove: str | Sequence[str] | None
@@ -36,6 +38,7 @@ class DataFlags(ReadingFlags, total=False):
     min_length: int | None
     max_length: int | None
     dedupe: bool | None
+    tokens: str | None
     max_vocab: int | None
     val_frac: float | None
     test_frac: float | None

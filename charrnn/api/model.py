@@ -14,6 +14,7 @@ import numpy as np
 
 from charrnn.api.keywords import PathName, ReadingFlags, SampleFlags
 from charrnn.api.signatures import takes_flags
+from charrnn.arrays import Floats, Ints, Weights
 from charrnn.corpus.tokenizer import label_key
 from charrnn.errors import CharRNNError, describe
 from charrnn.inference.network import Network, log_softmax
@@ -27,6 +28,7 @@ from charrnn.store.lookup import load_model, locate
 from charrnn.store.saved_model import SavedModel
 
 if TYPE_CHECKING:
+    from charrnn.inference.looking import Inspection
     from charrnn.inference.training_text import TrainingText
     from charrnn.sources.records import Record
 
@@ -201,11 +203,54 @@ class LanguageModel:
                     score = replace(score, accuracy=float(is_right))
                 yield record, score
 
+    def inspect(self, text: str | bytes) -> "Inspection":
+        """Each token of `text` with its loss, and every layer's output there."""
+        from charrnn.inference.looking import inspect
+
+        (opening,), (ids,) = self._as_ids([text])
+        return inspect(self._network, self._saved.tokenizer, opening, ids)
+
+    def embed(self, texts: str | Iterable[str]) -> Floats:
+        """The last layer's mean output for each text: [texts, width], or for one, [width]."""
+        from charrnn.inference.looking import embed
+
+        is_one = isinstance(texts, str | bytes)
+        vectors = embed(self._network, *self._as_ids([texts] if is_one else list(texts)))
+        return vectors[0] if is_one else vectors
+
+    @property
+    def weights(self) -> Weights:
+        """Copies, under the names that they have in the model file."""
+        return {name: weight.copy() for name, weight in self._saved.weights.items()}
+
     def export(self, path: PathName, format: str | None = None, title: str | None = None) -> None:
         """Write it as "onnx" or "html". With no `format`, the name's extension says which."""
         from charrnn.export.formats import export
 
         export(self._saved, self._source, os.fspath(path), format, title)
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook, its page; or None, and so its `repr`, where the page couldn't write."""
+        from charrnn.api.notebook import framed
+        from charrnn.export.page import MOST_REPORT_PARAMETERS, page_file
+        from charrnn.store.run_folder import RunFolder
+
+        if self._saved.changes or self._saved.parameters > MOST_REPORT_PARAMETERS:
+            return None
+        return framed(
+            page_file(self._saved, RunFolder(self._source) if self._source else None, None)
+        )
+
+    def _as_ids(self, texts: Sequence[object]) -> tuple[list[list[int]], list[Ints]]:
+        """What comes before each text, with its likeliest label, and its own ids."""
+        tokenizer, cleaned = self._saved.tokenizer, list(map(self._cleaned, texts))
+        labels = (
+            [each.label for each in self.score(cleaned)] if self.labels else [None] * len(texts)
+        )
+        closing = tokenizer.decode(tokenizer.opening())
+        with self._scorer() as scorer:
+            ids = [scorer.known_ids(text + closing) for text in cleaned]
+        return list(map(tokenizer.opening, labels)), ids
 
     @cached_property
     def _network(self) -> Network:

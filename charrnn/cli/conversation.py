@@ -11,7 +11,7 @@ from prompt_toolkit.completion import WordCompleter
 
 from charrnn import CharRNNError, LanguageModel
 from charrnn.cli.flags import Flags, Parser, parse
-from charrnn.cli.output import as_bytes_text, as_model_reads, printable, show
+from charrnn.cli.output import as_bytes_text, as_model_reads, is_special, printable, show
 from charrnn.options import SampleOptions
 from charrnn.options.declaring import declared
 
@@ -131,7 +131,7 @@ class Conversation:
     def _likeliest(self) -> dict[str, float]:
         text, label = self._texts[-1][-_REMEMBERED_CHARS:], self._flags.get("label")
         chances = self._model.next_probabilities(text, label).items()
-        writable = (pair for pair in chances if len(pair[0]) == 1 or pair[0] == _END)
+        writable = (pair for pair in chances if not is_special(pair[0]) or pair[0] == _END)
         return dict(itertools.islice(writable, _CHOICES))
 
     def _choose(self, number: int) -> None:

@@ -15,7 +15,9 @@ from charrnn.events import Event, Sampled, Started, Stepped, Stopped
 
 
 class Display:
-    def __init__(self, prog: str) -> None:
+    def __init__(self, prog: str, is_brief: bool = False) -> None:
+        """A brief one, for a sweep, shows no more than each run's progress."""
+        self._is_brief = is_brief
         self._transfer_bar = TransferBar()
         self._prog, self._estimated = prog, False
         self._bar: Progress | None = None
@@ -29,13 +31,14 @@ class Display:
                 self._start(event)
             case Stepped():
                 self._step(event)
-            case Sampled() if self._bar:
+            case Sampled() if self._bar and not self._is_brief:
                 held_out = "" if event.val_loss is None else f", val_loss {event.val_loss:.3f}"
                 self._bar.console.print(Text(f"Step {event.step:,}{held_out}", "bold"))
                 self._bar.console.print(Padding(Text(printable(event.text), "dim"), (0, 0, 1, 2)))
             case Stopped() if self._started:
                 self.close()
-                _write(summary.closing(self._started, event, self._prog))
+                if not self._is_brief:
+                    _write(summary.closing(self._started, event, self._prog))
 
     def close(self) -> None:
         self._transfer_bar.close()
@@ -44,9 +47,10 @@ class Display:
             self._bar = None
 
     def _start(self, event: Started) -> None:
-        self._started = event
-        self._transfer_bar.close()
-        _write(summary.opening(event))
+        self.close()
+        if not (self._is_brief and self._started):
+            _write(summary.opening(event))
+        self._started, self._val_loss = event, ""
         if sys.stdout.isatty():
             columns = "{task.description}", BarColumn(None), "{task.fields[figures]}"
             console = Console(highlight=False)
@@ -55,7 +59,7 @@ class Display:
             self._bar.start()
 
     def _step(self, event: Stepped) -> None:
-        if not self._estimated:
+        if not self._estimated and not self._is_brief:
             self._estimated = True
             _write(f"Time       about {duration(event.seconds_left)} to go\n")
         if not self._bar:

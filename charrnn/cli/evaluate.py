@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import charrnn
 from charrnn import CharRNNError, LanguageModel, Score
 from charrnn.cli.flags import Flags, Parser, take
-from charrnn.cli.output import as_bytes_text, json_line
+from charrnn.cli.output import as_bytes_text, is_special, json_line
 from charrnn.options import DataOptions
 from charrnn.options.commands import READING, ModelAndNetwork
 from charrnn.options.declaring import POSITIVE, option
@@ -68,7 +68,8 @@ def _print_total(score: Score, name: str, as_json: bool) -> None:
 
 
 def _figures(score: Score) -> dict[str, object]:
-    names = "loss", "bits_per_char", "perplexity", "chars", "unknown"
+    names: tuple[str, ...] = "loss", "bits_per_char", "perplexity", "chars", "unknown"
+    names += ("bits_per_token", "tokens") * (0 < score.tokens < score.chars)
     return {name: getattr(score, name) for name in names}
 
 
@@ -79,4 +80,8 @@ def _list_next(model: LanguageModel, text: str, own: OwnOptions) -> None:
         print(json_line(likeliest))
         return
     for token, probability in likeliest.items():
-        print(f"{probability:.4f}  {token!r}" if len(token) == 1 else f"{probability:.4f}  {token}")
+        print(
+            f"{probability:.4f}  {token!r}"
+            if not is_special(token)
+            else f"{probability:.4f}  {token}"
+        )

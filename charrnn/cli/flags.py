@@ -23,25 +23,34 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise CharRNNError(f"{message}. See {self.prog} --help.")
 
-    def add_options(self, options: type[Options], only: Collection[str] = ()) -> None:
+    def add_options(
+        self, options: type[Options], only: Collection[str] = (), several: Collection[str] = ()
+    ) -> None:
+        """Those in `several` take a list of values."""
         for each in declared(options):
             if not only or each.name in only:
                 self.options.append(each)
-                self._add(each)
+                self._add(each, each.name in several)
 
-    def _add(self, each: Option) -> None:
+    def _add(self, each: Option, takes_several: bool) -> None:
         default = describe_default(each)
         text = each.help.replace("%", "%%") + (f" (default: {default})" if default else "")
         flag = each.flag
         if each.kind is bool:
-            self.add_argument(flag, action="store_true", help=text)
+            action = "append_const" if takes_several else "store_const"
+            self.add_argument(flag, action=action, const=True, help=text)
             # To undo a default, or what --init_from hands on.
             hint = f"Turn {flag} off." if each.default else argparse.SUPPRESS
-            self.add_argument(f"--no_{each.name}", dest=each.name, action="store_false", help=hint)
+            self.add_argument(
+                f"--no_{each.name}", dest=each.name, action=action, const=False, help=hint
+            )
             return
         metavar = "PATH" if each.path else _METAVARS[each.kind]
-        if each.kind is tuple:
-            self.add_argument(flag, action="extend", nargs="+", metavar=metavar, help=text)
+        if each.kind is tuple or takes_several:
+            kind = str if each.kind is tuple else each.kind
+            self.add_argument(
+                flag, action="extend", nargs="+", type=kind, metavar=metavar, help=text
+            )
         else:
             self.add_argument(flag, type=each.kind, metavar=metavar, help=text)
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "sample": "Generate text.",
     "evaluate": "Score a text, or each of its lines.",
     "prepare": "Read a corpus into the cache, and report on it.",
+    "sweep": "Train every combination of some flags' values, and compare them.",
     "runs": "Compare the runs in save folders.",
     "export": "Write a model as ONNX or as a web page.",
 }

@@ -24,6 +24,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text.replace("\r\n", "\n"))
 
 
+def is_special(token: str) -> bool:
+    """Such as <end>, which is no text."""
+    return len(token) > 1 and token.startswith("<")
+
+
 def one_line(text: str, most: int = 66) -> str:
     shown = text.replace("\n", "\\n").replace("\t", " ")
     return f"| {shown if len(shown) <= most else shown[: most - 3] + '...'}"

@@ -1,6 +1,7 @@
 """charrnn runs"""
 
 import dataclasses
+import math
 import sys
 from dataclasses import dataclass
 
@@ -36,35 +37,21 @@ def run(flags: Flags, prog: str) -> None:
     if own.json:
         print(json_line(list(map(dataclasses.asdict, runs))))
     else:
-        _print_table(runs)
+        print_table(runs)
 
 
-def _print_table(runs: list[charrnn.Run]) -> None:
+def print_table(runs: list[charrnn.Run]) -> None:
     table = Table(box=None, pad_edge=False)
-    for heading in (
-        "run",
-        "start",
-        "state",
-        "steps",
-        "time",
-        "best val_loss",
-        "settings that differ",
-    ):
+    for heading in ("run", "start", "state", "steps", "time", "val_loss", "settings that differ"):
         table.add_column(heading, overflow="fold")
+    runs = sorted(runs, key=lambda run: (run.rank or math.inf, run.best_val_loss or math.inf))
     apart = [run.best_val_loss is not None and not run.comparable for run in runs]
     for run, is_apart in zip(runs, apart, strict=True):
-        loss = "-" if run.best_val_loss is None else f"{run.best_val_loss:.4f}" + " *" * is_apart
+        loss = "-" if run.best_val_loss is None else f"{run.best_val_loss:.4f}"
+        loss += " *" if is_apart else " best" if run.rank == 1 else ""
         settings = " ".join(f"{n}={v}" for n, v in run.settings.items() if v not in (None, ()))
-        cells = (
-            run.path,
-            run.start,
-            run.state,
-            f"{run.step:,}",
-            duration(run.seconds),
-            loss,
-            settings,
-        )
-        table.add_row(*(Text(printable(cell)) for cell in cells))
+        cells = run.path, run.start, run.state, f"{run.step:,}", duration(run.seconds)
+        table.add_row(*(Text(printable(cell)) for cell in (*cells, loss, settings)))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
     if any(apart):
         print("* Not comparable with the unmarked losses: measured on other validation text.")

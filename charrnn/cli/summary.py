@@ -9,10 +9,10 @@ from pathlib import Path
 from charrnn.cli.output import command_line, duration, one_line, sibling_command, size_of
 from charrnn.errors import describe
 from charrnn.events import Started, Stopped
-from charrnn.options import TrainOptions
+from charrnn.options import RUN_LENGTHS, TrainOptions
 
 _NOISE = 0.01  # nats; validation losses closer than this are the same to us
-_WIDE_GAP = 0.7  # nats between training and validation loss
+_NARROW_GAP, _WIDE_GAP = 0.2, 0.7  # nats between training and validation loss
 
 
 def opening(run: Started) -> str:
@@ -23,7 +23,7 @@ def opening(run: Started) -> str:
         length = f"{options.minutes:g} min by the clock (so it won't repeat bit for bit)"
     rows = {
         "Data": f"{_source(options)}, {size_of(run.train)} to train on, "
-        f"vocabulary {run.vocab_size:,}",
+        f"vocabulary {run.vocab_size:,}{' words and signs' * (options.tokens == 'word')}",
         "Held out": f"{size_of(run.val)} for validation" if run.val else "none: validation is off",
         "Model": f"{options.num_layers} x {options.rnn_size} {options.model}"
         f"{' with skip connections' * options.skip_connections}, {run.parameters:,} parameters",
@@ -87,14 +87,19 @@ def closing(run: Started, end: Stopped, prog: str) -> str:
         lines = [f"\nStopped early at step {end.step:,}, out of --patience."]
     if end.best_val_loss is not None:
         lines.append(
-            f"Best validation loss: {_loss(end.best_val_loss)}, at step {end.best_step:,}."
+            f"Best validation loss: {_loss(end.best_val_loss, run)}, at step {end.best_step:,}."
         )
     elif end.train_loss is not None:
-        lines.append(f"Last training loss: {_loss(end.train_loss)}.")
+        lines.append(f"Last training loss: {_loss(end.train_loss, run)}.")
     if end.test_loss is not None:
-        lines.append(f"Test loss: {_loss(end.test_loss)}.")
+        lines.append(f"Test loss: {_loss(end.test_loss, run)}.")
     lines += _diagnosis(run, end)
     lines += [run.shortfall] if run.shortfall else []
+    if _is_still_falling(end):
+        name = next(name for name in RUN_LENGTHS if getattr(options, name))
+        longer = ["--resume", f"--{name}", f"{2 * getattr(options, name):.12g}", *folder]
+        again = command_line([*sibling_command(prog, "train"), *longer])
+        lines.append(f"The loss was still falling. To go on:  {again}")
     several = ["--num_samples", "10"] if run.train.records else []
     several += [f"--label={run.labels[0]}"] if run.labels else []
     more = command_line([*sibling_command(prog, "sample"), *folder, *several])
@@ -125,17 +130,27 @@ def _diagnosis(run: Started, end: Stopped) -> list[str]:
     return []
 
 
+def _is_still_falling(end: Stopped) -> bool:
+    """A falling rate makes nearly every run's last model its best, so the gap must be small too."""
+    if end.val_loss is None or end.train_loss is None:
+        return False
+    return end.best_step == end.step and end.val_loss - end.train_loss < _NARROW_GAP
+
+
 def _copying(run: Started, share: float | None) -> list[str]:
     if not share:
         return [] if share is None else ["None of that sample is quoted from the text."]
     flags = "--novel or --max_quote 25" if run.train.records else "--max_quote 25"
-    return [
-        f"{share:.0%} of that sample is quoted from the text. Sample with {flags} to stop that."
-    ]
+    advice = "" if run.options.tokens == "word" else f"Sample with {flags} to stop that."
+    return [f"{share:.0%} of that sample is quoted from the text. {advice}"]
 
 
-def _loss(nats: float) -> str:
-    return f"{nats:.3f} nats, {nats / math.log(2):.3f} bits per character"
+def _loss(nats: float, run: Started) -> str:
+    bits = nats / math.log(2)
+    per_token = f", about {bits * run.chars_per_token:.2f} per token" * (
+        run.options.tokens == "word"
+    )
+    return f"{nats:.3f} nats, {bits:.3f} bits per character{per_token}"
 
 
 def _named(options: TrainOptions, names: str) -> str:

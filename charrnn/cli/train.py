@@ -9,8 +9,15 @@ from charrnn.events import Event, Stopped
 from charrnn.options import TrainOptions
 
 
-class _SignalledError(Exception):
-    pass
+class SignalledError(Exception):
+    def __init__(self, signal: int) -> None:
+        # As for any process that a signal ends, so that `train && sample` doesn't go on.
+        self.status = 128 + signal
+
+
+def leave_if_signalled(event: Event) -> None:
+    if isinstance(event, Stopped) and event.reason == "signal":
+        raise SignalledError(event.signal)
 
 
 def add_flags(parser: Parser) -> None:
@@ -18,14 +25,9 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: Flags, prog: str) -> int:
-    def leave_if_signalled(event: Event) -> None:
-        if isinstance(event, Stopped) and event.reason == "signal":
-            raise _SignalledError(event.signal)
-
     try:
         with closing(Display(prog)) as display:
             charrnn.train(verbose=False, callbacks=[display, leave_if_signalled], **flags)
-    except _SignalledError as signalled:
-        # As for any process that a signal ends, so that `train && sample` doesn't go on.
-        return 128 + int(signalled.args[0])
+    except SignalledError as signalled:
+        return signalled.status
     return 0

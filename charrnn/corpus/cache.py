@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,13 +18,13 @@ from charrnn.corpus.cleaning import Cleaning
 from charrnn.corpus.corpus import Corpus
 from charrnn.corpus.hdf5 import Hdf5Reader, is_hdf5, tokens_file
 from charrnn.corpus.ids import read_ids, write_ids
-from charrnn.corpus.reading import Reader
+from charrnn.corpus.parts import Part, PartsReader, find_parts
 from charrnn.corpus.streams import count_ids
 from charrnn.corpus.tokenizer import END
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import remove_partial_files, replacing, write_error, write_json
 from charrnn.options import DataOptions
-from charrnn.options.data import is_url
+from charrnn.options.data import FILE_LISTS, is_url
 from charrnn.options.declaring import Setting
 from charrnn.sources import example
 from charrnn.sources.choosing import is_plain_text
@@ -42,7 +42,9 @@ _FILES = STAMP, IDS, VOCAB, HASHES
 
 # The rest say where the text is or how to split it, which the cache doesn't depend on.
 _READING = [
-    n for n in DataOptions.names() if n not in ("data", "data_dir", "val_frac", "test_frac")
+    name
+    for name in DataOptions.names()
+    if name not in (*FILE_LISTS, "data_dir", "val_frac", "test_frac", "tokens")
 ]
 
 
@@ -60,6 +62,7 @@ class _Figures:
     longest_record: int
     own_splits: list[int] | None
     notes: list[str]
+    given_parts: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,17 +84,20 @@ def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
     else:
         return _without_text(Path(options.data_dir), options)
 
-    folder = cache_folder(options)
+    folder, parts = cache_folder(options), find_parts(files, options, progress)
+    files = [path for part in parts for path in part.files]
     inputs = [*files, *(tokens_file(path) for path in files if is_hdf5(path))]
     is_as_ever = options.reads_as_v1 or all(
         is_hdf5(path) or is_plain_text(path, options) for path in files
     )
     sources = _fingerprint(inputs, options.label_by)
+    if len(parts[0].files) < len(files):
+        sources += str([len(part.files) for part in parts])
     made_from = _Origin(_reading_options(options), sources, 1 if is_as_ever else 2)
     with writing_cache(folder), FileLock(folder / LOCK):
         stamp = _read_stamp(folder)
         if not stamp or stamp.made_from != made_from:
-            stamp = _build(files, options, folder, made_from, progress)
+            stamp = _build(parts, folder, made_from, progress)
         corpus = _load(folder, stamp)
     for note in corpus.notes:
         log.warning("%s", note)
@@ -113,13 +119,16 @@ def files_of(options: DataOptions) -> set[Path]:
     """Those that the corpus is made from, and kept in."""
     kept = [cache_folder(options) / name for name in _FILES]
     read = find_files(options) if options.data_dir is None else [Path(options.data_dir, TEXT)]
+    read += [path for each in options.held_out() if each for path in find_files(each)]
     return {path.resolve() for path in kept + read}
 
 
 def cache_folder(options: DataOptions) -> Path:
-    if options.data_dir is not None and not write_error(Path(options.data_dir)):
+    is_alone = not (options.val_data or options.test_data)  # data.npy stands for input.txt alone
+    if options.data_dir is not None and is_alone and not write_error(Path(options.data_dir)):
         return Path(options.data_dir)
-    places = [name if is_url(name) else str(Path(name).resolve()) for name in options.sources]
+    names = *options.sources, *options.val_data, *options.test_data
+    places = [name if is_url(name) else str(Path(name).resolve()) for name in names]
     return user_cache_folder("corpora", json.dumps([places, _reading_options(options)]))
 
 
@@ -131,7 +140,11 @@ def clear(options: DataOptions) -> list[Path]:
         )
     folder = cache_folder(options)
     paths = [folder / name for name in _FILES]
-    paths += [path for url in filter(is_url, options.data) for path in downloaded(url)]
+    paths += [
+        path
+        for url in filter(is_url, options.data + options.val_data + options.test_data)
+        for path in downloaded(url)
+    ]
     with FileLock(folder / LOCK) if folder.is_dir() else nullcontext():
         present = [path for path in paths if path.exists()]
         for path in present:
@@ -139,16 +152,17 @@ def clear(options: DataOptions) -> list[Path]:
     return present
 
 
-def _build(
-    files: list[Path], options: DataOptions, folder: Path, made_from: _Origin, progress: Progress
-) -> _Stamp:
+def _build(parts: list[Part], folder: Path, made_from: _Origin, progress: Progress) -> _Stamp:
     remove_partial_files(*(folder / name for name in _FILES))
-    reader: Reader | Hdf5Reader
-    reader = (Hdf5Reader if any(map(is_hdf5, files)) else Reader)(files, options, progress)
-    labels = reader.labels if isinstance(reader, Reader) else None
-    with reader if isinstance(reader, Reader) else nullcontext():
-        chunks = reader.chunks()
-        encoded = write_ids(chunks, folder / VOCAB, folder / IDS, options.max_vocab, labels)
+    (files, options), max_vocab = parts[0], _most_characters(parts[0].options)
+    reader = (
+        Hdf5Reader(files, options, progress)
+        if any(map(is_hdf5, files))
+        else PartsReader(parts, progress)
+    )
+    labels = reader.labels if isinstance(reader, PartsReader) else None
+    with closing(reader.chunks()) as chunks:
+        encoded = write_ids(chunks, folder / VOCAB, folder / IDS, max_vocab, labels)
     if not encoded.counts:
         raise CharRNNError(
             f"There is no text in {describe(list(map(str, files)), 3)}: it is empty, or --skip "
@@ -158,7 +172,8 @@ def _build(
         with replacing(folder / HASHES) as file:
             np.save(file, np.concatenate(reader.hashes))
     own_splits = reader.own_splits if isinstance(reader, Hdf5Reader) else None
-    figures = _Figures(*encoded, reader.longest_record, own_splits, reader.notes)
+    given = reader.sizes if isinstance(reader, PartsReader) and any(reader.sizes[1:]) else None
+    figures = _Figures(*encoded, reader.longest_record, own_splits, reader.notes, given)
     contents = _contents(folder, reader.has_records)
     stamp = _Stamp(
         FORMAT_VERSION, made_from, reader.has_records, contents, reader.cleaning, figures
@@ -199,7 +214,8 @@ def _without_text(folder: Path, options: DataOptions) -> Corpus:
         raise CharRNNError(f"There is no {folder / TEXT}. {advice}")
     stamp = _read_stamp(folder)
     made_with = stamp.made_from.options if stamp else {"verbatim": True}
-    for name, value in _reading_options(options).items():
+    held_out = {name: True for name in ("val_data", "test_data") if getattr(options, name)}
+    for name, value in (_reading_options(options) | held_out).items():
         if name != "encoding" and made_with.get(name) != value:
             raise CharRNNError(
                 f"--{name} needs the text, and {folder / TEXT} is gone. Put it back."
@@ -217,8 +233,14 @@ def _without_text(folder: Path, options: DataOptions) -> Corpus:
 def _reading_options(options: DataOptions) -> dict[str, Setting]:
     """Those that differ from their defaults, so that a new option leaves old caches valid."""
     values, defaults = options.pick(_READING), DataOptions().pick(_READING)
+    values["max_vocab"] = _most_characters(options)
     values["format"] = None if options.reads_as_v1 else options.format  # see _Origin.readers
     return {name: value for name, value in values.items() if value != defaults[name]}
+
+
+def _most_characters(options: DataOptions) -> int | None:
+    """The cache always holds characters, from which words.py makes words."""
+    return None if options.tokens == "word" else options.max_vocab
 
 
 def _contents(folder: Path, has_records: bool) -> str:

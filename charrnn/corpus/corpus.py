@@ -38,6 +38,7 @@ class Corpus:
     longest_record: int = 0
     own_splits: list[int] | None = None  # the three sizes, where the source comes split
     notes: list[str] = field(default_factory=list)
+    given_parts: list[int] | None = None  # the same for --val_data and --test_data; 0 if not given
 
     @property
     def records(self) -> int | None:
@@ -53,6 +54,8 @@ class Corpus:
         return 1 + bool(self.tokenizer.labels)
 
     def split(self, val_frac: float | None = None, test_frac: float = 0.0) -> Splits:
+        if self.given_parts:
+            return self._split_as_given(self.given_parts, val_frac, test_frac)
         total = len(self.ids)
         own = self.own_splits if val_frac is None and not test_frac else None
         if val_frac is None:
@@ -72,6 +75,17 @@ class Corpus:
         first, second = records.starts.searchsorted(borders)
         return Splits(
             *map(records.select, (slice(first), slice(first, second), slice(second, None)))
+        )
+
+    def _split_as_given(self, sizes: list[int], val_frac: float | None, test_frac: float) -> Splits:
+        """A part that has no files of its own is cut from the training text, as usual."""
+        parts = np.split(self.ids, np.cumsum(sizes[:2]))
+        train, val, test = (replace(self, ids=ids, given_parts=None) for ids in parts)
+        cut = train.split(0 if sizes[1] else val_frac, test_frac)
+        return Splits(
+            cut.train,
+            val.split(0).train if sizes[1] else cut.val,
+            test.split(0).train if sizes[2] else cut.test,
         )
 
 

@@ -4,7 +4,7 @@ of the same name that holds the tokens."""
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self
 
@@ -116,7 +116,7 @@ class Hdf5Reader:
         self.path, self.progress = files[0], progress
         if len(files) > 1:
             raise CharRNNError("An HDF5 file is a whole corpus. Give it to --data alone.")
-        for name in set(DataOptions.names()) - {"data", "val_frac", "test_frac"}:
+        for name in set(DataOptions.names()) - {"data", "val_frac", "test_frac", "tokens"}:
             if getattr(options, name) not in (getattr(DataOptions, name), V1):
                 raise CharRNNError(f"{self.path} is prepared already, so --{name} can't apply.")
         self.notes: list[str] = []
@@ -126,7 +126,7 @@ class Hdf5Reader:
         self.has_records = False
         self.cleaning = Cleaning(verbatim=True)
 
-    def chunks(self) -> Iterator[str]:
+    def chunks(self) -> Generator[str, None, None]:
         import h5py
 
         try:

@@ -48,6 +48,7 @@ class Reader:
             sources = open_sources(files, options, stack, progress)
             self._chosen = choose(sources, options, self._notes.append)
             self._stack = stack.pop_all()
+        self.names = [each.source.name for each in self._chosen]
         self._kinds = {each.gives for each in self._chosen}
         self.has_records = options.cuts_text or bool(self._kinds - {"text"})
 

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy as np
-
 from charrnn.arrays import Ints
 from charrnn.corpus.corpus import Corpus
 from charrnn.corpus.tokenizer import END, LABEL, UNKNOWN
@@ -35,6 +33,5 @@ def write_text(corpus: Corpus, path: Path) -> None:
 
 
 def _text(corpus: Corpus, ids: Ints) -> str:
-    codes = np.array([ord(token[0]) for token in corpus.tokenizer.tokens], "<u4")[ids]
-    text = codes.tobytes().decode("utf-32-le", "surrogatepass").replace(LABEL, "")
+    text = corpus.tokenizer.plain(ids).replace(LABEL, "")
     return text.replace(UNKNOWN, "?" if corpus.cleaning.raw_bytes else "\ufffd")

@@ -1,5 +1,6 @@
 """A part of a corpus as one long row of ids, read straight from the mapped file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -17,6 +18,7 @@ class Stream:
 
     ids: Ints
     renumbering: Ints | None = None  # to the ids of a model that has a vocabulary already
+    chars_in_words: int | None = None  # where the ids are of words
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -27,7 +29,16 @@ class Stream:
 
     @property
     def chars(self) -> int:
-        return len(self)
+        return self.chars_in_words or len(self)
+
+    @property
+    def chars_per_token(self) -> float:
+        """A token's loss over this is a character's. Special tokens count as characters."""
+        return self.chars / max(len(self), 1) or 1.0
+
+    def blocks(self, size: int = 1 << 18) -> Iterator[Ints]:
+        for start in range(0, len(self), size):
+            yield self.take(np.arange(start, min(start + size, len(self))))
 
     def take(self, positions: Ints) -> Ints:
         ids = self.ids[self._in_file(positions)]
@@ -60,7 +71,11 @@ class RecordStream(Stream):
 
     @property
     def chars(self) -> int:
-        return max(len(self) - 1 - self.specials * self.records, 0)
+        return self.chars_in_words or max(len(self) - 1 - self.specials * self.records, 0)
+
+    @property
+    def chars_per_token(self) -> float:
+        return (self.chars + self.specials * self.records) / max(len(self) - 1, 1) or 1.0
 
     def select(self, chosen: Ints | slice) -> Self:
         return replace(self, starts=self.starts[chosen], lengths=self.lengths[chosen])

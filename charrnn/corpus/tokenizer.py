@@ -1,4 +1,4 @@
-"""What a token is: a character or a byte, or one of the special ones."""
+"""What a token is: a character or a byte, or a special one. For words, see word_tokenizer.py."""
 
 import hashlib
 import re
@@ -9,27 +9,32 @@ from typing import Self
 
 import numpy as np
 
-from charrnn.arrays import Ints
+from charrnn.arrays import Floats, Ints
 from charrnn.errors import CharRNNError, describe
 
 # In a string the special tokens are lone surrogates, which no decoded text holds.
 END = "\ud800"  # closes a record
 UNKNOWN = "\ud801"  # stands for the characters that --max_vocab left out
 LABEL = "\ud802"  # with a name after it, one token that comes before a record's text
+SPELL = "\udfff"  # with a character after it, one token of a rare word that is spelt out
 _NAMES = {END: "<end>", UNKNOWN: "<unk>"}
+_SPECIAL = END, UNKNOWN, LABEL, SPELL
+_KINDS = {LABEL: "label", SPELL: "spell"}
 _NAMED = {name: token for token, name in _NAMES.items()}
 
 
 class Tokenizer:
     """Text to ids and back. With `records`, every text is a whole one, with an end."""
 
+    has_words = False
+
     def __init__(self, tokens: Iterable[str], records: bool = False) -> None:
         self.tokens, self.has_records = tuple(tokens), records
         self.ids = {token: index for index, token in enumerate(self.tokens)}
-        if len(self.ids) < len(self.tokens) or not self.tokens:
+        if len(self.ids) < len(self.tokens) or not self.tokens or "" in self.ids:
             raise ValueError("the vocabulary is empty or has a repeated character")
         self.labels = tuple(token[1:] for token in self.tokens if token.startswith(LABEL))
-        if sum(len(token) != 1 for token in self.tokens) != len(self.labels):
+        if not self.has_words and sum(len(each) != 1 for each in self.tokens) != len(self.labels):
             raise ValueError("the vocabulary has an entry that is not one character")
         if records and END not in self.ids:
             raise ValueError("the vocabulary has no end-of-record token")
@@ -52,6 +57,30 @@ class Tokenizer:
 
     def decode(self, ids: Ints | Sequence[int]) -> str:
         return "".join([self.tokens[index] for index in np.asarray(ids).tolist()])
+
+    def plain(self, ids: Ints) -> str:
+        """For long texts. A label is its mark alone."""
+        codes = code_points("".join(token[0] for token in self.tokens))
+        return codes[ids].astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
+
+    def count_chars(self, ids: Ints) -> int:
+        return ids.size
+
+    def pieces(self, text: str) -> Sequence[str]:
+        """The text of each id that `encode` gives."""
+        return text
+
+    def rejoined(self, chunks: Iterable[str]) -> Iterable[str]:
+        """The same text, in chunks that cut no token in two."""
+        return chunks
+
+    def allowed(self, logits: Floats, last_ids: Ints) -> Floats:
+        """The logits [B, V], less those of the tokens that may not be written after ids [B]."""
+        if not self.never_written:
+            return logits
+        allowed = logits.copy()
+        allowed[:, self._never_written] = -np.inf
+        return allowed
 
     def readable(self, ids: Ints | Sequence[int]) -> str:
         """What was written, without a record's end."""
@@ -85,12 +114,16 @@ class Tokenizer:
 
     @cached_property
     def never_written(self) -> list[int]:
-        special = (at for at, token in enumerate(self.tokens) if token[0] in (END, UNKNOWN, LABEL))
+        special = (at for at, token in enumerate(self.tokens) if token[0] in _SPECIAL)
         return [at for at in special if at != self.end_id]
+
+    @cached_property
+    def _never_written(self) -> Ints:
+        return np.array(self.never_written)
 
     @property
     def commonest(self) -> str:
-        return next(token for token in self.tokens if token not in _NAMES)
+        return next(token for token in self.tokens if token[0] not in _SPECIAL)
 
     def extended(self, other: Self) -> Self:
         """For `other`'s text. Our characters keep their ids, and the labels are its own."""
@@ -115,12 +148,13 @@ def label_key(name: str) -> str:
 
 
 def _name_of(token: str) -> str:
-    return f"<label {token[1:]}>" if token.startswith(LABEL) else _NAMES.get(token, token)
+    return f"<{_KINDS[token[0]]} {token[1:]}>" if token[0] in _KINDS else _NAMES.get(token, token)
 
 
 def _token_named(name: str) -> str:
-    label = re.fullmatch("<label (.+)>", name, re.DOTALL)
-    return LABEL + label[1] if label else _NAMED.get(name, name)
+    if named := re.fullmatch("<(label|spell) (.+)>", name, re.DOTALL):
+        return (LABEL if named[1] == "label" else SPELL) + named[2]
+    return _NAMED.get(name, name)
 
 
 def code_points(text: str) -> Ints:

@@ -15,6 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from charrnn.corpus.lookalikes import PLAIN_FORMS
+from charrnn.corpus.word_tokenizer import WordTokenizer
 from charrnn.errors import CharRNNError
 from charrnn.files import write_bytes
 from charrnn.store.run_folder import RunFolder
@@ -80,7 +81,7 @@ def _data(
     hashes = model.record_hashes
     has_hashes = embeds and hashes is not None and len(hashes) <= _MOST_HASHED_RECORDS
     run = record and {"steps": record.step, "seconds": record.seconds, "testLoss": record.test_loss}
-    sizes = dataclasses.asdict(model.architecture)
+    sizes, tokenizer = dataclasses.asdict(model.architecture), model.tokenizer
     return {
         "cell": sizes.pop("cell"),
         "architecture": {"model": model.architecture.model, **sizes},
@@ -88,6 +89,7 @@ def _data(
         "parameters": model.parameters,
         "vocabulary": model.tokenizer.names,
         "labels": model.tokenizer.labels,
+        "wordPattern": tokenizer.pattern.pattern if isinstance(tokenizer, WordTokenizer) else None,
         "plainForms": PLAIN_FORMS,
         "recordHashes": _base64(np.asarray(hashes) >> 32, "<u4") if has_hashes else None,
         "run": run,

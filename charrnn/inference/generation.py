@@ -9,7 +9,7 @@ from charrnn.arrays import Floats, Ints
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.inference.filters import Chooser
 from charrnn.inference.network import Network, log_chance
-from charrnn.inference.priming import Primed, without
+from charrnn.inference.priming import Primed
 from charrnn.inference.steering import NOTHING, Steering
 
 
@@ -31,7 +31,7 @@ class Writer:
         chooser: Chooser,
         steering: Steering | None = None,
     ) -> None:
-        self._network, self._tokenizer, self._banned = network, tokenizer, tokenizer.never_written
+        self._network, self._tokenizer = network, tokenizer
         self._chooser, self._steering, self._labels = chooser, steering, primed.labels
         self._ids, self._state = primed.last_ids, primed.state
         self._read = network.stepper(self._state)
@@ -71,7 +71,7 @@ class Writer:
 
     def _step(self) -> tuple[Ints, Floats]:
         logits = self._read(self._ids)
-        allowed = without(logits, self._banned)
+        allowed = self._tokenizer.allowed(logits, self._ids)
         if self._steering:
             self._ids = self._steering.choose(self._chooser, allowed, self._ids)
         else:

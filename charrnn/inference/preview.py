@@ -16,6 +16,7 @@ def preview(model: SavedModel, network: Network, seed: int, chars: int) -> list[
     """Unlike a real sample, it takes whatever an untrained model writes."""
     rng, tokenizer = np.random.default_rng(seed), model.tokenizer
     rows = min(max(chars // model.longest_record, 1), _MOST_RECORDS) if model.has_records else 1
+    chars //= 4 if tokenizer.has_words else 1
     chooser = Chooser(SampleOptions(temperature=0.8), rng, rows, tokenizer)
     with np.errstate(all="ignore"):  # a run that is diverging is reported by the loop
         primed = prime_model(model, network, "", bare=True)

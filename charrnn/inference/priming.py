@@ -48,7 +48,7 @@ def prime_model(
         )
     if not (text or tokenizer.has_records):
         text = tokenizer.commonest  # as the original does
-        if bare:
+        if bare or tokenizer.has_words:
             text, hidden = "", text if tokenizer.missing("\n") else "\n"
     labels: list[str | None] = [tokenizer.find_label(label)] if label else [*tokenizer.labels]
     labels = labels or [None]
@@ -60,11 +60,3 @@ def prime_model(
         part = ids[:, start : start + block + 1]
         log_probs += log_chance(network.read(part[:, :-1], state), part[:, 1:]).sum(axis=1)
     return Primed(text, ids[:, -1], state, labels, np.exp(log_softmax(log_probs)))
-
-
-def without(logits: Floats, banned: list[int]) -> Floats:
-    if not banned:
-        return logits
-    allowed = logits.copy()
-    allowed[:, banned] = -np.inf
-    return allowed

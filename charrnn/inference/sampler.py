@@ -54,7 +54,10 @@ class Sampler:
         _check(model, options)
         self._model, self._options, self._rng = model, options, np.random.default_rng(options.seed)
         is_bare = bool(options.pattern or options.lines)
-        self._primed = prime_model(model, network, options.prime, options.label, bare=is_bare)
+        # A word's token has its space, so that is left for the model to write.
+        owes_space = model.tokenizer.has_words and options.prime.endswith(" ") and options.n > 0
+        prime = options.prime[:-1] if owes_space else options.prime
+        self._primed = prime_model(model, network, prime, options.label, bare=is_bare)
         self._prime = self._primed.text
         if options.max_length and len(self._prime) > options.max_length:
             raise CharRNNError("The prime alone is longer than --max_length.")
@@ -69,11 +72,11 @@ class Sampler:
             self._room, steps = options.lines * _ROOM_FOR_A_LINE, options.lines * 40
         rows = options.beam_width or options.num_samples
         self._network, self._guide = network.suited_to(rows, steps, writing=True), None
-        if options.has_constraints:
+        if options.has_constraints or owes_space:
             from charrnn.inference.constraints.choosing import guide_for  # slow to import
 
             odds = partial(pair_odds, self._network, self._primed, model.tokenizer.end_id)
-            self._guide = guide_for(model, options, self._prime, self._room, text, odds)
+            self._guide = guide_for(model, options, self._prime, self._room, text, odds, owes_space)
 
     def stream(self) -> Iterator[str]:
         """One sample in pieces. A record or a beam's best is known only when it is whole."""
@@ -162,6 +165,16 @@ def _check(model: SavedModel, options: SampleOptions) -> None:
                 f"--{name} is for records, and this model was trained on running text, where "
                 f"{other}. Train with --records to get whole records."
             )
+    for name in ("pattern", "real_words", "word_list", "max_quote") * model.tokenizer.has_words:
+        if getattr(options, name):
+            raise CharRNNError(
+                f"--{name} is for models of characters. This one writes whole words, all of them "
+                "from its training text."
+            )
+    if options.sample == 2 and model.tokenizer.has_words:
+        raise CharRNNError(
+            "--sample 2 draws once a word, as a model of words does with --sample 1."
+        )
     if (options.beam_width or 0) * len(model.tokenizer) > MOST_BEAM_LOGITS:
         raise CharRNNError(
             f"--beam_width times the vocabulary may be at most {MOST_BEAM_LOGITS:,}. "

@@ -30,6 +30,8 @@ class Score:
     labels: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
     # Of records that came with labels: the share for which that was the likeliest.
     accuracy: float | None = field(default=None, repr=False)
+    # How many the `chars` came in: as many, unless the model reads words.
+    tokens: int = field(default=0, compare=False, repr=False)
 
     @property
     def surprise(self) -> float:
@@ -47,6 +49,10 @@ class Score:
         return self.loss / math.log(2)
 
     @property
+    def bits_per_token(self) -> float:
+        return self.bits_per_char * (self.chars / self.tokens if self.tokens else 1)
+
+    @property
     def perplexity(self) -> float:
         return math.exp(self.loss) if not self.loss > 700 else math.inf
 
@@ -56,13 +62,13 @@ class Score:
 
     @classmethod
     def together(cls, scores: Iterable[Self]) -> "Score":
-        totals = np.zeros(5)
+        totals = np.zeros(6)
         for each in scores:
             loss, is_judged = each.loss * each.chars if each.chars else 0, each.accuracy is not None
-            totals += loss, each.chars, each.unknown, each.accuracy or 0, is_judged
-        loss, chars, unknown, right, judged = totals.tolist()
+            totals += loss, each.chars, each.unknown, each.tokens, each.accuracy or 0, is_judged
+        loss, chars, unknown, tokens, right, judged = totals.tolist()
         accuracy = right / judged if judged else None
-        return replace(_score(loss, int(chars), int(unknown)), accuracy=accuracy)
+        return replace(_score(loss, int(chars), int(unknown), int(tokens)), accuracy=accuracy)
 
 
 class Scorer:
@@ -75,17 +81,17 @@ class Scorer:
 
     def stream(self, chunks: Iterable[str], context: int | None = None) -> Score:
         """Read all as one stream; with `context`, forget everything every so many characters."""
-        unknown_before, total, count = self.unknown.total(), 0.0, 0
+        unknown_before, total, count, tokens = self.unknown.total(), 0.0, 0, 0
         span = context * max(self._block // context, 1) if context else self._block
         state = self._network.zero_state(1)
-        for ids in _overlapping(map(self._known_ids, chunks), span):
+        for ids in _overlapping(map(self.known_ids, self._tokenizer.rejoined(chunks)), span):
             if context:
                 windows = [ids[at : at + context + 1] for at in range(0, len(ids) - 1, context)]
                 total += self._separately(windows).sum()
             else:
                 total += self._losses(ids[None], state).sum(dtype=np.float64)
-            count += len(ids) - 1
-        return _score(total, count, self.unknown.total() - unknown_before)
+            count, tokens = count + self._tokenizer.count_chars(ids[1:]), tokens + len(ids) - 1
+        return _score(total, count, self.unknown.total() - unknown_before, tokens)
 
     def each(self, texts: Iterable[str]) -> Iterator[Score]:
         """Score every text on its own, many at a time. A model with labels reads it once for each
@@ -96,21 +102,24 @@ class Scorer:
         # Some label must come, so what little the model gives to other tokens there is left out.
         any_label = np.logaddexp.reduce(-self._separately(openings))
         while group := list(_limited(texts, max(_ROWS_AT_ONCE // len(openings), 1), 1 << 20)):
-            bodies = [self._known_ids(text + closing, len(openings)) for text in group]
+            bodies = [self.known_ids(text + closing, len(openings)) for text in group]
             rows = [np.concatenate([opening, body]) for body in bodies for opening in openings]
             log_probs = -self._separately(rows).reshape(len(group), -1)  # [text, label]
             for text, body, by_label in zip(group, bodies, log_probs, strict=True):
-                count = len(body) if closing else max(len(body) - 1, 0)
-                unknown = len(text + closing) - len(body)
+                predicted = body if closing else body[1:]
+                count = tokenizer.count_chars(predicted)
+                unknown = len(text + closing) - tokenizer.count_chars(body)
                 if closing and unknown == len(text) > 0:  # its end alone says nothing of it
                     count = 0
-                score = _score(any_label - np.logaddexp.reduce(by_label), count, unknown)
+                total = any_label - np.logaddexp.reduce(by_label)
+                score = _score(total, count, unknown, len(predicted))
                 chances = zip(labels, np.exp(log_softmax(by_label)).tolist(), strict=False)
                 yield replace(score, labels=dict(sorted(chances, key=lambda pair: -pair[1])))
 
-    def _known_ids(self, text: str, readings: int = 1) -> Ints:
+    def known_ids(self, text: str, readings: int = 1) -> Ints:
         ids = self._tokenizer.encode(text)
-        self.unknown.update(text[at] for at in np.flatnonzero(ids < 0))
+        if len(unknown := np.flatnonzero(ids < 0)):
+            self.unknown.update(map(self._tokenizer.pieces(text).__getitem__, unknown.tolist()))
         # The text's length is not known ahead, so the network is chosen by what has come so far.
         self._seen += len(ids) * readings
         self._network = self._network.suited_to(1, self._seen)
@@ -133,9 +142,9 @@ class Scorer:
         return -log_chance(self._network.read(ids[:, :-1], state), ids[:, 1:])
 
 
-def _score(total: float, count: int, unknown: int) -> Score:
+def _score(total: float, count: int, unknown: int, tokens: int) -> Score:
     loss = float(total / count) if count else math.inf if unknown else math.nan
-    return Score(loss, count, unknown)
+    return Score(loss, count, unknown, tokens=tokens)
 
 
 def _overlapping(pieces: Iterable[Ints], span: int) -> Iterator[Ints]:

@@ -1,5 +1,6 @@
 """The text that a model learnt from, for telling what it invents from what it copies."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -14,7 +15,6 @@ from charrnn.store.saved_model import SavedModel
 
 MOST_CHARS = 200_000_000  # whose runs take 1.6 GB
 MOST_CHARS_UNASKED = 20_000_000  # a second's work
-_BLOCK = 1 << 18
 
 
 class TrainingText:
@@ -22,8 +22,8 @@ class TrainingText:
 
     def __init__(self, model: SavedModel, tokenizer: Tokenizer, streams: Sequence[Stream]) -> None:
         self._model, self._streams = model, streams
-        self._codes = np.array([ord(token[0]) for token in tokenizer.tokens], "<u4")
-        self._size = sum(map(len, streams))
+        self._tokenizer = tokenizer
+        self._size = sum(math.ceil(len(each) * each.chars_per_token) for each in streams)
         self._runs: dict[int, Runs] = {}
 
     @cached_property
@@ -42,13 +42,11 @@ class TrainingText:
         six words. None if the text is too large to tell quickly."""
         if self._size > MOST_CHARS_UNASKED:
             return None
-        runs = self.runs(30 if len(self._codes) < 1000 else 10)  # where a character is a word
+        distinct_chars = len({token[-1] for token in self._tokenizer.tokens})
+        runs = self.runs(30 if distinct_chars < 1000 else 10)  # where a character is a word
         shares = [self._model.knows_record(each) or runs.share_of(each) for each in samples]
         lengths = list(map(len, samples))
         return float(np.dot(shares, lengths) / max(sum(lengths), 1))
 
     def _chunks(self) -> Iterator[str]:
-        for stream in self._streams:
-            for start in range(0, len(stream), _BLOCK):
-                ids = stream.take(np.arange(start, min(start + _BLOCK, len(stream))))
-                yield self._codes[ids].tobytes().decode("utf-32-le", "surrogatepass")
+        return (self._tokenizer.plain(ids) for stream in self._streams for ids in stream.blocks())

@@ -26,6 +26,7 @@ FORMAT_NAMES = (
 # The --format of a run stored in version 1, which read CSV and JSON as tables and the rest as they
 # stood. Such a run must find its very text again.
 V1 = "v1"
+FILE_LISTS = "data", "val_data", "test_data"
 CUT_FLAGS = frozenset({"records", "record_separator"})
 
 
@@ -50,6 +51,12 @@ class DataOptions(Options):
         path=True,
     )
     data_dir: str | None = option(None, "A folder that holds input.txt.", path=True)
+    val_data: tuple[str, ...] = option(
+        (), "Files to validate on, read as --data is.", NOT_EMPTY, path=True
+    )
+    test_data: tuple[str, ...] = option(
+        (), "Files to be scored once, at the end, read as --data is.", NOT_EMPTY, path=True
+    )
     members: tuple[str, ...] = option(
         (), "Read only the files in an archive or a folder that match these globs.", NOT_EMPTY
     )
@@ -98,9 +105,12 @@ class DataOptions(Options):
     min_length: int | None = option(None, "Leave out shorter records.", NOT_NEGATIVE)
     max_length: int | None = option(None, "Leave out longer records.", POSITIVE)
     dedupe: bool = option(False, "Leave out repeated records.")
+    tokens: str = option(
+        "char", "What the model reads at a time: a `char` or a `word`.", one_of("char", "word")
+    )
     max_vocab: int | None = option(
         None,
-        "The most tokens to keep; rarer characters become one that is never sampled.",
+        "The most tokens to keep; for words, 10,000 unless given. Rarer ones are never sampled.",
         Check(lambda size: size >= 3, "3 or more"),
     )
 
@@ -125,6 +135,11 @@ class DataOptions(Options):
             raise CharRNNError("Give --data or --data_dir, not both.")
         if self.records and self.record_separator:
             raise CharRNNError("Give --records or --record_separator, not both.")
+        for part in "val", "test":
+            if getattr(self, f"{part}_data") and getattr(self, f"{part}_frac"):
+                raise CharRNNError(f"Give --{part}_data or --{part}_frac, not both.")
+        if self.tokens == "word" and self.encoding == "bytes":
+            raise CharRNNError("--tokens word needs text, not --encoding bytes. Leave one out.")
         if self.label_field and self.label_by:
             raise CharRNNError("Give --label_field or --label_by, not both.")
         if (self.val_frac or 0) + self.test_frac >= 1:
@@ -174,6 +189,14 @@ class DataOptions(Options):
     @property
     def has_labels(self) -> bool:
         return bool(self.label_field or self.label_by)
+
+    def held_out(self) -> list[Self | None]:
+        """How to read the files for validation and for the test. They are read whole."""
+        whole = self.replace(data_dir=None, val_data=(), test_data=(), skip=0, max_chars=None)
+        return [
+            whole.replace(data=names) if names else None
+            for names in (self.val_data, self.test_data)
+        ]
 
     @property
     def sources(self) -> tuple[str, ...]:

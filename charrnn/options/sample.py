@@ -20,7 +20,9 @@ from charrnn.options.declaring import (
 @dataclass(frozen=True)
 class SampleOptions(Options):
     prime: str = option("", "The text to start from; it is printed in front.")
-    n: int = option(500, "How many characters to write. Records run to their end.", NOT_NEGATIVE)
+    n: int = option(
+        500, "How many characters, or words, to write. Records run to their end.", NOT_NEGATIVE
+    )
     num_samples: int = option(1, "How many samples or records to write.", between(1, 10_000_000))
     sample: int = option(
         1, "0: the likeliest character; 1: random; 2: random only after a space.", one_of(0, 1, 2)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from charrnn.errors import CharRNNError
-from charrnn.options.data import DataOptions, is_url
+from charrnn.options.data import FILE_LISTS, DataOptions, is_url
 from charrnn.options.declaring import (
     BELOW_ONE,
     NOT_NEGATIVE,
@@ -28,6 +28,8 @@ _ALTERNATIVES = (
     RUN_LENGTHS,
     ("data", "data_dir"),
     ("records", "record_separator"),
+    ("val_data", "val_frac"),
+    ("test_data", "test_frac"),
     ("label_field", "label_by"),
 )
 
@@ -64,8 +66,12 @@ _DEVICE = Check(
 @dataclass(frozen=True)
 class TrainOptions(DataOptions):
     save_dir: str = option("save", "Where the run is kept.", path=True)
-    log_dir: str = option("logs", "Where TensorBoard's events go, in a dated folder.", path=True)
-    resume: bool = option(False, "Go on with the run in --save_dir exactly, or start it.")
+    log_dir: str = option(
+        "logs", "Where TensorBoard's events go, in a folder named after the run.", path=True
+    )
+    resume: bool = option(
+        False, "Go on with the run in --save_dir, or start it. A greater length extends it."
+    )
     init_from: str | None = option(
         None, "Start a new run from this model or run's folder, or from `starter`.", path=True
     )
@@ -176,10 +182,11 @@ class TrainOptions(DataOptions):
 
     def with_absolute_paths(self) -> Self:
         """So that a run can be resumed from any folder."""
-        paths = {name: getattr(self, name) for name in self.paths() - {"data"}}
+        paths = {name: getattr(self, name) for name in self.paths() - {*FILE_LISTS}}
         paths |= {"init_from": None} if self.init_from == STARTER else {}
         found = {name: _absolute(path) for name, path in paths.items() if path is not None}
-        return self.replace(data=tuple(map(_absolute, self.data)), **found)
+        lists = {name: tuple(map(_absolute, getattr(self, name))) for name in FILE_LISTS}
+        return self.replace(**lists, **found)
 
     def without_paths(self) -> dict[str, Setting]:
         """For a model file, which may be shared."""
@@ -188,6 +195,10 @@ class TrainOptions(DataOptions):
     @classmethod
     def paths(cls) -> set[str]:
         return {each.name for each in declared(cls) if each.path}
+
+
+PLACES = {"resume", "save_dir", "log_dir", "network"}  # which a sweep's runs have in common
+SWEPT = [o.name for o in declared(TrainOptions) if o.kind is not tuple and o.name not in PLACES]
 
 
 def _absolute(name: str) -> str:

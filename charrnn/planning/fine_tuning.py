@@ -53,6 +53,7 @@ def inherit(flags: TrainOptions) -> tuple[SavedModel, TrainOptions]:
         # How the old files were cut, filtered and split says nothing of the new ones.
         kept -= set(DataOptions.names())
     reading = model.record_options | model.cleaning.as_options()
+    reading |= {"tokens": model.tokenizer.has_words and "word"}
     reading = {name: value for name, value in reading.items() if value}
     return model, TrainOptions.of(saved.pick(kept) | reading | sizes | cell)
 
@@ -97,13 +98,15 @@ def _saved_options(path: Path) -> TrainOptions:
     return TrainOptions()
 
 
-def require_same_kind(model: SavedModel, corpus: Corpus) -> None:
+def require_same_kind(model: SavedModel, corpus: Corpus, options: TrainOptions) -> None:
+    if model.tokenizer.has_words != (options.tokens == "word"):
+        raise CharRNNError("A model of words and a model of characters can't continue each other.")
     if model.cleaning.raw_bytes != corpus.cleaning.raw_bytes:
         raise CharRNNError("A model of bytes and a model of characters can't continue each other.")
 
 
-def extend_tokenizer(model: SavedModel, corpus: Corpus) -> Tokenizer:
-    tokenizer = model.tokenizer.extended(corpus.tokenizer)
+def extend_tokenizer(model: SavedModel, own: Tokenizer) -> Tokenizer:
+    tokenizer = model.tokenizer.extended(own)
     known = set(model.tokenizer.names)
     if new := [name for name in tokenizer.names if name not in known]:
         log.warning("New to the model, and added to its vocabulary: %s", describe(new, 60))

@@ -4,10 +4,10 @@ preset; the recipe fills in the rest."""
 import dataclasses
 import logging
 import secrets
-from pathlib import Path
 
 from charrnn.cells import Cell
 from charrnn.corpus.cache import prepare
+from charrnn.corpus.tokens import tokenizer_for
 from charrnn.edits.cell_lookup import find_cell
 from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError
@@ -41,11 +41,11 @@ def request_new_run(
     options = options.replace(model=cell.name).unless_given(seed=secrets.randbelow(1_000_000))
 
     corpus = prepare(options, progress)
-    tokenizer = corpus.tokenizer
+    tokenizer = tokenizer_for(corpus, options)
     if start:
-        fine_tuning.require_same_kind(start, corpus)
+        fine_tuning.require_same_kind(start, corpus, options)
         if options.init_from != STARTER:
-            tokenizer = fine_tuning.extend_tokenizer(start, corpus)
+            tokenizer = fine_tuning.extend_tokenizer(start, tokenizer)
     request = Request(options, cell, network, corpus, tokenizer, start)
     _require_text(request)
     request = _with_starter(request)
@@ -55,8 +55,9 @@ def request_new_run(
 
 def _with_start_located(flags: TrainOptions) -> TrainOptions:
     """From here on, STARTER is never a folder's name."""
-    is_folder = flags.init_from == STARTER and locate(STARTER) != STARTER_FILE
-    return flags.replace(init_from=str(Path(STARTER).absolute())) if is_folder else flags
+    if (path := locate(flags.init_from or "")) == STARTER_FILE:
+        return flags
+    return flags.replace(init_from=str(path.absolute() if str(path) == STARTER else path))
 
 
 def _with_starter(request: Request) -> Request:

@@ -4,8 +4,6 @@ import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from charrnn.corpus.corpus import Splits
 from charrnn.edits.network_file import NetworkFile
 from charrnn.options import TrainOptions
@@ -24,6 +22,7 @@ class Hardware(NamedTuple):
 class Resumed(NamedTuple):
     record: RunRecord
     extras: Extras  # of its newest checkpoint
+    is_longer: bool  # than it was planned to be
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,6 @@ class Plan:
     def validation_hash(self) -> str | None:
         """Equal for runs whose validation losses can be compared."""
         val, digest = self.splits.val, hashlib.sha256()
-        for start in range(0, len(val), 1 << 20):
-            ids = val.take(np.arange(start, min(start + (1 << 20), len(val))))
+        for ids in val.blocks():
             digest.update(self.template.tokenizer.decode(ids).encode("utf-32-le", "surrogatepass"))
         return digest.hexdigest()[:16] if len(val) > 1 else None

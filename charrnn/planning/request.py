@@ -10,6 +10,7 @@ from charrnn.corpus.batches import count_batches
 from charrnn.corpus.corpus import Corpus, Splits
 from charrnn.corpus.showing import preview
 from charrnn.corpus.tokenizer import Tokenizer
+from charrnn.corpus.tokens import splits_for
 from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
@@ -36,8 +37,7 @@ class Request:
 
     @cached_property
     def splits(self) -> Splits:
-        splits = self.corpus.split(self.options.val_frac, self.options.test_frac)
-        return splits.renumbered(self.corpus.tokenizer, self.tokenizer)
+        return splits_for(self.corpus, self.options, self.tokenizer)
 
     def settled_options(self, hardware: Hardware | None = None) -> TrainOptions:
         """With no hardware, for a first look: what it refuses, any devices would."""

@@ -9,8 +9,9 @@ from charrnn.corpus.cache import prepare
 from charrnn.corpus.corpus import Corpus
 from charrnn.edits.network_file import NetworkFile, file_for
 from charrnn.errors import CharRNNError
-from charrnn.options import TrainOptions
+from charrnn.options import RUN_LENGTHS, TrainOptions
 from charrnn.options.train import STARTER
+from charrnn.planning.extending import FOLLOW_THE_LENGTH, lengthened, new_length
 from charrnn.planning.fine_tuning import same_cell
 from charrnn.planning.plan import Resumed
 from charrnn.planning.request import Request
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 # the network by its source.
 MAY_CHANGE = {
     *("resume", "save_dir", "log_dir", "save_every", "save_minutes", "data", "data_dir"),
-    *("network", "device", "kernel", "threads", "precision"),
+    *("val_data", "test_data", "network", "device", "kernel", "threads", "precision"),
 }
 
 
@@ -56,14 +57,16 @@ def request_resume(
 ) -> Request | None:
     """None if the run has finished."""
     folder, options = RunFolder(flags.save_dir), _resumed_options(flags, record.options)
-    if record.state == "finished":
+    length = new_length(flags, options)
+    if record.state == "finished" and not length:
         if flags.names_text:
             _same_corpus(options, record, progress)
-        log.warning("The run in %s has finished. --init_from goes further.", folder.path)
+        log.warning("The run in %s has finished. A greater --max_steps goes further.", folder.path)
         return None
     model, extras = checkpoints.load_newest(folder.checkpoints)
+    may_change = MAY_CHANGE | ({*RUN_LENGTHS, *FOLLOW_THE_LENGTH} if length else set())
     for name, value in options.pick(model.settings.keys() & set(options.names())).items():
-        if name not in MAY_CHANGE and value != model.settings[name]:
+        if name not in may_change and value != model.settings[name]:
             raise CharRNNError(
                 f"{folder.record} has {name} {value}, but its checkpoints have "
                 f"{model.settings[name]}.\nUndo that edit, or use --init_from in place of --resume."
@@ -71,8 +74,10 @@ def request_resume(
     network = _same_network(model, flags, folder)
     cell = same_cell(model, flags, cell, NetworkFile.find(flags.network))
     corpus = _same_corpus(options, record, progress)
-    resumed = Resumed(dataclasses.replace(record, options=options), extras)
-    return Request(options, cell, network, corpus, model.tokenizer, model, resumed)
+    request = Request(options, cell, network, corpus, model.tokenizer, model)
+    options = lengthened(request, record, flags, length) if length else options
+    resumed = Resumed(dataclasses.replace(record, options=options), extras, bool(length))
+    return dataclasses.replace(request, options=options, resumed=resumed)
 
 
 def _resumed_options(flags: TrainOptions, saved: TrainOptions) -> TrainOptions:
@@ -80,7 +85,9 @@ def _resumed_options(flags: TrainOptions, saved: TrainOptions) -> TrainOptions:
     if asked.init_from == STARTER != saved.init_from:  # a folder of that name
         asked = asked.replace(init_from=str(Path(STARTER).absolute()))
     # A plan that came from a checkpoint has no paths to compare.
-    fixed = flags.given - MAY_CHANGE - (set() if saved.names_text else saved.paths())
+    fixed = (
+        flags.given - MAY_CHANGE - {*RUN_LENGTHS} - (set() if saved.names_text else saved.paths())
+    )
     conflicts = [
         f"--{name} {getattr(asked, name)} (the run has {'none' if value is None else value})"
         for name, value in saved.pick(sorted(fixed)).items()

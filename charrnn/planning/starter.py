@@ -23,6 +23,7 @@ _COUNTED = 200_000
 def ruled_out_by(options: TrainOptions, network: NetworkFile) -> str | None:
     """What the user asked for that the starter can't be."""
     flags = sorted(options.given & _OWN_START) + ["from_scratch"] * options.from_scratch
+    flags += ["tokens"] * (options.tokens == "word")
     if flags:
         return " and ".join(f"--{name}" for name in flags)
     return "the changed network" if network.changed_source else None

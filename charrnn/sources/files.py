@@ -12,6 +12,10 @@ from charrnn.sources.progress import Progress, quietly
 from charrnn.sources.source import reading
 
 
+class NoSuchFileError(CharRNNError):
+    pass
+
+
 def find_files(options: DataOptions, progress: Progress = quietly) -> list[Path]:
     """Files in the order given; those of a folder or a glob by name."""
     files: dict[Path, Path] = {}
@@ -34,13 +38,16 @@ def is_hidden(name: str) -> bool:
 
 def _expand(name: str) -> list[Path]:
     path = Path(name)
-    if path.exists():
+    if os.path.exists(name):  # noqa: PTH110 (which takes a name that is too long)
         matches = [path]
+    elif "\n" in name or "\0" in name or len(name) > 1000:
+        matches = []
     else:
         globbed = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (may be absolute)
         matches = sorted((each for each in globbed if "__MACOSX" not in each.parts), key=_by_name)
     if not matches:
-        raise CharRNNError(f"There is no file or folder {name}. Check the path given to --data.")
+        shown = name if name.isprintable() and len(name) < 200 else f"{name[:40]!r}..."
+        raise NoSuchFileError(f"There is no file or folder {shown}. Check the path.")
     files = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
     if not files:
         raise CharRNNError(f"The folder {name} holds no files, or only hidden ones.")

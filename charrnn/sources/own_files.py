@@ -10,6 +10,7 @@ _ORIGINAL_RUN = r"(config|chars_vocab)\.pkl|checkpoint|model\.ckpt-.*"
 # These names are ours only in a folder that holds all the files of one of their signs.
 _SIGNS = {
     _RUN: [[".charrnn-run.lock"], ["run.json", "checkpoints"], ["run.json", "model.safetensors"]],
+    r"sweep\.json|report\.html": [["sweep.json", "report.html"]],
     _CACHE: [[".charrnn-stamp.json"], ["vocab.pkl", "data.npy"]],
     _ORIGINAL_RUN: [["config.pkl", "chars_vocab.pkl"]],
 }

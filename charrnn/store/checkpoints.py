@@ -33,6 +33,7 @@ class Position:
     val_loss: float | None = None
     best_val_loss: float | None = None
     validations_since_best: int = 0
+    lengthened_at: tuple[int, float] | None = None  # the step, and the rate that it had come to
     ended: Literal["finished", "patience"] | None = None
 
 

@@ -12,7 +12,12 @@ _ADVICE = f"Train a model first, name its folder, or try --save_dir {STARTER}, w
 
 
 def locate(name: str) -> Path:
+    """Where the model is that a name stands for. A sweep's folder stands for its best run."""
     path = Path(name).expanduser()
+    if (path / "sweep.json").is_file() and not (path / MODEL_NAME).exists():
+        from charrnn.store.sweep_folder import SweepFolder, ranked
+
+        return next(iter(ranked(SweepFolder(path).records())), path)
     return STARTER_FILE if name == STARTER and not path.exists() else path
 
 

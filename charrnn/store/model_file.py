@@ -15,7 +15,7 @@ from charrnn.architecture import Architecture
 from charrnn.cells import Cell
 from charrnn.cells.builtin import standard_cell
 from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.tokenizer import Tokenizer
+from charrnn.corpus.word_tokenizer import tokenizer_named
 from charrnn.errors import CharRNNError
 from charrnn.files import write_bytes
 from charrnn.options.declaring import Setting
@@ -136,7 +136,7 @@ def _take_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
     model = SavedModel(
         architecture,
         {name: w.astype(np.float32) if w.dtype == np.float16 else w for name, w in weights.items()},
-        Tokenizer.from_names(header.vocabulary, records=hashes is not None),
+        tokenizer_named(header.vocabulary, records=hashes is not None),
         header.cleaning,
         header.settings,
         hashes,

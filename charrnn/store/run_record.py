@@ -12,7 +12,7 @@ from charrnn.options.data import V1
 from charrnn.store.logs import Figure
 from charrnn.store.model_file import FORMAT_VERSION
 
-State = Literal["running", "stopped", "finished"]
+State = Literal["running", "stopped", "finished", "diverged"]
 
 
 @dataclass
@@ -20,9 +20,10 @@ class RunRecord:
     options: TrainOptions  # stored as `plan`, and those that were given as `chosen`
     data_sha256: str
     validation: str | None  # a hash: runs that share it can be compared by their losses
-    started: str  # the date, the time and a random part: its folder in --log_dir
+    started: str  # the date, the time and a random part
     network: str | None = None  # a hash of a changed network's source
     start: str = "scratch"  # as SavedModel.origin
+    name: str = ""  # its folder in --log_dir; in version 1, that is `started`
     state: State = "running"
     step: int = 0
     seconds: Figure = 0.0

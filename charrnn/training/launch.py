@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from charrnn.corpus.streams import Stream
 from charrnn.devices.cluster import Cluster
 from charrnn.devices.placement import Devices
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, StopTraining
 from charrnn.events import Callback, Event, Size, Started
 from charrnn.export.page import write_report
 from charrnn.planning.fine_tuning import carry_weights_over
@@ -18,9 +18,9 @@ from charrnn.planning.resuming import MAY_CHANGE
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
 from charrnn.training.logs import FolderLogs, TensorBoardLog
-from charrnn.training.loop import Loop
+from charrnn.training.loop import DivergedError, Loop
 from charrnn.training.saving import RunSaver
-from charrnn.training.signals import StopRequest
+from charrnn.training.signals import ASKED, StopRequest
 from charrnn.training.snapshots import Snapshots
 from charrnn.training.speed import measure_flops_per_second
 from charrnn.training.step import Trainer
@@ -44,23 +44,27 @@ def launch(
     with closing(TensorBoardLog()) as board, StopRequest() as stop:
 
         def announce(event: Event) -> None:
-            for each in (FolderLogs(folder), board, callback) if cluster.is_chief else ():
-                each(event)
+            try:
+                for each in (FolderLogs(folder), board, callback) if cluster.is_chief else ():
+                    each(event)
+            except StopTraining:
+                stop.signal = stop.signal or ASKED
 
         loop = Loop(plan, trainer, snapshots, saver, announce)
         loop.begin()
         try:
             announce(_started(plan, loop, saver))
             stopped = loop.run(stop, start_up=time.monotonic() - began)
-        except BaseException:
+        except BaseException as error:
             with suppress(CharRNNError):  # a full disk must not hide the first error
-                saver.mark("stopped")
+                saver.mark("diverged" if isinstance(error, DivergedError) else "stopped")
             raise
         saver.record.test_loss = stopped.test_loss
-        saver.mark("stopped" if stopped.reason == "signal" else "finished")
+        saver.mark("finished" if loop.at.ended else "stopped")
         if cluster.is_chief:
             write_report(folder, loop.best)
-        callback(stopped)  # on every worker, since each must act on a signal
+        with suppress(StopTraining):
+            callback(stopped)  # on every worker, since each must act on a signal
     return loop.best
 
 
@@ -107,6 +111,7 @@ def _started(plan: Plan, loop: Loop, saver: RunSaver) -> Started:
         val=held_out(val),
         test=held_out(test),
         vocab_size=plan.template.architecture.vocab_size,
+        chars_per_token=(val if len(val) > 1 else train).chars_per_token,
         labels=plan.template.tokenizer.labels,
         preview=plan.preview,
         parameters=loop.trainer.parameters,
@@ -118,5 +123,5 @@ def _started(plan: Plan, loop: Loop, saver: RunSaver) -> Started:
         steps_per_epoch=loop.batches.per_epoch,
         total_steps=loop.planned_steps,
         step=loop.at.step,
-        name=saver.record.started,
+        name=saver.record.name or saver.record.started,
     )

@@ -11,18 +11,24 @@ from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Sampled, Saved, Stepped, Stopped
 from charrnn.inference.preview import shown
 from charrnn.inference.training_text import TrainingText
+from charrnn.options import RUN_LENGTHS
+from charrnn.options.declaring import Setting
 from charrnn.planning.plan import Plan
 from charrnn.store.checkpoints import Position, position_of
 from charrnn.store.saved_model import SavedModel
 from charrnn.training import schedule
 from charrnn.training.pace import Pace
 from charrnn.training.saving import RunSaver
-from charrnn.training.signals import StopRequest
+from charrnn.training.signals import ASKED, StopRequest
 from charrnn.training.snapshots import Snapshots
 from charrnn.training.step import StepResult, Trainer
 from charrnn.training.validation import first_losses, mean_loss
 
 REPORT_EVERY = 10
+
+
+class DivergedError(CharRNNError):
+    pass
 
 
 class Loop:
@@ -39,6 +45,7 @@ class Loop:
         self.snapshots, self.saver, self.announce = snapshots, saver, announce
         self.batches = Batches(plan.splits.train, plan.options)
         self.at = position_of(plan.resumed.extras) if plan.resumed else Position()
+        self._chars_per_token = plan.splits.train.chars_per_token
         self.clock: Callable[[], float] = time.monotonic
 
     @property
@@ -55,11 +62,22 @@ class Loop:
         if self.plan.resumed:
             self.trainer.restore(self.plan.resumed.extras.tensors)
             self.saver.take_over()
+            if self.plan.resumed.is_longer:
+                self._lengthen(self.plan.start.settings if self.plan.start else {})
+            else:
+                self.saver.mark("running")
             return
         self.saver.start_afresh()
         if self.plan.start:
             self.saver.keep_if_best(self.snapshots.take(0))
             self.validate()
+        self.save()
+
+    def _lengthen(self, before: dict[str, Setting]) -> None:
+        at, longer = self.at, self.options
+        self.options = longer.replace(**{name: before[name] for name in RUN_LENGTHS})
+        at.lengthened_at, self.options = (at.step, self._rate()), longer
+        at.ended, at.validations_since_best = None, 0
         self.save()
 
     def run(self, stop: StopRequest, start_up: float = 0.0) -> Stopped:
@@ -72,7 +90,7 @@ class Loop:
         saved_at, signal = at.seconds, 0
         while not at.ended and not signal:
             epoch = at.step // self.batches.per_epoch
-            rate = schedule.learning_rate(options, at.step, epoch, self._share_done())
+            rate = self._rate()
             result = self.trainer.step(self.batches.at(at.step), at.step, rate)
             at.step += 1
 
@@ -86,6 +104,8 @@ class Loop:
             validates = at.step % options.val_every == 0 or bool(at.ended)
             if validates or at.step % REPORT_EVERY == 0:
                 self._report(result, epoch, rate, validates)
+            if self.devices.cluster.size == 1:
+                signal = stop.signal  # a callback may just have asked
             overdue = at.seconds - saved_at >= 60 * options.save_minutes
             if at.ended or signal or overdue or at.step % options.save_every == 0:
                 self._require_finite(result)
@@ -116,11 +136,12 @@ class Loop:
     def _report(self, result: StepResult, epoch: int, rate: float, validates: bool) -> None:
         """The only place, saves aside, where the host waits for a value from the device."""
         at = self.at
-        at.train_loss = float(result.loss)
+        at.train_loss = float(result.loss) / self._chars_per_token
         if validates or not math.isfinite(at.train_loss):
             self._require_finite(result)
         validated = self.validate() if validates else None
         pace, (seconds_left, total_steps) = self._pace.recent(), self._outlook()
+        batch_tokens = self.options.batch_size * self.options.seq_length
         self.announce(
             Stepped(
                 step=at.step,
@@ -130,7 +151,7 @@ class Loop:
                 val_loss=validated.val_loss if validated else None,
                 learning_rate=rate,
                 gradient_norm=float(result.gradient_norm),
-                chars_per_second=self.options.batch_size * self.options.seq_length / pace,
+                chars_per_second=batch_tokens * self._chars_per_token / pace,
                 seconds=at.seconds,
                 seconds_left=seconds_left,
                 seconds_per_step=pace,
@@ -149,7 +170,7 @@ class Loop:
         texts = self.snapshots.sample(best, self.options.seed or 0, 400) if at.ended else []
         corpus = TrainingText(best, best.tokenizer, self.plan.splits)
         return Stopped(
-            reason=at.ended or "signal",
+            reason=at.ended or ("callback" if signal == ASKED else "signal"),
             step=at.step,
             seconds=at.seconds,
             best_step=best.step,
@@ -159,8 +180,15 @@ class Loop:
             test_loss=test_loss,
             sample=shown(best, texts),
             quoted=corpus.quoted(texts) if texts else None,
-            signal=signal,
+            signal=0 if signal == ASKED else signal,
         )
+
+    def _rate(self) -> float:
+        at, epoch = self.at, self.at.step // self.batches.per_epoch
+        rate = schedule.learning_rate(self.options, at.step, epoch, self._share_done())
+        if at.lengthened_at:
+            return schedule.eased(self.options, rate, at.step, at.lengthened_at)
+        return rate
 
     def _share_done(self) -> float:
         if self.options.minutes:
@@ -184,7 +212,7 @@ class Loop:
             raise self._diverged()
 
     def _diverged(self) -> CharRNNError:
-        return CharRNNError(
+        return DivergedError(
             f"The loss is not finite (NaN or infinite) at step {self.at.step}, so training "
             f"stopped; what was saved before stands. Lower --learning_rate from "
             f"{self.options.learning_rate:g}."

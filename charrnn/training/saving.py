@@ -46,7 +46,6 @@ class RunSaver:
             log.warning(
                 "%s is damaged; the best model from here on replaces it.", self.folder.model
             )
-        self.mark("running")
 
     def keep_if_best(self, model: SavedModel) -> None:
         """Make it the model file, unless that is known to be better."""
@@ -75,8 +74,9 @@ class RunSaver:
 
 def _new_record(plan: Plan) -> RunRecord:
     # The random part keeps runs that start in the same second apart in --log_dir.
-    name = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}-{secrets.token_hex(3)}"
+    started = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}-{secrets.token_hex(3)}"
+    name = f"{Path(plan.options.save_dir).resolve().name[:150]}-{started}"
     source = plan.network.changed_source
     network = hashlib.sha256(source.encode()).hexdigest()[:16] if source else None
     text = plan.data_sha256, plan.validation_hash()
-    return RunRecord(plan.options, *text, name, network, plan.template.origin)
+    return RunRecord(plan.options, *text, started, network, plan.template.origin, name)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Self
 
+ASKED = 1000  # in place of a signal's number, when a callback asks
+
 
 class StopRequest:
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The loss on held-out text, measured with the network that is being trained."""
+"""The loss on each character of held-out text, measured with the network that is being trained."""
 
 import math
 
@@ -28,7 +28,7 @@ def mean_loss(trainer: Trainer, stream: Stream) -> float:
         losses = losses_of(stream.take(np.minimum(positions, count)))
         scored = (first <= positions[:, :-1]) & (positions[:, :-1] < end)
         total += losses[scored].sum(dtype=np.float64)
-    return float(total / count)
+    return float(total / count) / stream.chars_per_token
 
 
 def first_losses(trainer: Trainer, stream: Stream) -> tuple[Ints, Floats]:

@@ -6,7 +6,7 @@ class Colouring {
   static CLEAR_FIT = 0.5;
 
   constructor(network, vocabulary, separator) {
-    // A mark is one character: its `text`, and if the model knows it, its `bits` and `units`.
+    // A mark is one character or word: its `text`, and if the model knows it, its `bits` and `units`.
     Object.assign(this, { network, vocabulary, separator, job: 0, marks: [], chosen: -1 });
     byId("layer").max = network.sizes.num_layers;
     byId("unit").max = network.sizes.rnn_size;
@@ -62,7 +62,7 @@ class Colouring {
     byId("coloured").ariaBusy = true;
     for (const text of this.cut(shown.join(""))) {
       const reading = opening.copy();
-      for (const char of text) {
+      for (const char of vocabulary.pieces(text)) {
         const ids = vocabulary.split(char).map((token) => vocabulary.ids.get(token));
         marks.push(ids.includes(undefined) ? { text: char } : this.mark(char, ids, reading));
         await pace(report);
@@ -136,7 +136,8 @@ class Colouring {
   caption(byUnit, isUnitSound, values, remark) {
     const { num_layers, rnn_size } = this.network.sizes;
     if (byUnit && !isUnitSound) return `Choose a layer from 1 to ${num_layers}, and a unit from 1 to ${rnn_size}.`;
-    const mean = values.reduce((a, b) => a + b, 0) / values.length;
+    const lengths = this.marks.filter((mark) => mark.bits !== undefined).map((mark) => (mark.isEnd ? 1 : [...mark.text].length));
+    const mean = values.reduce((a, b) => a + b, 0) / lengths.reduce((a, b) => a + b, 0);
     const figure = byUnit ? remark : values.length ? `${mean.toFixed(2)} bits a character, on average.` : "";
     return figure + (this.isCut ? ` These are the first ${Colouring.MOST_CHARACTERS} characters.` : "");
   }

@@ -34,7 +34,7 @@ function correlation(xs, ys) {
 function bestUnit(feature, marks) {
   const known = marks.filter((mark) => mark.units);
   let [value, best] = [0, { fit: 0 }];
-  const values = known.map((mark) => (value = feature.after(value, mark.text)));
+  const values = known.map((mark) => (value = [...mark.text].reduce(feature.after, value)));
   known[0]?.units.forEach((outputs, layer) => {
     outputs.forEach((_, unit) => {
       const fit = correlation(values, known.map(({ units }) => units[layer][unit]));

@@ -32,7 +32,12 @@ describe(byId("settings"), { ...sizes, ...data.settings });
 showHistory(data);
 
 if (data.weights) {
-  const [network, vocabulary] = [new Network(data), new Vocabulary(data)];
+  const [network, vocabulary] = [new Network(data), new (data.wordPattern ? WordVocabulary : Vocabulary)(data)];
+  if (data.wordPattern) {
+    byId("length-name").textContent = "Words and signs";
+    byId("length").defaultValue = 100;
+    byId("odds-name").firstChild.textContent = "Odds for the next word, at temperature ";
+  }
   const colouring = new Colouring(network, vocabulary, data.settings.record_separator);
   const Writer = vocabulary.end === null ? TextWriter : RecordWriter;
   new Writer(network, vocabulary, (text) => colouring.suggest(text), data).write();

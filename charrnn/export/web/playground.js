@@ -50,7 +50,7 @@ class Playground {
 
     const [reading, tokens] = [Reading.opening(network, vocabulary, label), vocabulary.split(text)];
     if (!tokens.length && vocabulary.end === null) {
-      tokens.push(vocabulary.ids.has("\n") ? "\n" : vocabulary.characters[0]);
+      tokens.push(vocabulary.ids.has("\n") ? "\n" : vocabulary.tokens[[...vocabulary.writable][0]]);
     }
     for (const token of tokens) {
       reading.read(vocabulary.ids.get(token));
@@ -77,6 +77,8 @@ class Playground {
 
   async write({ afresh = false } = {}) {
     const [isCurrent, pace] = [this.startJob(true), pacer()];
+    // A word brings its own space.
+    if (this.vocabulary.pattern) byId("prime").value = byId("prime").value.replace(/ +$/, "");
     const isSound = !this.vocabulary.unknownIn(byId("prime").value).size;
     this.remember();
     if (afresh && isSound) this.clear();
@@ -155,8 +157,8 @@ class Playground {
 
   /** What is drawn from: the odds of the tokens that may be written, at the temperature. */
   chances(reading, temperature = this.temperature) {
-    const isWritable = (id) => this.vocabulary.writable.has(id);
-    const logit = (odds, id) => (isWritable(id) ? Math.log(odds + Number.MIN_VALUE) : -Infinity);
+    const writable = this.vocabulary.writableAfter(reading.last);
+    const logit = (odds, id) => (writable.has(id) ? Math.log(odds + Number.MIN_VALUE) : -Infinity);
     return softmax(reading.odds.map(logit), temperature);
   }
 

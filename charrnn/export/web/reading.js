@@ -30,7 +30,7 @@ function seededRandom(seed) {
 /** It has a row for each label that the text may have, or else just one. */
 class Reading {
   constructor(network, rows) {
-    Object.assign(this, { network, rows });
+    Object.assign(this, { network, rows, last: null });
   }
 
   static opening(network, vocabulary, label) {
@@ -45,10 +45,12 @@ class Reading {
 
   /** With only that row, if one is named. */
   copy(row) {
-    return new Reading(this.network, structuredClone(row === undefined ? this.rows : [this.rows[row]]));
+    const rows = structuredClone(row === undefined ? this.rows : [this.rows[row]]);
+    return Object.assign(new Reading(this.network, rows), { last: this.last });
   }
 
   read(id) {
+    this.last = id;
     for (const row of this.rows) {
       if (row.odds) row.logChance += Math.log(row.odds[id] + Number.MIN_VALUE);
       row.odds = softmax(this.network.step(id, row.state));

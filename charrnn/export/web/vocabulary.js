@@ -19,6 +19,16 @@ class Vocabulary {
     return [...(verbatim ? text : text.normalize("NFC"))];
   }
 
+  /** The parts of a text that are shown each on its own. */
+  pieces(text) {
+    return [...text];
+  }
+
+  /** The ids that may be written after this one. */
+  writableAfter() {
+    return this.writable;
+  }
+
   /** The text of these tokens. Bytes that only begin a character give none yet. */
   join(tokens) {
     if (!this.cleaning.raw_bytes) return tokens.join("");
@@ -47,6 +57,41 @@ class Vocabulary {
     if (!this.cleaning.raw_bytes || token < "\x80") return visible(token);
     const char = this.join([...unfinished, token]);
     return char && !char.includes("\ufffd") ? visible(char) : `byte ${hex(token, 2)}`;
+  }
+}
+
+/** As in word_tokenizer.py. */
+class WordVocabulary extends Vocabulary {
+  constructor(data) {
+    super(data);
+    this.pattern = new RegExp(data.wordPattern, "gu");
+    const words = this.tokens.filter((token) => !/^<.+>$/s.test(token));
+    this.characters = [...new Set(this.join(this.tokens.filter((token) => !/^<(end|label )/.test(token))))];
+    this.writable = new Set([...words.map((token) => this.ids.get(token)), this.end]);
+    this.afterWord = new Set([...this.writable].filter((id) => !this.isLetter(id, 0)));
+  }
+
+  /** Whether a token's first (0) or last (-1) character is a part of a word. */
+  isLetter(id, at) {
+    const char = id === null ? " " : [...this.join([this.tokens[id]])].at(at);
+    return this.pieces(char + char).length === 1;
+  }
+
+  writableAfter(id) {
+    return this.isLetter(id, -1) ? this.afterWord : this.writable;
+  }
+
+  pieces(text) {
+    return text.match(this.pattern) ?? [];
+  }
+
+  split(text) {
+    const spelt = (piece) => Array.from(piece, (char) => `<spell ${char}>`);
+    return this.pieces(super.split(text).join("")).flatMap((piece) => (this.ids.has(piece) ? piece : spelt(piece)));
+  }
+
+  join(tokens) {
+    return tokens.map((token) => token.replace(/^<spell (.+)>$/s, "$1")).join("");
   }
 }
 

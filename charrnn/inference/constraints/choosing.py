@@ -8,7 +8,7 @@ from typing import Any
 from charrnn.arrays import Floats, Ints
 from charrnn.errors import CharRNNError
 from charrnn.inference.constraints.base import Constraint
-from charrnn.inference.constraints.endings import Lines, Stop
+from charrnn.inference.constraints.endings import Lines, SpaceFirst, Stop
 from charrnn.inference.constraints.guide import Guide
 from charrnn.inference.constraints.pattern import Pattern
 from charrnn.inference.constraints.quotes import NoQuotes
@@ -27,8 +27,11 @@ def guide_for(
     room: int,
     text: Callable[[], TrainingText],
     pair_odds: Callable[[Ints], Floats],
+    owes_space: bool = False,
 ) -> Guide:
     tokenizer, constraints = model.tokenizer, list[Constraint[Any]]()
+    if owes_space:
+        constraints.append(SpaceFirst(tokenizer))
     if options.stop:
         constraints.append(Stop(options.stop, tokenizer))
     if options.lines:

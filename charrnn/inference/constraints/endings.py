@@ -1,4 +1,4 @@
-"""--stop and --lines: once these are met, nothing may follow."""
+"""How a text ends: once --stop or --lines is met, nothing may follow. And how it starts."""
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Stop(Constraint[str]):
         self._text, self._tokens = text, tokenizer.tokens
 
     def after(self, state: str, token: int) -> str:
-        tail = state + self._tokens[token]
+        if self._text in (tail := state + self._tokens[token]):  # a word may go on past it
+            return self._text
         while not self._text.startswith(tail):
             tail = tail[1:]
         return tail
@@ -39,7 +40,7 @@ class Lines(Constraint[int]):
     def __init__(self, count: int, tokenizer: Tokenizer) -> None:
         if tokenizer.has_records:
             raise CharRNNError("--lines is for running text. For records, give --num_samples.")
-        if tokenizer.missing("\n"):
+        if "\n" not in tokenizer.ids:
             raise CharRNNError("--lines can't work, as the model knows no line break. Give -n.")
         self.start, self._tokens = count, tokenizer.tokens
 
@@ -48,3 +49,18 @@ class Lines(Constraint[int]):
 
     def needs(self, state: int) -> Floats:
         return np.full(len(self._tokens), 0 if state else NEVER)
+
+
+class SpaceFirst(Constraint[bool]):
+    """The space at a prime's end, for a model of words. Its state is whether that is still owed."""
+
+    flag, start = "The prime's last space", True
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._needs = np.array([0 if token[0] == " " else NEVER for token in tokenizer.tokens])
+
+    def after(self, state: bool, token: int) -> bool:
+        return False
+
+    def needs(self, state: bool) -> Floats:
+        return self._needs if state else np.zeros(len(self._needs))

@@ -7,39 +7,26 @@ import bisect
 import itertools
 import logging
 import re
-import unicodedata
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
 from charrnn.arrays import Floats
+from charrnn.corpus.letters import APOSTROPHES, is_letter, is_unspaced
 from charrnn.corpus.tokenizer import UNKNOWN, Tokenizer
 from charrnn.errors import CharRNNError, describe
 from charrnn.inference.constraints.base import NEVER, Constraint
 
 log = logging.getLogger(__name__)
 
-_APOSTROPHES = "'\u2019"
-_UNSPACED = re.compile("CJK|IDEOGRAPHIC|HIRAGANA|KATAKANA|THAI|LAO|KHMER|MYANMAR|TIBETAN")
 _FINISHED = " "  # the state after a prime that ends in a word of its own
-
-
-def _is_letter(char: str) -> bool:
-    return len(char) == 1 and (
-        char.isalnum() or char == "_" or unicodedata.category(char)[0] == "M"
-    )
-
-
-@cache
-def _is_unspaced(char: str) -> bool:
-    return _is_letter(char) and bool(_UNSPACED.search(unicodedata.name(char, "")))
 
 
 def _is_in_words(char: str, raw_bytes: bool) -> bool:
     if raw_bytes and len(char) == 1 and "\x80" <= char <= "\xff":
         return True  # a part of some character that we can't see
-    return char == UNKNOWN or (_is_letter(char) and not _is_unspaced(char))
+    return char == UNKNOWN or (is_letter(char) and not is_unspaced(char))
 
 
 def find_words(chunks: Iterable[str], raw_bytes: bool) -> set[str]:
@@ -47,16 +34,16 @@ def find_words(chunks: Iterable[str], raw_bytes: bool) -> set[str]:
     for chunk in itertools.chain(chunks, " "):
         text = held + chunk
         letters = "a" + "".join(char for char in set(text) if _is_in_words(char, raw_bytes))
-        whole = text.rstrip(letters + _APOSTROPHES)  # the last word may go on in the next chunk
+        whole = text.rstrip(letters + APOSTROPHES)  # the last word may go on in the next chunk
         run, held = f"[{re.escape(letters)}]+", text[len(whole) :]
-        words.update(re.findall(f"{run}(?:[{_APOSTROPHES}]{run})*", whole))
+        words.update(re.findall(f"{run}(?:[{APOSTROPHES}]{run})*", whole))
     return words
 
 
 def require_spaced_script(flag: str, tokenizer: Tokenizer) -> None:
-    unspaced = list(filter(_is_unspaced, tokenizer.tokens))
-    commonest = list(filter(_is_letter, tokenizer.tokens))[:20]
-    if 2 * sum(map(_is_unspaced, commonest)) > len(commonest):
+    unspaced = list(filter(is_unspaced, tokenizer.tokens))
+    commonest = list(filter(is_letter, tokenizer.tokens))[:20]
+    if 2 * sum(map(is_unspaced, commonest)) > len(commonest):
         raise CharRNNError(
             f"{flag} can't tell where words end, since this model's script has no spaces between "
             f"them: {describe(unspaced, 5)}. Leave it out."
@@ -76,7 +63,7 @@ class Words(Constraint[str]):
         if not self._words:
             raise CharRNNError(f"{flag} has no word that is made of this model's characters.")
         self._sorted = sorted(self._words)
-        self._is_letter = np.array([_is_in_words(token, raw_bytes) for token in self._tokens])
+        self.is_letter = np.array([_is_in_words(token, raw_bytes) for token in self._tokens])
         self._needs = lru_cache(4096)(self._find_needs)
         self.start = ""
         for token in tokenizer.encode(prime[-100:]):
@@ -86,8 +73,8 @@ class Words(Constraint[str]):
 
     def after(self, state: str, token: int) -> str:
         char = self._tokens[token]
-        is_inside = char in _APOSTROPHES and state != "" and state[-1] not in _APOSTROPHES
-        return state + char if self._is_letter[token] or is_inside else ""
+        is_inside = char in APOSTROPHES and state != "" and state[-1] not in APOSTROPHES
+        return state + char if self.is_letter[token] or is_inside else ""
 
     def needs(self, state: str) -> Floats:
         return self._needs(state)
@@ -96,11 +83,11 @@ class Words(Constraint[str]):
         return 0 if self._is_whole(self.start) else float(self.needs(self.start).min()) + 1
 
     def _is_whole(self, state: str) -> bool:
-        word = state.rstrip(_APOSTROPHES)  # a closing quote
+        word = state.rstrip(APOSTROPHES)  # a closing quote
         return word in self._words or word in ("", _FINISHED)
 
     def _find_needs(self, state: str) -> Floats:
-        needs = np.where(self._is_letter | (not self._is_whole(state)), NEVER, 0)
+        needs = np.where(self.is_letter | (not self._is_whole(state)), NEVER, 0)
         first = bisect.bisect_right(self._sorted, state)
         for word in self._sorted[first : bisect.bisect(self._sorted, state + "\U0010ffff")]:
             token = self._ids[word[len(state)]]
