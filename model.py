@@ -19,7 +19,7 @@ from charrnn.network import (
 )
 
 # isort: split
-import keras  # noqa: F401 (for your own layers; charrnn.network has started it on TensorFlow)
+import keras  # noqa: F401 (for your own layers; charrnn.network has started it)
 from keras import KerasTensor as Tensor
 from keras import ops
 

@@ -1,6 +1,8 @@
 """Time a whole training step beside PyTorch's and stock Keras's.
 
-python benchmarks/step.py [--device gpu]
+python benchmarks/step.py
+python benchmarks/step.py --device gpu                # our two back ends beside plain PyTorch
+python benchmarks/step.py --backends                  # the same on the processor
 python benchmarks/step.py --cells lstm nas coupled    # beside --kernel keras instead
 """
 
@@ -17,11 +19,14 @@ from steps import (
     Case,
     charrnn_keras_step,
     charrnn_step,
+    charrnn_torch_step,
     stock_keras_step,
     torch_step,
 )
 
 from charrnn.cells.builtin import BUILTIN
+from charrnn.devices.choosing import reaches_gpu
+from charrnn.framework import BACKENDS, is_installed
 from charrnn.kernel.processor import this_processor
 
 CASES = [
@@ -49,12 +54,12 @@ def layer_flops(case: Case) -> float:
     return 6 * case.batch * LENGTH * case.width * columns
 
 
-def beside_peers(device: str, count: int, turn: float) -> None:
+def beside_peers(count: int, turn: float) -> None:
     ratios = "Over PyTorch (range)", "Over Keras", "Share of matrix rate", "Rounds rejected"
     print_header("Network", "charrnn ms", "PyTorch ms", "Keras ms", *ratios)
     with contest([charrnn_step, torch_step, stock_keras_step], count, turn) as measure:
         for case in CASES:
-            rounds, rejected = measure(case._replace(device=device))
+            rounds, rejected = measure(case)
             ours, torch, keras = times = times_of(rounds)
             rates = np.array([each.matrix_rate for each in rounds])
             share = np.median(layer_flops(case) / ours / rates)
@@ -63,9 +68,33 @@ def beside_peers(device: str, count: int, turn: float) -> None:
                 *(f"{1000 * np.median(each):.1f}" for each in times),
                 with_range(torch / ours),
                 f"{np.median(keras / ours):.2f}",
-                f"{share:.0%} of {np.median(rates) / 1e9:.0f} GFLOP/s" if device == "cpu" else "",
+                f"{share:.0%} of {np.median(rates) / 1e9:.0f} GFLOP/s",
                 rejected,
             )
+
+
+def back_ends(device: str, count: int, turn: float) -> None:
+    """Those that reach the device, since their CUDA libraries may not fit in one environment."""
+    contenders = {
+        "On TensorFlow": (charrnn_step, "tensorflow"),
+        "On PyTorch": (charrnn_torch_step, "torch"),
+        "Plain PyTorch": (torch_step, "torch"),
+    }
+    steps = {
+        name: step
+        for name, (step, backend) in contenders.items()
+        if is_installed(backend) and (device == "cpu" or reaches_gpu(backend))
+    }
+    if not steps:
+        raise SystemExit("Neither TensorFlow nor PyTorch reaches a GPU.")
+    ratios = [f"{name}, over plain PyTorch" for name in [*steps][:-1]]
+    print_header("Network", *(f"{name} ms" for name in steps), *ratios, "Rounds rejected")
+    with contest(list(steps.values()), count, turn) as measure:
+        for case in CASES[:4]:
+            rounds, rejected = measure(case._replace(device=device))
+            times = times_of(rounds)
+            medians = (f"{1000 * np.median(each):.1f}" for each in times)
+            print_row(case, *medians, *(with_range(times[-1] / t) for t in times[:-1]), rejected)
 
 
 def beside_keras_kernel(cells: list[str], count: int, turn: float) -> None:
@@ -81,20 +110,26 @@ def beside_keras_kernel(cells: list[str], count: int, turn: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--backends", action="store_true")
     parser.add_argument("--cells", nargs="+", help="as for --model")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--turn", type=float, default=0.7, help="seconds")
     args = parser.parse_args()
 
-    print(f"{args.device}: {describe_machine('tensorflow', 'keras', 'torch', 'llvmlite')}\n")
+    print(
+        f"{args.device}: {describe_machine(*filter(is_installed, BACKENDS), 'keras', 'llvmlite')}\n"
+    )
     if args.cells:
         beside_keras_kernel(args.cells, args.rounds, args.turn)
         return
-    beside_peers(args.device, args.rounds, args.turn)
-    if args.device == "cpu" and this_processor().vectors == "avx512":
+    if args.backends or args.device == "gpu":
+        back_ends(args.device, args.rounds, args.turn)
+        return
+    beside_peers(args.rounds, args.turn)
+    if this_processor().vectors == "avx512":
         print("\nWith charrnn and PyTorch held to AVX2:\n")
         os.environ.update(HELD_TO_AVX2)  # for the new processes
-        beside_peers(args.device, args.rounds, args.turn)
+        beside_peers(args.rounds, args.turn)
 
 
 if __name__ == "__main__":

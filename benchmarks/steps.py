@@ -25,18 +25,17 @@ class Case(NamedTuple):
         return np.random.default_rng(0).integers(VOCAB, size=(2, self.batch, LENGTH), dtype="i4")
 
 
-def charrnn_step(case: Case, kernel: str = "auto") -> Job:
-    from charrnn.framework import start_tensorflow
+def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") -> Job:
+    from charrnn.framework import start_keras
 
-    start_tensorflow()
+    start_keras(backend)
     from charrnn.architecture import Architecture
     from charrnn.corpus.batches import Batch
     from charrnn.devices.cluster import Cluster
-    from charrnn.devices.placement import Devices
     from charrnn.edits.cell_lookup import find_cell
     from charrnn.edits.network_file import NetworkFile
     from charrnn.options import TrainOptions
-    from charrnn.training.step import Trainer
+    from charrnn.training.backends import Devices, Trainer
 
     options = TrainOptions(
         optimizer=case.optimizer, batch_size=case.batch, device=case.device, kernel=kernel
@@ -50,21 +49,22 @@ def charrnn_step(case: Case, kernel: str = "auto") -> Job:
     return lambda: float(trainer.step(batch, 0, 0.002).gradient_norm)
 
 
+def charrnn_torch_step(case: Case) -> Job:
+    return charrnn_step(case, backend="torch")
+
+
 def charrnn_keras_step(case: Case) -> Job:
     return charrnn_step(case, kernel="keras")
 
 
 def stock_keras_step(case: Case) -> Job:
-    from charrnn.framework import start_tensorflow
+    from charrnn.framework import start_keras
 
-    start_tensorflow()
+    start_keras("tensorflow")
     import keras
     import tensorflow as tf
 
-    gpus = tf.config.list_physical_devices("GPU")[: case.device == "gpu"]
-    tf.config.set_visible_devices(gpus, "GPU")
-    for gpu in gpus:
-        tf.config.experimental.set_memory_growth(gpu, True)
+    tf.config.set_visible_devices([], "GPU")
     layer, (x, y) = getattr(keras.layers, case.cell.upper()), case.ids()
     model = keras.Sequential(
         [

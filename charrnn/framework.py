@@ -1,32 +1,72 @@
-"""Starting TensorFlow and Keras, which takes seconds and is left to the code that needs them."""
+"""Starting Keras on TensorFlow or PyTorch, which takes seconds and is left to the code that needs
+it. A process can have only one of the two."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 
 from charrnn.errors import CharRNNError
 
+BACKENDS = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+INSTALL = {"tensorflow": "pip install tensorflow", "torch": 'pip install -e ".[torch]"'}
+
 # oneDNN is slower at our sizes, and announces itself whatever the log level is.
 _DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
+_preferred: list[str] = []
 
 
-def start_tensorflow() -> None:
-    """Import it without its start-up messages, unless TF_CPP_MIN_LOG_LEVEL asks for them."""
-    defaults = {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
-    with _environment(defaults | {"KERAS_BACKEND": "tensorflow"}):
-        is_quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3" and "tensorflow" not in sys.modules
-        with _native_stderr_muted() if is_quiet else nullcontext():
-            import keras
-            import tensorflow
-    if is_quiet:
-        tensorflow.get_logger().setLevel("ERROR")
-    if keras.backend.backend() != "tensorflow":
+def is_installed(backend: str) -> bool:
+    return bool(find_spec(backend) and find_spec("keras"))
+
+
+def started() -> str | None:
+    keras = sys.modules.get("keras")
+    return keras.backend.backend() if keras else None
+
+
+def prefer(backend: str) -> None:
+    """For whatever starts Keras next, which may be the user's model.py."""
+    require(backend)
+    _preferred[:] = [backend]
+
+
+def require(backend: str) -> None:
+    if (running := started()) not in (None, backend):
         raise CharRNNError(
-            f"Keras has already started on {keras.backend.backend()}, and this needs it on "
-            "TensorFlow. Run it in a process of its own, or set KERAS_BACKEND=tensorflow."
+            f"Keras has already started on {running}, and this needs it on {BACKENDS[backend]}. "
+            f"Run it in a process of its own, or set KERAS_BACKEND={backend}."
         )
+    if not any(map(is_installed, BACKENDS)):
+        raise CharRNNError(
+            "This needs TensorFlow or PyTorch, and neither is installed. Try "
+            f"{INSTALL['torch']}, or an older Python.\nWhere neither exists, as on an Intel Mac, "
+            "train elsewhere, such as in Colab, and sample from its model.safetensors here."
+        )
+    if not is_installed(backend):
+        raise CharRNNError(f"This needs {BACKENDS[backend]}. Install it with: {INSTALL[backend]}")
+
+
+def default_backend() -> str:
+    if (running := started()) in BACKENDS:
+        return running
+    return next(filter(is_installed, BACKENDS), "tensorflow")
+
+
+def start_keras(backend: str | None = None) -> None:
+    """Without TensorFlow's start-up messages, unless TF_CPP_MIN_LOG_LEVEL asks for them."""
+    backend = backend or (_preferred[0] if _preferred and not started() else default_backend())
+    require(backend)
+    defaults = {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
+    with _environment(defaults | {"KERAS_BACKEND": backend}):
+        is_quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3" and not started()
+        with _native_stderr_muted() if is_quiet else nullcontext():
+            import keras  # noqa: F401
+    if is_quiet:
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
 @contextmanager

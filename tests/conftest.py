@@ -8,9 +8,9 @@ import pytest
 from helpers import ROOT, story
 
 from charrnn.cli.main import main
-from charrnn.framework import start_tensorflow
+from charrnn.framework import start_keras
 
-start_tensorflow()  # as the product starts it, before any test imports it
+start_keras("tensorflow")  # as the product starts it, before any test imports it
 
 hypothesis.settings.register_profile(
     "quick",

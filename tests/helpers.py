@@ -150,7 +150,7 @@ def stop_after(monkeypatch, step):
 def trainer_for(saved_model, devices=None, **options):
     """With that model's weights."""
     from charrnn.devices.cluster import Cluster
-    from charrnn.devices.placement import Devices
+    from charrnn.devices.on_tensorflow.placement import Devices
     from charrnn.training.step import Trainer
 
     options, sizes = TrainOptions(**options), saved_model.architecture

@@ -1,7 +1,9 @@
 """What can be shown of GPU training without a GPU."""
 
 import logging
+from types import SimpleNamespace
 
+import loky
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,10 +13,11 @@ from keras.src.backend.tensorflow import rnn as keras_rnn
 import charrnn
 from charrnn.cells.builtin import lstm
 from charrnn.corpus.batches import Batch
-from charrnn.devices import placement
+from charrnn.devices import base, cards
 from charrnn.devices.cluster import Cluster
-from charrnn.devices.placement import Devices
+from charrnn.devices.on_tensorflow.placement import Devices
 from charrnn.options import TrainOptions
+from charrnn.training import backends
 from charrnn.training.step import Trainer
 
 pytestmark = pytest.mark.skipif(
@@ -70,7 +73,7 @@ def test_mixed_precision_skips_a_step_that_overflows():
         trainer.loss_scale.assign(scale)
         trainer.step(BATCH, 0, 0.01)
         assert (trainer.model.head.get_weights()[0] != before).any() == moves
-        assert (float(trainer.loss_scale) > scale) == moves
+        assert (float(trainer.loss_scale.numpy()) > scale) == moves
 
 
 def test_mixed_precision_trains_like_float32(text_file):
@@ -86,19 +89,68 @@ def test_asking_for_a_gpu_without_one_is_an_error(refused, text_file):
     assert "[cuda]" in refused("train", "--data", text_file, "--device", "gpu")
 
 
-def test_a_card_that_tensorflow_can_t_use_is_named(monkeypatch, caplog):
-    monkeypatch.setattr(placement, "_nvidia_card", lambda: "Example 9000")
+@pytest.mark.parametrize(
+    ("system", "answer", "advice"),
+    [
+        ("linux", "Example 4090, 8.9", '".[cuda]"\n'),
+        ("linux", "Example 1080, 6.1", '".[cuda]" "nvidia-cudnn-cu12<9.11"'),
+        ("linux", "Example 5090, 12.0", "--torch-backend=auto"),
+        ("win32", "Example 1080, 6.1", "--torch-backend=cu126"),
+    ],
+)
+def test_a_card_that_can_t_be_used_is_named_with_its_remedy(
+    monkeypatch, caplog, system, answer, advice
+):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(cards, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr(cards.shutil, "which", lambda name: name)
+    with monkeypatch.context() as patch:
+        patch.setattr(cards.subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=answer))
+        card = cards.find_card.__wrapped__()
+    for module in cards, base:
+        monkeypatch.setattr(module, "find_card", lambda: card)
     with caplog.at_level(logging.WARNING):
         assert not Devices(TrainOptions(), lstm, Cluster()).on_gpu
-    assert all(part in caplog.text for part in ("Example 9000", "[cuda]", "WSL2"))
+    assert (answer[:12] in caplog.text, advice in caplog.text) == (True, True)
 
 
-def test_auto_takes_one_gpu_and_a_list_takes_those_named(monkeypatch):
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: ["first", "second"])
-    assert placement._choose_gpus([0], required=False) == ["first"]
-    assert placement._choose_gpus([0, 1], required=True) == ["first", "second"]
+def test_a_gpu_that_is_not_there_is_refused():
+    devices = Devices(TrainOptions(), lstm, Cluster())
+    devices._kind, devices._indices = "gpu", [2]
+    assert devices._takes_gpus(3)
     with pytest.raises(charrnn.CharRNNError, match="no GPU 2"):
-        placement._choose_gpus([2], required=True)
+        devices._takes_gpus(2)
+
+
+@pytest.mark.parametrize("device", ["auto", "gpu"])
+def test_a_gpu_that_fails_keeps_its_cause_and_auto_goes_on(cli, text_file, monkeypatch, device):
+    cause = (
+        'Graph execution error:\n\nDetected at node x\n  File "a.py"\n\n{{function_node y}} No DNN'
+    )
+    real_step = Trainer.step
+
+    def pretend(options, *rest):
+        devices = Devices(options.replace(device="cpu"), *rest)
+        devices.on_gpu = options.device != "cpu"
+        return devices
+
+    def step(trainer, *rest):
+        if trainer.devices.on_gpu:
+            raise tf.errors.InternalError(None, None, cause)
+        return real_step(trainer, *rest)
+
+    monkeypatch.setattr(backends, "Devices", pretend)
+    monkeypatch.setattr(Trainer, "step", step)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["a card"])
+    words = flags(**TINY, data=text_file, device=device, max_steps=2)
+    said = cli("train", *words, status=0 if device == "auto" else 2).err
+    assert "The GPU failed: No DNN\nTry a smaller --batch_size, or --device cpu." in said
+    assert ("Finished 2 steps" in said) == (device == "auto")
+
+
+def test_a_container_s_quota_counts(monkeypatch):
+    monkeypatch.setattr(loky.backend.context, "_cpu_count_cgroup", lambda _: 1)
+    assert Devices(TrainOptions(), lstm, Cluster()).threads == 1
 
 
 def test_running_out_of_memory_names_the_flags(refused, text_file, monkeypatch):

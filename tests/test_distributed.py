@@ -6,20 +6,35 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from helpers import TINY, assert_same_weights, flags, last_weights, metrics, record, wait_for_step
+import tensorflow as tf
+from helpers import (
+    TINY,
+    assert_same_weights,
+    flags,
+    last_weights,
+    metrics,
+    random_model,
+    record,
+    trainer_for,
+    wait_for_step,
+)
 
-from charrnn.devices.placement import Devices
+from charrnn.devices import cluster
+from charrnn.devices.on_tensorflow.placement import Devices
 
 RUN = TINY | {"max_steps": 30, "dropout": 0.2, "weight_dropout": 0.2, "val_every": 15}
 CLIPPED = RUN | {"grad_clip": 0.05, "optimizer": "adamw"}
 
 
-def start_workers(spawn, *words):
+def configs():
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
-    configs = ({"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2))
-    return [spawn("train", *words, env={"TF_CONFIG": json.dumps(each)}) for each in configs]
+    return [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2)]
+
+
+def start_workers(spawn, *words):
+    return [spawn("train", *words, env={"TF_CONFIG": json.dumps(each)}) for each in configs()]
 
 
 def finish(*processes):
@@ -66,3 +81,32 @@ def test_workers_that_disagree_are_refused(refused, text_file, monkeypatch):
 def test_a_malformed_tf_config_is_refused(refused, text_file, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["127.0.0.1:1"]}}')
     assert "TF_CONFIG" in refused("train", "--data", text_file)
+
+
+@pytest.mark.parametrize("job", ["master", "ps", "evaluator"])
+def test_other_jobs_are_refused(refused, text_file, monkeypatch, job):
+    cluster = {"worker": ["127.0.0.1:1"], job: ["127.0.0.1:2"]}
+    monkeypatch.setenv(
+        "TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 0}})
+    )
+    assert f"has the job '{job}'" in refused("train", "--data", text_file)
+
+
+def test_a_worker_says_for_whom_it_waits_and_gives_up(cli, text_file, monkeypatch):
+    config = configs()[0]
+    monkeypatch.setenv("TF_CONFIG", json.dumps(config))
+    monkeypatch.setattr(cluster, "WAIT_SECONDS", 3)
+    said, other = (
+        cli("train", "--data", text_file, *flags(**RUN), status=2).err,
+        config["cluster"]["worker"][1],
+    )
+    assert f"Waiting up to 3 s for {other}.\nError: Gave up on {other}" in said
+
+
+def test_the_gradients_are_exchanged_once(monkeypatch):
+    trainer, exchanges = trainer_for(random_model(), batch_size=1), []
+    monkeypatch.setattr(
+        tf.distribute.ReplicaContext, "all_reduce", lambda *each: exchanges.append(1)
+    )
+    trainer.optimizer.apply([tf.ones(each.shape) for each in trainer.model.trainable_variables])
+    assert not exchanges

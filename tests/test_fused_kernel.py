@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_cells import any_cell, tame_model
 
-from charrnn.devices.fused import FusedKernel
-from charrnn.devices.masks import SeededMasks
+from charrnn.devices.on_tensorflow.fused import FusedKernel
+from charrnn.devices.on_tensorflow.masks import SeededMasks
 from charrnn.inference import compiled_network
 from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.kernel import activations

@@ -7,7 +7,7 @@ import tensorflow as tf
 from helpers import CELLS, random_model
 
 from charrnn.cells.builtin import BUILTIN
-from charrnn.devices.masks import SeededMasks
+from charrnn.devices.on_tensorflow.masks import SeededMasks
 from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.network.dropout import Dropout
 from charrnn.network.recurrent import RNN, TracedCell, recurrent_layer

@@ -11,7 +11,7 @@ from charrnn.api.keywords import DataFlags, PathName
 from charrnn.api.signatures import takes_flags
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Reading, Size
-from charrnn.framework import start_tensorflow
+from charrnn.framework import start_keras
 from charrnn.options import DataOptions, TrainOptions
 
 if TYPE_CHECKING:
@@ -103,8 +103,8 @@ def datasets(*, seq_length: int = 50, **flags: Unpack[DataFlags]) -> Datasets:
     if not options.names_text:
         raise CharRNNError("Name the text with data= or data_dir=.")
     corpus = cache.prepare(options)
-    start_tensorflow()
-    from charrnn.devices.datasets import windows_dataset
+    start_keras("tensorflow")
+    from charrnn.devices.on_tensorflow.datasets import windows_dataset
 
     tokenizer = tokens.tokenizer_for(corpus, options)
     splits = tokens.splits_for(corpus, options, tokenizer)

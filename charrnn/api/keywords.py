@@ -80,6 +80,7 @@ class TrainFlags(DataFlags, total=False):
     weight_dropout: float | None
     output_keep_prob: float | None
     input_keep_prob: float | None
+    backend: str | None
     device: str | None
     kernel: str | None
     threads: int | None

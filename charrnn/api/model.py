@@ -258,13 +258,13 @@ class LanguageModel:
         if not saved.changes:
             return NumpyNetwork(saved.architecture, saved.weights)
         from charrnn.edits.network_file import file_for
-        from charrnn.framework import start_tensorflow
+        from charrnn.framework import start_keras
         from charrnn.store.run_folder import RunFolder
 
         source = self._source or Path("The model")
         copy = RunFolder.around(source).network_copy
         file = file_for(saved.changes.source, self._network_file, source, copy)
-        start_tensorflow()
+        start_keras()
         from charrnn.devices.keras_network import load_changed
 
         return load_changed(file, saved)

@@ -12,9 +12,12 @@ from pathlib import Path
 from charrnn.api.comparing import Run, best_first, compare
 from charrnn.api.texts import with_texts
 from charrnn.api.training import train
+from charrnn.devices.choosing import choose_backend
+from charrnn.devices.cluster import Cluster
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Event, Stopped
 from charrnn.files import WriteError, require_writable_folder
+from charrnn.framework import prefer
 from charrnn.options import TrainOptions
 from charrnn.options.declaring import Setting
 from charrnn.options.train import PLACES, SWEPT
@@ -84,7 +87,9 @@ def _settle(folder: SweepFolder, places: TrainOptions, flags: dict[str, object])
     record = SweepRecord(_combinations({"seed": seed} | flags), before.failed if before else {})
     for name, own in record.runs.items():
         if not (places.resume and RunFolder(folder.path / name).record.exists()):
-            request = request_new_run(TrainOptions.of(own | {"network": places.network}))
+            options = TrainOptions.of(own | {"network": places.network})
+            prefer(choose_backend(options, Cluster()))
+            request = request_new_run(options)
             if len(request.splits.val) < 2:
                 raise CharRNNError("A sweep compares by validation, and there is no text for that.")
     for run in (RunFolder(folder.path / name) for name in record.runs if not places.resume):

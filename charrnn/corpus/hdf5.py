@@ -5,6 +5,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Generator, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self
 
@@ -31,7 +32,10 @@ _BYTE_TOKEN = re.compile(r"\[(\d{3})\]")  # how torch-rnn writes a byte above 12
 
 
 def is_hdf5(path: Path) -> bool:
-    return path.suffix.lower() in (".h5", ".hdf5")
+    is_one = path.suffix.lower() in (".h5", ".hdf5")
+    if is_one and not find_spec("h5py"):  # which Keras brings, where that is installed
+        raise CharRNNError(f"{path} needs h5py. Install it with: pip install h5py")
+    return is_one
 
 
 def tokens_file(path: Path) -> Path:

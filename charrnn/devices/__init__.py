@@ -1,4 +1,4 @@
-"""The back end: TensorFlow on the processor, on GPUs and in a cluster.
+"""Where training runs: the choice of a back end, and each one's processor, GPUs and clusters.
 
-Call `start_tensorflow` before importing anything here but `cluster`.
+Call `start_keras` before importing `keras_network`, `on_tensorflow` or `on_torch`.
 """

@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import keras
 import numpy as np
-import tensorflow as tf
 
 from charrnn.architecture import Architecture
 from charrnn.arrays import Floats, Ints
@@ -13,6 +13,7 @@ from charrnn.edits.network_file import NetworkFile
 from charrnn.edits.running import errors_located_in
 from charrnn.errors import CharRNNError
 from charrnn.inference.network import Network
+from charrnn.network.base import to_numpy
 from charrnn.store.saved_model import SavedModel
 
 
@@ -21,17 +22,29 @@ class KerasNetwork(Network):
         self._file, self.vocab_size = file, architecture.vocab_size
         with errors_located_in(file.path), seeded(0):
             self.model = file.model_class(architecture, training=False)
-        layers, parts, _, width = self.zero_state(1).shape
-        inputs = tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([layers, parts, None, width])
-        self._call = tf.function(self.model, input_signature=inputs, autograph=False)
+        self._call = self.model
+        if keras.backend.backend() == "tensorflow":  # which is slow unless it has traced the calls
+            import tensorflow as tf
+
+            layers, parts, _, width = self.zero_state(1).shape
+            ids, state = (
+                tf.TensorSpec([None, None], tf.int32),
+                tf.TensorSpec([layers, parts, None, width]),
+            )
+            self._call = tf.function(self.model, input_signature=(ids, state), autograph=False)
 
     def zero_state(self, rows: int) -> Floats:
-        return np.array(self.model.zero_state(rows), np.float32)
+        return to_floats(self.model.zero_state(rows))
 
     def read(self, ids: Ints, state: Floats) -> Floats:
         with errors_located_in(self._file.path):
-            logits, state[...] = self._call(ids.astype(np.int32), state)
-        return np.array(logits, np.float32)
+            logits, last_state = self._call(ids.astype(np.int32), state)
+        state[...] = to_floats(last_state)
+        return to_floats(logits)
+
+
+def to_floats(tensor: keras.KerasTensor) -> Floats:
+    return to_numpy(tensor).astype(np.float32, copy=False)
 
 
 def load_changed(file: NetworkFile, saved: SavedModel) -> KerasNetwork:

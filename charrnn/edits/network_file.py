@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from charrnn.edits.running import errors_located_in, run_file
 from charrnn.edits.source import defines, source_of
 from charrnn.errors import CharRNNError
-from charrnn.framework import start_tensorflow
+from charrnn.framework import start_keras
 
 if TYPE_CHECKING:
     from charrnn.network import BaseModel
@@ -66,7 +66,7 @@ class NetworkFile:
     @cached_property
     def names(self) -> dict[str, object]:
         """This runs it."""
-        start_tensorflow()
+        start_keras()
         if self.path:
             return run_file(self.path)
         from charrnn.network import model

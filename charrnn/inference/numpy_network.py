@@ -1,6 +1,7 @@
 """The standard network's forward pass in NumPy: the numbers of model.py, with no TensorFlow."""
 
 from functools import cached_property, partial
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,8 @@ class NumpyNetwork(Network):
             return self  # the kernel writes one row on one core, and BLAS on all
         calls = steps * sizes.num_layers / _STEPS_WORTH_COMPILING
         arithmetic = rows * steps * sizes.parameters / _WEIGHTS_WORTH_COMPILING
-        return self._compiled if calls + arithmetic > 1 else self
+        # There is no llvmlite for some computers.
+        return self._compiled if calls + arithmetic > 1 and find_spec("llvmlite") else self
 
     def stepper(self, state: Floats) -> Stepper:
         rows, cell = state.shape[2], self.architecture.cell

@@ -32,6 +32,10 @@ class FusedLayer:
         self._in_order: Ints = np.arange(batch * steps, dtype=np.int64).reshape(batch, steps)
         self._shares = threads.split(batch)
 
+    def gains_by_lookup(self, table_rows: int) -> bool:
+        """A table that is smaller than one thread's share of the batch is the less work."""
+        return table_rows * len(self._shares) < self._in_order.size
+
     def forward(
         self,
         inputs: Floats,

@@ -18,7 +18,10 @@ Order = tuple[Callable[[], object], SimpleQueue[object]]  # a job, and where its
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A container's quota counts."""
+    import loky  # slow to import
+
+    return int(loky.cpu_count())
 
 
 class Threads:

@@ -1,8 +1,8 @@
 """What model.py builds the network from, in Keras."""
 
-from charrnn.framework import start_tensorflow
+from charrnn.framework import start_keras
 
-start_tensorflow()  # before Keras is imported, which would choose its own back end
+start_keras()  # before Keras is imported, which would choose its own back end
 
 from charrnn.architecture import Architecture
 from charrnn.network.base import BaseModel

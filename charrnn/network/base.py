@@ -7,6 +7,7 @@ from typing import Self
 
 import keras
 import msgspec
+import numpy as np
 from keras import KerasTensor as Tensor
 
 from charrnn.architecture import Architecture, Sizes
@@ -63,14 +64,15 @@ class BaseModel(keras.Model):
         return named
 
     def named_weights(self) -> Weights:
-        return {name: variable.numpy() for name, variable in self.named_variables().items()}
+        return {name: to_numpy(variable) for name, variable in self.named_variables().items()}
 
     def set_named_weights(self, weights: Weights) -> None:
         for name, variable in self.named_variables().items():
             variable.assign(weights[name])
 
     def _named_layers(self) -> Iterator[tuple[str, keras.Layer]]:
-        for name, value in vars(self).items():
+        # On PyTorch, a layer that is an attribute is kept among the modules.
+        for name, value in (vars(self) | vars(self).get("_modules", {})).items():
             if isinstance(value, keras.Layer):
                 yield name, value
             elif isinstance(value, list | tuple) and not name.startswith("_"):
@@ -90,6 +92,12 @@ class BaseModel(keras.Model):
     def from_config(cls, config: dict[str, object]) -> Self:
         sizes = msgspec.convert(config["args"], Architecture)
         return cls(sizes, bool(config["training"]), dtype=str(config["dtype"]))
+
+
+def to_numpy(tensor: Tensor | keras.Variable) -> np.ndarray:
+    """A copy, which later steps leave alone."""
+    value = tensor.value if isinstance(tensor, keras.Variable) else tensor
+    return np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value.numpy())
 
 
 def _layers_within(layer: keras.Layer) -> Iterator[keras.Layer]:

@@ -29,7 +29,8 @@ class Head(keras.layers.Dense):
 
     def call(self, features: Tensor) -> Tensor:
         logits = ops.cast(super().call(features), "float32")  # a softmax needs full precision
-        if self.fused and self.use_bias and self.activation is keras.activations.linear:
+        is_plain = self.use_bias and self.activation is keras.activations.linear
+        if self.fused and self.fused.takes_loss and is_plain:
             return note_origin(logits, Product(features, self.kernel, self.bias, self.fused))
         return logits
 

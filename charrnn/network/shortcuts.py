@@ -29,11 +29,15 @@ class Product(NamedTuple):
 
 
 class Fused(Protocol):
+    takes_loss: bool  # which pays only where the back end drops the logits that go unused
+
     def layer(
         self, cell: Cell, inputs: Tensor, state: Tensor, weights: dict[str, Tensor]
     ) -> tuple[Tensor, Tensor]: ...
 
     def mean_loss(self, logits: Product, targets: Tensor) -> Tensor: ...
+
+    def orthogonalise(self, matrix: Tensor, rounds: int, *coefficients: float) -> Tensor: ...
 
 
 Origin = TypeVar("Origin", Lookup, Product)

@@ -146,6 +146,12 @@ class TrainOptions(DataOptions):
     )
     input_keep_prob: float = option(1.0, "The share kept of each layer's input.", UP_TO_ONE)
 
+    backend: str = option(
+        "auto",
+        "`tensorflow` or `torch`. `auto` is TensorFlow, unless that is missing or only PyTorch "
+        "reaches the GPU.",
+        one_of("auto", "tensorflow", "torch"),
+    )
     device: str = option("auto", "`auto`, `cpu`, `gpu`, or several as `gpu:0,1`.", _DEVICE)
     kernel: str = option(
         "auto",

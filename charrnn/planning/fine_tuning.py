@@ -26,7 +26,7 @@ _SIZES = ("rnn_size", "num_layers", "skip_connections")
 _OF_ONE_RUN = {
     *RUN_LENGTHS,
     *("save_dir", "log_dir", "resume", "init_from", "preset", "seed", "patience", "val_every"),
-    *("from_scratch", "network", "device", "kernel", "threads", "precision"),
+    *("from_scratch", "network", "backend", "device", "kernel", "threads", "precision"),
 }
 
 

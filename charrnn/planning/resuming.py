@@ -9,6 +9,7 @@ from charrnn.corpus.cache import prepare
 from charrnn.corpus.corpus import Corpus
 from charrnn.edits.network_file import NetworkFile, file_for
 from charrnn.errors import CharRNNError
+from charrnn.framework import BACKENDS, is_installed
 from charrnn.options import RUN_LENGTHS, TrainOptions
 from charrnn.options.train import STARTER
 from charrnn.planning.extending import FOLLOW_THE_LENGTH, lengthened, new_length
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 # the network by its source.
 MAY_CHANGE = {
     *("resume", "save_dir", "log_dir", "save_every", "save_minutes", "data", "data_dir"),
-    *("val_data", "test_data", "network", "device", "kernel", "threads", "precision"),
+    *("val_data", "test_data", "network", "backend", "device", "kernel", "threads", "precision"),
 }
 
 
@@ -50,6 +51,14 @@ def find_run(flags: TrainOptions, folder: RunFolder) -> RunRecord | None:
             f"use --init_from {folder.path} in place of --resume."
         )
     return None
+
+
+def where_to_resume(flags: TrainOptions, saved: TrainOptions) -> TrainOptions:
+    """As before, unless the flags say otherwise, or this computer lacks that back end."""
+    backend = saved.backend if saved.backend in BACKENDS and is_installed(saved.backend) else "auto"
+    return saved.replace(
+        **{"backend": backend} | flags.pick(flags.given & {"backend", "device", "kernel"})
+    )
 
 
 def request_resume(

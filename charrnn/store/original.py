@@ -15,7 +15,7 @@ from charrnn.cells.builtin import standard_cell
 from charrnn.corpus.cleaning import Cleaning
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
-from charrnn.framework import start_tensorflow
+from charrnn.framework import start_keras
 from charrnn.store.saved_model import SavedModel
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def read_flags(folder: Path) -> dict[str, object]:
 def read_save_folder(folder: Path) -> SavedModel:
     flags, chars = read_flags(folder), pickles.read_characters(folder / _VOCABULARY)
     prefix = _newest_checkpoint(folder)
-    start_tensorflow()
+    start_keras("tensorflow")
     import tensorflow as tf
 
     try:

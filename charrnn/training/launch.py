@@ -6,8 +6,8 @@ import time
 from contextlib import closing, suppress
 
 from charrnn.corpus.streams import Stream
+from charrnn.devices.base import BaseDevices
 from charrnn.devices.cluster import Cluster
-from charrnn.devices.placement import Devices
 from charrnn.errors import CharRNNError, StopTraining
 from charrnn.events import Callback, Event, Size, Started
 from charrnn.export.page import write_report
@@ -17,13 +17,13 @@ from charrnn.planning.request import Request
 from charrnn.planning.resuming import MAY_CHANGE
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
+from charrnn.training.backends import Trainer, working_devices
 from charrnn.training.logs import FolderLogs, TensorBoardLog
 from charrnn.training.loop import DivergedError, Loop
 from charrnn.training.saving import RunSaver
 from charrnn.training.signals import ASKED, StopRequest
 from charrnn.training.snapshots import Snapshots
 from charrnn.training.speed import measure_flops_per_second
-from charrnn.training.step import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,18 @@ log = logging.getLogger(__name__)
 def launch(
     request: Request, folder: RunFolder, cluster: Cluster, callback: Callback, began: float
 ) -> SavedModel:
-    devices = Devices(request.options, request.cell, cluster)
-    plan = _plan_for(devices, request, began)
+    devices, options = working_devices(request.options, request.cell, cluster)
+    try:
+        plan = _plan_for(devices, dataclasses.replace(request, options=options), began)
+        return _see_through(plan, devices, folder, callback, began)
+    finally:
+        devices.release()
+
+
+def _see_through(
+    plan: Plan, devices: BaseDevices, folder: RunFolder, callback: Callback, began: float
+) -> SavedModel:
+    cluster = devices.cluster
     trainer = Trainer(plan.options, plan.template.architecture, plan.network, devices)
     if plan.start:
         tokenizer = plan.template.tokenizer
@@ -68,7 +78,7 @@ def launch(
     return loop.best
 
 
-def _plan_for(devices: Devices, request: Request, began: float) -> Plan:
+def _plan_for(devices: BaseDevices, request: Request, began: float) -> Plan:
     """The same on every worker."""
     if "seed" not in request.options.given and devices.cluster.size > 1:
         seed = devices.share(request.options.seed)[0]
@@ -83,7 +93,7 @@ def _plan_for(devices: Devices, request: Request, began: float) -> Plan:
     return request.plan(hardware._replace(flops=devices.share(speed * seconds)[0]))
 
 
-def _require_agreement(plan: Plan, devices: Devices) -> None:
+def _require_agreement(plan: Plan, devices: BaseDevices) -> None:
     """This also holds the chief back from the folder until every worker has read it."""
     names = set(plan.options.names()) - MAY_CHANGE - {"init_from"}
     view: dict[str, object] = {

@@ -21,7 +21,7 @@ from charrnn.training.pace import Pace
 from charrnn.training.saving import RunSaver
 from charrnn.training.signals import ASKED, StopRequest
 from charrnn.training.snapshots import Snapshots
-from charrnn.training.step import StepResult, Trainer
+from charrnn.training.trainer import BaseTrainer, StepResult
 from charrnn.training.validation import first_losses, mean_loss
 
 REPORT_EVERY = 10
@@ -35,7 +35,7 @@ class Loop:
     def __init__(
         self,
         plan: Plan,
-        trainer: Trainer,
+        trainer: BaseTrainer,
         snapshots: Snapshots,
         saver: RunSaver,
         announce: Callback,

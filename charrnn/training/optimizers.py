@@ -3,14 +3,14 @@
 import keras
 from keras import KerasTensor as Tensor
 
-from charrnn.devices.fused import FusedKernel
+from charrnn.network.shortcuts import Fused
 from charrnn.options import TrainOptions
 
 
 class Muon(keras.optimizers.Muon):
     """Keras's, with its costly part on the fused kernel where there is one."""
 
-    fused: FusedKernel | None = None
+    fused: Fused | None = None
 
     def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
         if self.fused:
@@ -18,7 +18,15 @@ class Muon(keras.optimizers.Muon):
         return super().zeropower_via_newtonschulz5(x, steps)
 
 
-def make_optimizer(options: TrainOptions, fused: FusedKernel | None) -> keras.optimizers.Optimizer:
+def make_optimizer(options: TrainOptions, fused: Fused | None) -> keras.optimizers.Optimizer:
+    optimizer = _optimizer(options, fused)
+    # On TensorFlow, Keras would add up the replicas' gradients after clipping them, and has no
+    # public way not to. The step has added them up already, before.
+    optimizer._all_reduce_sum_gradients = list
+    return optimizer
+
+
+def _optimizer(options: TrainOptions, fused: Fused | None) -> keras.optimizers.Optimizer:
     decay = options.weight_decay or None
     if options.optimizer == "adam":  # with TensorFlow 1's constants
         return keras.optimizers.Adam(options.learning_rate, epsilon=1e-8, weight_decay=decay)

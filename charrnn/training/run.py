@@ -1,18 +1,19 @@
-"""A run from the request to its end: check everything, and only then load TensorFlow."""
+"""A run from the request to its end: check everything, and only then load Keras."""
 
 from contextlib import ExitStack
 from pathlib import Path
 
 from charrnn.cells import Cell
-from charrnn.devices.cluster import cluster_from_environment
+from charrnn.devices.choosing import choose_backend
+from charrnn.devices.cluster import Cluster, cluster_from_environment
 from charrnn.edits.running import errors_located_in
 from charrnn.events import Callback, Reading
 from charrnn.files import require_writable_folder
-from charrnn.framework import start_tensorflow
+from charrnn.framework import prefer, start_keras
 from charrnn.options import TrainOptions
 from charrnn.planning.new_run import request_new_run
 from charrnn.planning.request import Request
-from charrnn.planning.resuming import find_run, request_resume
+from charrnn.planning.resuming import find_run, request_resume, where_to_resume
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
 
@@ -29,7 +30,7 @@ def run(
             if existed:
                 stack.enter_context(folder.locked())
 
-        if not (request := _request(flags, cell, folder, callback)):
+        if not (request := _request(flags, cell, folder, cluster, callback)):
             return None
 
         if cluster.is_chief:
@@ -37,8 +38,8 @@ def run(
             if not existed:  # made only now, so that bad input leaves nothing behind
                 stack.enter_context(folder.locked())
 
-        start_tensorflow()
-        from charrnn.devices.failures import failures_explained
+        start_keras()
+        from charrnn.training.backends import failures_explained
         from charrnn.training.launch import launch
 
         with errors_located_in(request.network.path), failures_explained(cluster):
@@ -46,11 +47,13 @@ def run(
 
 
 def _request(
-    flags: TrainOptions, cell: Cell | None, folder: RunFolder, callback: Callback
+    flags: TrainOptions, cell: Cell | None, folder: RunFolder, cluster: Cluster, callback: Callback
 ) -> Request | None:
     def progress(task: str, done: int, total: int | None) -> None:
         callback(Reading(task, done, total))
 
-    if flags.resume and (record := find_run(flags, folder)):
+    record = find_run(flags, folder) if flags.resume else None
+    prefer(choose_backend(where_to_resume(flags, record.options) if record else flags, cluster))
+    if record:
         return request_resume(flags, cell, record, progress)
     return request_new_run(flags, cell, progress)

@@ -12,14 +12,14 @@ from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.inference.preview import preview
 from charrnn.planning.plan import Plan
 from charrnn.store.saved_model import Changes, SavedModel
-from charrnn.training.step import Trainer
+from charrnn.training.trainer import BaseTrainer
 from charrnn.training.validation import first_losses
 
 _CHECKED_STEPS = 8
 
 
 class Snapshots:
-    def __init__(self, plan: Plan, trainer: Trainer) -> None:
+    def __init__(self, plan: Plan, trainer: BaseTrainer) -> None:
         self._plan, self._trainer = plan, trainer
         self._changed: KerasNetwork | None = None
         if plan.resumed and plan.start and plan.start.changes:

@@ -6,17 +6,17 @@ import time
 import numpy as np
 
 from charrnn.corpus.batches import Batch
-from charrnn.devices.placement import Devices
+from charrnn.devices.base import BaseDevices
 from charrnn.edits.network_file import NetworkFile
 from charrnn.planning import recipe
 from charrnn.planning.plan import Plan
-from charrnn.training.step import Trainer
+from charrnn.training.backends import Trainer
 
 _TIMED_STEPS = 5
 _VOCAB_SIZE = 100
 
 
-def measure_flops_per_second(plan: Plan, devices: Devices) -> float:
+def measure_flops_per_second(plan: Plan, devices: BaseDevices) -> float:
     """Time real steps of a model of a usual size for the device, on made-up text."""
     width, rows = (512, 200) if devices.on_gpu else (128, 50)
     rows *= devices.replicas

@@ -6,14 +6,14 @@ import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.corpus.streams import Stream
-from charrnn.training.step import Trainer
+from charrnn.training.trainer import BaseTrainer
 
 _ROWS, _STEPS = 20, 100
 _WARM_UP = 200
 _SHORTEST_ROW = 1000
 
 
-def mean_loss(trainer: Trainer, stream: Stream) -> float:
+def mean_loss(trainer: BaseTrainer, stream: Stream) -> float:
     """One stream is slow to read, so the text is cut into rows that are read side by side. Each
     row first reads the 200 characters before its own, unscored, to come by a state. The result
     differs from `charrnn evaluate`'s only in what the model remembers from further back."""
@@ -31,7 +31,7 @@ def mean_loss(trainer: Trainer, stream: Stream) -> float:
     return float(total / count) / stream.chars_per_token
 
 
-def first_losses(trainer: Trainer, stream: Stream) -> tuple[Ints, Floats]:
+def first_losses(trainer: BaseTrainer, stream: Stream) -> tuple[Ints, Floats]:
     """A quick look: ids [B, T + 1] from the text's start, and their losses [B, T]."""
     ids = stream.take(np.arange(_ROWS * (_STEPS + 1)).reshape(_ROWS, -1) % len(stream))
     return ids, trainer.scorer(_ROWS)(ids)

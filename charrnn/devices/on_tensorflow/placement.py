@@ -1,59 +1,54 @@
-"""Where training runs: the processor, GPUs, or several machines."""
+"""Where TensorFlow trains: the processor, GPUs, or several machines."""
 
 import json
-import logging
-import os
-import shutil
-import subprocess
-from contextlib import suppress
-from typing import TypeVar
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
 import tensorflow as tf
 
 from charrnn.arrays import Floats
 from charrnn.cells import Cell
-from charrnn.devices.cluster import Cluster
-from charrnn.devices.fused import FusedKernel
+from charrnn.devices.base import BaseDevices, Json
+from charrnn.devices.cluster import Cluster, wait_for_workers
+from charrnn.devices.on_tensorflow.fused import FusedKernel
 from charrnn.errors import CharRNNError
-from charrnn.kernel.threads import usable_cores
 from charrnn.options import TrainOptions
 
-log = logging.getLogger(__name__)
-
-GPU_FIX = 'Install its libraries with pip install -e ".[cuda]"; on Windows, do so inside WSL2.'
 _ROWS_AXIS = 2  # of the state
 
-Json = TypeVar("Json")
 
+class Devices(BaseDevices):
+    backend = "tensorflow"
+    fused_kernel: FusedKernel | None
 
-class Devices:
     def __init__(self, options: TrainOptions, cell: Cell, cluster: Cluster) -> None:
-        self.cluster = cluster
-        self.threads = options.threads or usable_cores()
-        kind, _, numbers = options.device.partition(":")
-        indices = sorted({int(number) for number in numbers.split(",")}) if numbers else [0]
-        gpus = [] if kind == "cpu" else _choose_gpus(indices, required=kind == "gpu")
-        self.on_gpu = bool(gpus)
-        if options.kernel == "fused" and gpus:
-            raise CharRNNError("--kernel fused runs on the processor. Add --device cpu.")
-        fused = options.precision == "float32" and not gpus and options.kernel != "keras"
+        super().__init__(options, cluster)
+        found, count = tf.config.list_physical_devices("GPU"), len(self._indices)
+        self.on_gpu = self._takes_gpus(len(found))
+        gpus = [found[index] for index in self._indices] if self.on_gpu else []
+        fused = self._wants_fused()
         self.kernel = "fused" if fused else "keras"
         if gpus and cell.standard in ("lstm", "gru"):
             self.kernel = "keras (cuDNN)"
 
-        self._configure(gpus, len(indices), fused)
-        self.strategy = self._make_strategy(gpus, len(indices))
-        self.replicas: int = self.strategy.num_replicas_in_sync
-        threads_each = max(self.threads // len(indices), 1)
-        self.fused_kernel = FusedKernel(threads_each) if fused else None
+        self._configure(gpus, count, fused)
+        self.strategy = self._make_strategy(gpus, count, fused)
+        self.replicas = self.strategy.num_replicas_in_sync
+        self.fused_kernel = FusedKernel(max(self.threads // count, 1)) if fused else None
 
-        names = [tf.config.experimental.get_device_details(gpu).get("device_name") for gpu in gpus]
-        self.description = f"CPU, {self.threads} thread{'s' * (self.threads > 1)}"
-        if gpus:
-            self.description = f"GPU ({', '.join(map(str, names))})"
+        details = map(tf.config.experimental.get_device_details, gpus)
+        self.description = self._describe([str(each.get("device_name")) for each in details])
         if self.replicas > 1:
             self.description += f", {self.replicas} replicas in {cluster.size} process(es)"
+
+    def scope(self) -> AbstractContextManager[object]:
+        """A GPU stays in sight once it has been used, as by a run that failed on it."""
+        avoids_gpu = not self.on_gpu and tf.config.get_visible_devices("GPU")
+        return tf.device("CPU") if avoids_gpu else nullcontext()
+
+    def release(self) -> None:
+        if self.fused_kernel:
+            self.fused_kernel.release()
 
     def spread(self, state: Floats, dtype: str) -> tf.Tensor:
         """Give each replica its rows of the global state."""
@@ -67,7 +62,6 @@ class Devices:
         return np.asarray(self.strategy.gather(state, _ROWS_AXIS), np.float32)
 
     def share(self, value: Json) -> list[Json]:
-        """Every worker's JSON value, the chief's first. It waits until all have called it."""
         if self.cluster.size == 1:
             return [value]
         line = tf.constant(list(json.dumps(value).encode() + b"\n"), tf.int64)
@@ -94,40 +88,16 @@ class Devices:
                 tf.config.threading.set_inter_op_parallelism_threads(between)
 
     def _make_strategy(
-        self, gpus: list[tf.config.PhysicalDevice], count: int
+        self, gpus: list[tf.config.PhysicalDevice], count: int, fused: bool
     ) -> tf.distribute.Strategy:
         if self.cluster.size > 1:
+            wait_for_workers(self.cluster)
             return tf.distribute.MultiWorkerMirroredStrategy()
+        if fused and count == 1:
+            return tf.distribute.get_strategy()
         found = tf.config.list_logical_devices("GPU" if self.on_gpu else "CPU")
         if len(found) < count or tf.config.get_visible_devices("GPU")[: len(gpus) or None] != gpus:
             raise CharRNNError("TensorFlow has started on other devices. Restart Python to change.")
         if count == 1:
             return tf.distribute.get_strategy()
         return tf.distribute.MirroredStrategy(found[:count])
-
-
-def _choose_gpus(indices: list[int], required: bool) -> list[tf.config.PhysicalDevice]:
-    gpus = tf.config.list_physical_devices("GPU")
-    if indices[-1] < len(gpus):
-        return [gpus[index] for index in indices]
-    if gpus:
-        raise CharRNNError(f"There is no GPU {indices[-1]}. --device takes 0 to {len(gpus) - 1}.")
-    card = _nvidia_card()
-    problem = f"TensorFlow can't use this machine's {card}." if card else "TensorFlow finds no GPU."
-    if required:
-        raise CharRNNError(f"{problem} {GPU_FIX} Or use --device cpu.")
-    if card:
-        log.warning("%s %s Training on the processor.", problem, GPU_FIX)
-    return []
-
-
-def _nvidia_card() -> str:
-    """The name of a card that the driver knows, unless the user has hidden it."""
-    program = shutil.which("nvidia-smi")
-    if not program or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return ""
-    with suppress(OSError, subprocess.SubprocessError):
-        query = [program, "--query-gpu=name", "--format=csv,noheader"]
-        names = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout
-        return names.partition("\n")[0].strip()
-    return ""

@@ -1,11 +1,11 @@
 """The fused kernel as differentiable TensorFlow operations."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
+from typing import TypeVar
 
 import tensorflow as tf
-from threadpoolctl import ThreadpoolController
+from tensorflow.python.framework.ops import gradient_registry
 
 from charrnn.cells import Cell
 from charrnn.kernel.layer import FusedLayer
@@ -16,17 +16,30 @@ from charrnn.kernel.recurrence import compiled_recurrence
 from charrnn.kernel.threads import Threads
 from charrnn.network.shortcuts import Lookup, Product, origin_of
 
+Result = TypeVar("Result")
+
 
 class FusedKernel:
     """Shapes must be known when a function is traced; each trace gets buffers of its own."""
 
+    takes_loss = True
+
     def __init__(self, threads: int) -> None:
         self.threads, self.processor = Threads(threads), this_processor()
-        self._blas = ThreadpoolController().select(user_api="blas")
+        self._registered: set[str] = set()
 
-    def running(self) -> AbstractContextManager[object]:
-        """Around a step. Every core has work already; BLAS's threads would only fight over them."""
-        return self._blas.limit(limits=1)
+    def release(self) -> None:
+        """TensorFlow keeps every custom gradient for good, and through it the whole graph with its
+        weights and buffers. It has no public way to let go."""
+        while self._registered:
+            del gradient_registry._registry[self._registered.pop()]
+
+    def _applied(self, function: Callable[..., Result], *tensors: tf.Tensor) -> Result:
+        before = set(gradient_registry.list())
+        result = function(*map(tf.convert_to_tensor, tensors))
+        new = set(gradient_registry.list()) - before
+        self._registered |= {name for name in new if name.startswith("CustomGradient")}
+        return result
 
     def layer(
         self, cell: Cell, inputs: tf.Tensor, state: tf.Tensor, weights: dict[str, tf.Tensor]
@@ -36,8 +49,7 @@ class FusedKernel:
         recurrence = compiled_recurrence(cell, width, self.processor)
         layer, gates = FusedLayer(recurrence, self.threads, batch, steps), cell.gates * width
         lookup, ids = origin_of(inputs, Lookup), []
-        # A table that is smaller than one thread's share of the batch is the less work.
-        if lookup and lookup.table.shape[0] * len(self.threads.split(batch)) < batch * steps:
+        if lookup and layer.gains_by_lookup(lookup.table.shape[0]):
             inputs, ids = lookup.table, [lookup.ids]
 
         @tf.custom_gradient
@@ -52,7 +64,7 @@ class FusedKernel:
         bias = tf.reshape(weights.get("bias", tf.zeros([0])), [cell.biases, gates])
         both_biases = tf.pad(bias, [[0, 2 - cell.biases], [0, 0]])
         arguments = inputs, state, weights["kernel"], recurrent_kernel, both_biases
-        outputs, last_state = run(*map(tf.convert_to_tensor, arguments))
+        outputs, last_state = self._applied(run, *arguments)
         return outputs, last_state
 
     def mean_loss(self, logits: Product, targets: tf.Tensor) -> tf.Tensor:
@@ -65,7 +77,7 @@ class FusedKernel:
             return loss, lambda d_loss: [d_loss * gradient for gradient in gradients]
 
         features = tf.reshape(logits.features, [-1, logits.features.shape[-1]])
-        return run(features, *map(tf.convert_to_tensor, (logits.kernel, logits.bias)))
+        return self._applied(run, features, logits.kernel, logits.bias)
 
     def orthogonalise(self, matrix: tf.Tensor, rounds: int, *coefficients: float) -> tf.Tensor:
         """It has no state, so TensorFlow runs it for several matrices side by side."""

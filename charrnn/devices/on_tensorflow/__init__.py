@@ -1,0 +1,1 @@
+"""TensorFlow on the processor, on GPUs and in a cluster."""
