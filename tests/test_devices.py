@@ -1,6 +1,7 @@
 """What can be shown of GPU training without a GPU."""
 
 import logging
+import sys
 from types import SimpleNamespace
 
 import loky
@@ -8,7 +9,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import TINY, flags, metrics, random_model, trainer_for
-from keras.src.backend.tensorflow import rnn as keras_rnn
 
 import charrnn
 from charrnn.cells.builtin import lstm
@@ -42,6 +42,7 @@ BATCH = Batch(IDS, IDS, np.ones(4, np.float32))
 )
 def test_the_traced_gpu_step_is_cudnn_with_no_xla_and_no_python(monkeypatch, cell, options):
     # This is the one question that Keras asks before it builds cuDNN's operations.
+    keras_rnn = sys.modules["keras.src.backend.tensorflow.rnn"]
     monkeypatch.setattr(keras_rnn, "_is_gpu_available", lambda: not tf.executing_eagerly())
     trainer = trainer_for(random_model(cell), kernel="keras", **options)
     scalars = np.array(0), np.array(0.01, np.float32)

@@ -98,10 +98,10 @@ def test_a_label_is_no_character():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("prepare --data t.csv --label_field sort", "--label_field: 'text' 'kind'"),
+        ("prepare --data t.csv --label_field sort", "'text' (a), 'kind' (0)"),
         ("prepare --data t.csv --label_field kind", "2,000 labels"),
         ("prepare --data t.txt --label_by file", "--records"),
-        ("prepare --data t.txt --label_field kind --records line", "--label_by"),
+        ("prepare --data t.txt --label_field kind --records line", "no field 'kind'"),
         ("prepare --data t.txt --label_by file --records line --hdf5 t.h5", "labels"),
         ("evaluate --data t.txt --context 5", "--context"),
     ],

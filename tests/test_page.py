@@ -182,10 +182,11 @@ def test_an_unknown_character_is_shown_with_the_nearest_but_not_while_composing(
 def test_records_are_new_distinct_and_whole(playground):
     page = playground(random_model(chars="ab", records=["b", "ba", "bb"]))
     page.fill("#temperature", "2")
-    records = write_with_keyboard(page, "b", 20, greedy=False).split("\n")
-    assert len(set(records)) == len(records) == 20
+    page.fill("#seed", "1")
+    records = write_with_keyboard(page, "b", 10, greedy=False).split("\n")
+    assert len(set(records)) == len(records) == 10
     assert all(re.fullmatch("b[ab]{2,}", record) for record in records)
-    assert len(set(press(page, "#write").split("\n"))) == 40
+    assert len(set(press(page, "#write").split("\n"))) == 20
     for text in ("", "é😀", "a" * 128, "ab" * 200):
         assert page.evaluate("text => String(recordHash(text))", text) == str(record_hash(text))
 

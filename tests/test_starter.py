@@ -130,4 +130,4 @@ def test_a_run_says_its_start_resumes_exactly_and_hands_it_on(cli, monkeypatch):
 
     further = plan_for(ENGLISH, init_from="save", records="none")
     assert further.template.origin == "starter+model"
-    assert further.options.max_steps < 2 * plan_for(ENGLISH).options.max_steps
+    assert further.options.max_steps * 4 * 50 < 6 * len(ENGLISH)  # a few passes, not ten

@@ -30,6 +30,7 @@ class Run:
     comparable: bool  # by its loss, with the newest run that was validated
     settings: dict[str, Setting]  # those in which the runs differ
     start: str  # scratch, starter, model, or starter+model for a model that came from the starter
+    diverged: bool
     rank: int | None  # by its loss, from 1, among those that are comparable
 
 
@@ -56,6 +57,7 @@ def compare(found: dict[Path, RunRecord]) -> list[Run]:
             comparable=record.validation is not None and record.validation == standard,
             settings={name: plan[name] for name in differing},
             start=record.start,
+            diverged=record.diverged,
             rank=ranks.get(path),
         )
         for (path, record), plan in zip(found.items(), plans, strict=True)

@@ -65,7 +65,7 @@ def sweep(
             raise
         except CharRNNError as error:
             log.warning("%s failed, and the sweep goes on. %s", name, error)
-            if (after := RunFolder(folder.path / name).read_record()) and after.state == "diverged":
+            if (after := RunFolder(folder.path / name).read_record()) and after.diverged:
                 record.failed[name] = str(error)
                 folder.write(record)
         gc.collect()  # a run's graph and buffers refer to each other

@@ -50,7 +50,8 @@ def print_table(runs: list[charrnn.Run]) -> None:
         loss = "-" if run.best_val_loss is None else f"{run.best_val_loss:.4f}"
         loss += " *" if is_apart else " best" if run.rank == 1 else ""
         settings = " ".join(f"{n}={v}" for n, v in run.settings.items() if v not in (None, ()))
-        cells = run.path, run.start, run.state, f"{run.step:,}", duration(run.seconds)
+        state = "diverged" if run.diverged else run.state
+        cells = run.path, run.start, state, f"{run.step:,}", duration(run.seconds)
         table.add_row(*(Text(printable(cell)) for cell in (*cells, loss, settings)))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
     if any(apart):

@@ -36,7 +36,8 @@ def write_sweep_page(folder: SweepFolder, runs: list[tuple[Path, int | None]]) -
         loss = "-" if record.best_val_loss is None else f"{record.best_val_loss:.4f}"
         mark = " best" if rank == 1 else " *" if not rank and record.best_val_loss else ""
         key = f'<span style="color: {colour}">\u25cf</span> '
-        cells = key + name, loss + mark, f"{record.step:,}", f"{record.seconds:.0f} s", record.state
+        state = "diverged" if record.diverged else record.state
+        cells = key + name, loss + mark, f"{record.step:,}", f"{record.seconds:.0f} s", state
         rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>")
     style = (resources.files("charrnn.export") / "web" / "style.css").read_text("utf-8")
     title = html.escape(f"The sweep in {folder.path.resolve().name}")

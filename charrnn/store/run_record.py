@@ -12,7 +12,7 @@ from charrnn.options.data import V1
 from charrnn.store.logs import Figure
 from charrnn.store.model_file import FORMAT_VERSION
 
-State = Literal["running", "stopped", "finished", "diverged"]
+State = Literal["running", "stopped", "finished"]
 
 
 @dataclass
@@ -25,6 +25,7 @@ class RunRecord:
     start: str = "scratch"  # as SavedModel.origin
     name: str = ""  # its folder in --log_dir; in version 1, that is `started`
     state: State = "running"
+    diverged: bool = False  # which is why it stopped
     step: int = 0
     seconds: Figure = 0.0
     best_val_loss: Figure | None = None

@@ -67,7 +67,7 @@ def _see_through(
             stopped = loop.run(stop, start_up=time.monotonic() - began)
         except BaseException as error:
             with suppress(CharRNNError):  # a full disk must not hide the first error
-                saver.mark("diverged" if isinstance(error, DivergedError) else "stopped")
+                saver.mark("stopped", diverged=isinstance(error, DivergedError))
             raise
         saver.record.test_loss = stopped.test_loss
         saver.mark("finished" if loop.at.ended else "stopped")

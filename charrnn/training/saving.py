@@ -65,8 +65,8 @@ class RunSaver:
         self.mark("running")
         return path
 
-    def mark(self, state: State) -> None:
-        self.record.state = state
+    def mark(self, state: State, diverged: bool = False) -> None:
+        self.record.state, self.record.diverged = state, diverged
         self.record.best_val_loss = self.best.val_loss if self.best else None
         if self.writes:
             self.folder.write_record(self.record)

@@ -27,10 +27,12 @@ class FusedKernel:
     def __init__(self, threads: int) -> None:
         self.threads, self.processor = Threads(threads), this_processor()
         self._registered: set[str] = set()
+        self._called: list[Callable[..., object]] = []  # older versions keep these for good too
 
     def release(self) -> None:
         """TensorFlow keeps every custom gradient for good, and through it the whole graph with its
         weights and buffers. It has no public way to let go."""
+        self._called.clear()
         while self._registered:
             del gradient_registry._registry[self._registered.pop()]
 
@@ -55,10 +57,10 @@ class FusedKernel:
         @tf.custom_gradient
         def run(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., list[tf.Tensor]]]:
             def gradients(*upstream: tf.Tensor) -> list[tf.Tensor]:
-                return _call(layer.backward, upstream, [each.shape for each in tensors])
+                return self._call(layer.backward, upstream, [each.shape for each in tensors])
 
             shapes = [(batch, steps, width), state.shape]
-            return _call(layer.forward, [*tensors, *ids], shapes), gradients
+            return self._call(layer.forward, [*tensors, *ids], shapes), gradients
 
         recurrent_kernel = weights.get("recurrent_kernel", tf.zeros([0, gates]))
         bias = tf.reshape(weights.get("bias", tf.zeros([0])), [cell.biases, gates])
@@ -73,7 +75,7 @@ class FusedKernel:
         @tf.custom_gradient
         def run(*tensors: tf.Tensor) -> tuple[tf.Tensor, Callable[..., list[tf.Tensor]]]:
             shapes = [(), *(each.shape for each in tensors)]
-            loss, *gradients = _call(compute, [*tensors, tf.reshape(targets, [-1])], shapes)
+            loss, *gradients = self._call(compute, [*tensors, tf.reshape(targets, [-1])], shapes)
             return loss, lambda d_loss: [d_loss * gradient for gradient in gradients]
 
         features = tf.reshape(logits.features, [-1, logits.features.shape[-1]])
@@ -86,10 +88,15 @@ class FusedKernel:
         )
         return tf.ensure_shape(result, matrix.shape)
 
-
-def _call(
-    function: Callable[..., object], tensors: Sequence[tf.Tensor], shapes: Sequence[Sequence[int]]
-) -> list[tf.Tensor]:
-    """Such calls count as having state, so TensorFlow keeps them in their order."""
-    results = tf.numpy_function(function, list(tensors), [tf.float32] * len(shapes))
-    return [tf.ensure_shape(result, shape) for result, shape in zip(results, shapes, strict=True)]
+    def _call(
+        self,
+        function: Callable[..., object],
+        tensors: Sequence[tf.Tensor],
+        shapes: Sequence[Sequence[int]],
+    ) -> list[tf.Tensor]:
+        """Such calls count as having state, so TensorFlow keeps them in their order."""
+        called, place = self._called, len(self._called)
+        called.append(function)
+        types = [tf.float32] * len(shapes)
+        results = tf.numpy_function(lambda *arrays: called[place](*arrays), list(tensors), types)
+        return [tf.ensure_shape(each, shape) for each, shape in zip(results, shapes, strict=True)]
