@@ -51,6 +51,13 @@ def test_a_stored_changed_network_loads_with_its_file(expected):
     assert score.loss == pytest.approx(expected["changed_loss"], abs=1e-5)
 
 
+@pytest.mark.parametrize("expected", ["format_2"], indirect=True)
+def test_a_stored_model_of_words_and_a_stored_sweep(expected):
+    score = charrnn.load("words.safetensors").score("The cat, act\n")
+    assert (score.loss, score.tokens) == (pytest.approx(expected["words_loss"], abs=1e-5), 7)
+    assert charrnn.load(".").generate("The o", sample=0) == expected["greedy"]
+
+
 def test_a_missing_or_damaged_model_gets_one_line_that_names_it(refused):
     whole = Path(saved(random_model()), "model.safetensors").read_bytes()
     Path("empty").mkdir()

@@ -56,7 +56,10 @@ def test_zstandard_with_a_window_of_2_gib():
 
 
 def test_utf_16_is_named_and_never_passed_over(folder, refused):
+    write("texts/a/Desktop.ini", "[.ShellClassInfo]".encode("utf-16"))
+    assert text_of(folder) == "a/z.txt\na.txt\nb.txt"
     write("texts/wide.txt", "wide".encode("utf-16"))
+    assert text_of(folder, members="b.txt") == "b.txt"
     assert "wide.txt is UTF-16" in refused("prepare", "--data", folder)
     assert text_of("texts/wide.txt", encoding="utf-16") == "wide"
 

@@ -16,7 +16,7 @@ from charrnn.options import RUN_LENGTHS, DataOptions, TrainOptions
 from charrnn.options.declaring import Setting
 from charrnn.options.train import STARTER
 from charrnn.store import original
-from charrnn.store.lookup import STARTER_FILE, load_model
+from charrnn.store.lookup import STARTER_FILE, load_model, locate
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
 
@@ -28,6 +28,13 @@ _OF_ONE_RUN = {
     *("save_dir", "log_dir", "resume", "init_from", "preset", "seed", "patience", "val_every"),
     *("from_scratch", "network", "backend", "device", "kernel", "threads", "precision"),
 }
+
+
+def with_start_located(flags: TrainOptions) -> TrainOptions:
+    """From here on, --init_from is a model's own path, or else STARTER."""
+    if flags.init_from is None or (path := locate(flags.init_from)) == STARTER_FILE:
+        return flags
+    return flags.replace(init_from=str(path.absolute() if str(path) == STARTER else path))
 
 
 def inherit(flags: TrainOptions) -> tuple[SavedModel, TrainOptions]:

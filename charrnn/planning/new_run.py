@@ -18,7 +18,7 @@ from charrnn.planning import fine_tuning, starter
 from charrnn.planning.request import Request
 from charrnn.sources.example import or_example
 from charrnn.sources.progress import Progress, quietly
-from charrnn.store.lookup import STARTER_FILE, load_model, locate
+from charrnn.store.lookup import STARTER_FILE, load_model
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,13 @@ def request_new_run(
     """A `cell` takes the place of the one that --model names."""
     network, start, options = NetworkFile.find(flags.network), None, flags
     if flags.init_from is not None:
-        start, handed_on = fine_tuning.inherit(flags := _with_start_located(flags))
+        flags = fine_tuning.with_start_located(flags)
+        start, handed_on = fine_tuning.inherit(flags)
         cell = fine_tuning.same_cell(start, flags, cell, network)
         options = flags.over(handed_on)
     options = or_example(options.over_preset())
-    # How a model's own text was cut need not fit this one, which may be a table.
-    options = options.replace(given=options.given - (CUT_FLAGS - flags.given))
+    if flags.names_text:  # how a model's own text was cut need not fit this one
+        options = options.replace(given=options.given - (CUT_FLAGS - flags.given))
     cell = cell or find_cell(options.model, network)
     options = options.replace(model=cell.name).unless_given(seed=secrets.randbelow(1_000_000))
 
@@ -51,13 +52,6 @@ def request_new_run(
     request = _with_starter(request)
     _check_options(request)
     return request
-
-
-def _with_start_located(flags: TrainOptions) -> TrainOptions:
-    """From here on, STARTER is never a folder's name."""
-    if (path := locate(flags.init_from or "")) == STARTER_FILE:
-        return flags
-    return flags.replace(init_from=str(path.absolute() if str(path) == STARTER else path))
 
 
 def _with_starter(request: Request) -> Request:

@@ -13,7 +13,7 @@ from charrnn.framework import BACKENDS, is_installed
 from charrnn.options import RUN_LENGTHS, TrainOptions
 from charrnn.options.train import STARTER
 from charrnn.planning.extending import FOLLOW_THE_LENGTH, lengthened, new_length
-from charrnn.planning.fine_tuning import same_cell
+from charrnn.planning.fine_tuning import same_cell, with_start_located
 from charrnn.planning.plan import Resumed
 from charrnn.planning.request import Request
 from charrnn.sources.progress import Progress
@@ -90,9 +90,8 @@ def request_resume(
 
 
 def _resumed_options(flags: TrainOptions, saved: TrainOptions) -> TrainOptions:
-    asked = flags.with_absolute_paths().replace(model=flags.model.rpartition(":")[2])
-    if asked.init_from == STARTER != saved.init_from:  # a folder of that name
-        asked = asked.replace(init_from=str(Path(STARTER).absolute()))
+    asked = flags if saved.init_from == STARTER else with_start_located(flags)
+    asked = asked.with_absolute_paths().replace(model=flags.model.rpartition(":")[2])
     # A plan that came from a checkpoint has no paths to compare.
     fixed = (
         flags.given - MAY_CHANGE - {*RUN_LENGTHS} - (set() if saved.names_text else saved.paths())

@@ -17,8 +17,6 @@ from charrnn.sources.files import is_hidden
 from charrnn.sources.progress import Progress, quietly
 from charrnn.sources.source import Source, check_expansion, compression_of, is_tar, is_zip, reading
 
-# What Windows and Word leave in a folder.
-_LITTER = re.compile(r"desktop\.ini|(eh)?thumbs\.db|~\$.*", re.IGNORECASE)
 _V1_COMPRESSIONS = ".gz", ".bz2", ".xz"
 
 
@@ -46,10 +44,15 @@ def open_sources(
         for source in sources:
             source.compression *= source.compression in _V1_COMPRESSIONS
     else:
-        sources = [each for each in sources if not _LITTER.fullmatch(each.plain_name.name)]
+        sources = [each for each in sources if not is_litter(each)]
     sources = _picked(sources, options.members) if options.members else sources
     _report_to(progress, sources)
     return sources
+
+
+def is_litter(source: Source) -> bool:
+    """What Windows and Word leave in a folder."""
+    return bool(re.fullmatch(r"desktop\.ini|(eh)?thumbs\.db|~\$.*", source.plain_name.name))
 
 
 def _zip_members(file: Source, open_zip: Callable[[str], zipfile.ZipFile]) -> Iterator[Source]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from charrnn.errors import CharRNNError, describe
 from charrnn.options import DataOptions
+from charrnn.sources.archives import is_litter
 from charrnn.sources.formats import BY_EXTENSION, FORMATS
 from charrnn.sources.readers import gutenberg, whatsapp
 from charrnn.sources.readers.json_lines import looks_like_json_lines
@@ -54,11 +55,11 @@ def choose(
 
 def is_plain_text(path: Path, options: DataOptions) -> bool:
     """Whether every release reads it alike."""
-    source = Source.of(path)
-    if is_zip(path.name) or is_tar(path.name) or source.compression or options.field:
+    source, is_packed = Source.of(path), is_zip(path.name) or is_tar(path.name)
+    if is_packed or source.compression or options.field or options.members or is_litter(source):
         return False
     is_book = gutenberg.is_mentioned(_start_of(source.head(), options))
-    return _format_of(source, options) == "text" and not is_book and path.suffix != ".ini"
+    return _format_of(source, options) == "text" and not is_book
 
 
 def _format_of(source: Source, options: DataOptions) -> str | None:
