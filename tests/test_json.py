@@ -74,6 +74,16 @@ def test_fields_and_labels_come_from_the_same_row(value):
     assert labels == ("ant", "cod")
 
 
+def test_a_field_that_version_1_ignored_is_still_ignored_for_it():
+    assert read([["a", "b"], ["c"]], field="text", format="v1") == ["a\nb", "c"]
+
+
+def test_one_formatted_message_and_a_label_that_is_true_or_false():
+    message = {"text": ["o", {"type": "bold", "text": "ne"}], "spam": False}
+    assert read({"messages": [message]}) == ["one"]
+    assert corpus_of("t.json", label_field="spam").tokenizer.labels == ("False",)
+
+
 def test_a_label_may_lie_further_out():
     path = write("t.json", json.dumps(SETS))
     options = DataOptions(field="text", label_field="sets.*.name")

@@ -141,6 +141,7 @@ def test_any_rows_come_back(monkeypatch, rows, block, delimiter):
         ("t.json", '[{"a": "x", "b": "y"}]', "'a' (x), 'b' (y)"),
         ("t.json", '[\n"a",\n"b"\n"c"]', "line 4: not valid JSON"),
         ("t.json", '["a",\n{"text": "b', "line 2: not valid JSON"),
+        ("t.json", f"[{'9' * 5000}]", "not valid JSON"),
         ("t.json", "[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value[:20],

@@ -170,6 +170,11 @@ class DataOptions(Options):
         return (self.field,) if isinstance(self.field, str) else self.field or ()
 
     @property
+    def insists_on_field(self) -> bool:
+        """One that a model hands on, or that version 1 ignored, may not apply to these rows."""
+        return "field" in self.given and not self.reads_as_v1
+
+    @property
     def reads_raw(self) -> bool:
         return self.format == "text" or self.records == "none" or self.encoding == "bytes"
 

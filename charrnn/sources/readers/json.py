@@ -19,7 +19,7 @@ def read(source: Source, options: DataOptions) -> Iterator[Record]:
             sample = sample_of(events)
         if sample in ([], {}):
             return
-        if options.field and (cells := _find_grid(sample, options)) is not None:
+        if options.insists_on_field and (cells := _find_grid(sample, options)) is not None:
             yield from _read_grid(sample, cells, source, options)
             return
         paths = choose_paths(sample, source, options)

@@ -18,7 +18,7 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 def read(source: Source, options: DataOptions) -> Iterator[Record]:
     rows = _rows(source, options)
     top = list(itertools.islice(rows, grid.ROWS_TO_LOOK_AT))
-    is_grid = options.field and nested.are_rows_of_cells([row for _, row in top if row])
+    is_grid = options.insists_on_field and nested.are_rows_of_cells([row for _, row in top if row])
     return (nested.grid_records if is_grid else nested.records)(
         itertools.chain(top, rows), source, options
     )

@@ -6,11 +6,22 @@ from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 from charrnn.sources.source import Source
 from charrnn.sources.tables.fields import folded, listed, matching, no_such_field
-from charrnn.sources.tables.paths import EVERY, Path, Paths, descend, is_alone, is_text, objects_in
+from charrnn.sources.tables.paths import (
+    EVERY,
+    Path,
+    Paths,
+    descend,
+    flattened,
+    is_alone,
+    is_text,
+    objects_in,
+)
 from charrnn.sources.tables.survey import survey
 
 
 def choose_paths(sample: object, source: Source, options: DataOptions) -> Paths:
+    if not (options.insists_on_field or options.label_field or objects_in([sample])):
+        return Paths([()], None)  # the rows are texts themselves
     found = [_meanings(sample, name) for name in options.fields]
     deepest = max((paths[0] for paths in found if paths), key=len, default=())
 
@@ -81,7 +92,10 @@ def _follow(values: list[object], name: str) -> Path | None:
 def _ending(values: list[object]) -> Path | None:
     """What a path that leads to these still needs, to reach text."""
     present = [value for value in values if value not in (None, [])]
-    if len(values) == 1 and present and objects_in(present):  # all of the file's rows, or a column
+    has_strings = any(isinstance(each, str) for each in flattened(present))
+    if (
+        len(values) == 1 and objects_in(present) and not has_strings
+    ):  # all of the file's rows, or a column
         column = present[0]
         return (EVERY,) if isinstance(column, dict) and all(map(is_text, column.values())) else None
     return () if not present or any(map(is_text, present)) else None

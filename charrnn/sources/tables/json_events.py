@@ -25,6 +25,8 @@ Events = Iterator[Event]
 _DEPTH = defaultdict(int, start_map=1, start_array=1, end_map=-1, end_array=-1)
 _SAMPLED_ITEMS, _SAMPLED_VALUES = MOST_KEYS, 200_000
 
+# A number of thousands of digits comes out of ijson as a SystemError.
+_MALFORMED = ijson.JSONError, ValueError, ArithmeticError, SystemError
 _ASSIGNMENT = re.compile(r"\s*window\.YTD\.[\w.]+\s*=")  # how a Twitter archive's files start
 _NOT_NUMBERS = re.compile(r"(NaN|-?Infinity)")
 _ESCAPES = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
@@ -128,8 +130,10 @@ def _parsed(source: Source, options: DataOptions) -> Generator[list[Event], None
         if fed:
             parser.close()
         yield found
-    except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        problem = re.sub(r"\w+ error: ", "", str(error).partition("\n")[0]).rstrip(".")
+    except _MALFORMED as error:
+        problem = re.sub(
+            r"\w+ error: ", "", str(error.__cause__ or error).partition("\n")[0]
+        ).rstrip(".")
         raise CharRNNError(
             f"{source.name}, line {_failing_line(source, options, fed)}: not valid JSON "
             f"({problem}). Mend or delete that row."
@@ -140,7 +144,7 @@ def _failing_line(source: Source, options: DataOptions, sound_pieces: int) -> in
     """ijson doesn't say, so the piece that failed is fed again, a line at a time."""
     found, line = ijson.sendable_list(), 1
     parser = ijson.basic_parse_coro(found, multiple_values=True)
-    with contextlib.suppress(ijson.JSONError, ValueError, ArithmeticError):
+    with contextlib.suppress(*_MALFORMED):
         for number, piece in enumerate(_pieces(source, options)):
             for part in [piece] if number < sound_pieces else piece.splitlines(keepends=True):
                 parser.send(part.encode())

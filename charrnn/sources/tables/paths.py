@@ -60,7 +60,7 @@ def is_text(value: object) -> bool:
     """A list of objects is text if they are typed pieces of it, as in chats with formatting."""
     if isinstance(value, list):
         return all("type" in item if isinstance(item, dict) else is_text(item) for item in value)
-    return not isinstance(value, dict | bool | bytes)
+    return not isinstance(value, dict | bytes)
 
 
 def flattened(values: Iterable[object]) -> Iterator[object]:

@@ -12,7 +12,9 @@ _MOST_NAMED_PARTS = 12  # and so does one with more objects or lists than this, 
 def survey(values: list[object], path: Path = ()) -> Iterator[tuple[Path, list[str]]]:
     """Every path that leads to text, with some of that."""
     items = list(flattened(values))
-    if texts := [str(each) for each in items if each is not None and is_text(each)]:
+    if texts := [
+        str(each) for each in items if is_text(each) and not isinstance(each, bool | None)
+    ]:
         yield path, texts[:100]
     by_key: dict[str, list[object]] = {}
     for each in objects_in(items):
