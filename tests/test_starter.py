@@ -26,7 +26,6 @@ from charrnn.planning.plan import Hardware
 from charrnn.sources.example import FABLES
 from charrnn.store.lookup import STARTER_FILE
 
-pytestmark = pytest.mark.skipif(not STARTER_FILE.exists(), reason="it has not been made")
 ENGLISH = FABLES.read_text("utf-8")
 
 

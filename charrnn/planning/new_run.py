@@ -60,8 +60,6 @@ def _with_starter(request: Request) -> Request:
     if not start:
         if starter.ruled_out_by(options, request.network) or request.corpus.cleaning.raw_bytes:
             return request
-        if not STARTER_FILE.exists():
-            return request
         start = load_model(STARTER_FILE)
         if not starter.knows_script(start, request.tokenizer, text):
             return request
