@@ -56,7 +56,7 @@ def fitted(starter: SavedModel, tokenizer: Tokenizer, text: Stream) -> SavedMode
 
 
 def distance(model: SavedModel, text: Stream) -> float:
-    """Its loss on parts from all over the text: about 1.4 for English, and 3 for German."""
+    """Its loss on parts from all over the text: about 1.4 for English, and 3.5 for German."""
     return round(-float(log_chance(*_read_some(model, text)).mean()), 1)
 
 

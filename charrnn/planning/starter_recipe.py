@@ -16,20 +16,28 @@ def suits(chars: int, distance: float, width: int, hardware: Hardware) -> bool:
     """Whether it gives a better model than random weights would."""
     if recipe.width_for(chars, hardware.flops) > width:
         return False
-    return distance < FAR or chars < 150_000
+    # On a far text its head start runs out, and a small network reads five times as much.
+    return distance < FAR or chars < 300_000 * math.exp(2.5 - distance)
 
 
 def complete(
     options: TrainOptions, sizes: Architecture, chars: int, distance: float, hardware: Hardware
 ) -> TrainOptions:
-    options = recipe.with_batches(options, chars, hardware, most_rows=20)
+    options = recipe.with_batches(options, chars, hardware, rows=(20, 30))
+    batch_chars = options.batch_size * options.seq_length
     if options.given.isdisjoint(RUN_LENGTHS):
-        to_read = min(3 * chars, recipe.chars_to_read(chars) / 5)
-        steps = math.ceil(to_read / (options.batch_size * options.seq_length) / 10) * 10
-        options = options.replace(max_steps=steps)
+        to_read = min((distance + 0.8) * chars, recipe.chars_to_read(chars) / 5)
+        options = options.replace(max_steps=math.ceil(to_read / batch_chars / 10) * 10)
     steps = recipe.count_steps(options, sizes, chars, hardware)
+    passes = steps * batch_chars / chars
+
+    for_the_size = min(0.0004 * (chars / 20_000) ** 0.5, 0.002)
+    for_the_distance = min(0.004 * (distance - 1.5), 0.005)
+    rate = max(for_the_size, for_the_distance) / max(passes / 4, 1) ** 0.5
     options = options.unless_given(
         val_every=min(max(math.ceil(steps / 40) * 10, 10), 500),
-        learning_rate=0.002,
+        learning_rate=float(f"{rate:.2g}"),
     )
-    return recipe.with_regularisation(options, sizes.cell, 0.1)
+    # It was pretrained with none, and dropping its recurrent weights only harms it.
+    dropout = round(min(max(0.05 * (passes - 2.5), 0), 0.3), 2)
+    return recipe.with_regularisation(options, sizes.cell, dropout).unless_given(weight_dropout=0.0)
