@@ -26,12 +26,14 @@ def complete(
     options = recipe.with_batches(options, chars, hardware, rows=(20, 30))
     batch_chars = options.batch_size * options.seq_length
     if options.given.isdisjoint(RUN_LENGTHS):
-        to_read = min((distance + 0.8) * chars, recipe.chars_to_read(chars) / 5)
+        # A few pages get four passes: two give as low a loss, but not yet their form.
+        to_read = max((distance + 0.8) * chars, 100_000)
+        to_read = min(to_read, recipe.chars_to_read(chars) / 5)
         options = options.replace(max_steps=math.ceil(to_read / batch_chars / 10) * 10)
     steps = recipe.count_steps(options, sizes, chars, hardware)
     passes = steps * batch_chars / chars
 
-    for_the_size = min(0.0004 * (chars / 20_000) ** 0.5, 0.002)
+    for_the_size = min(0.0008 * max(chars / 40_000, 1) ** 0.4, 0.002)
     for_the_distance = min(0.004 * (distance - 1.5), 0.005)
     rate = max(for_the_size, for_the_distance) / max(passes / 4, 1) ** 0.5
     options = options.unless_given(
