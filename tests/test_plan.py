@@ -45,8 +45,8 @@ def test_the_original_s_adam_has_no_weight_decay_unless_it_is_given():
 
 @pytest.mark.parametrize("name", ["output_keep_prob", "input_keep_prob"])
 def test_a_keep_probability_switches_our_dropout_off(name):
-    assert plan_for().dropout > 0
-    plan = plan_for(**{name: 1.0})
+    assert plan_for(from_scratch=True).dropout > 0
+    plan = plan_for(from_scratch=True, **{name: 1.0})
     assert plan.dropout == plan.weight_dropout == 0
 
 
