@@ -40,7 +40,7 @@ def write_sweep_page(folder: SweepFolder, runs: list[tuple[Path, int | None]]) -
         cells = key + name, loss + mark, f"{record.step:,}", f"{record.seconds:.0f} s", state
         rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>")
     style = (resources.files("charrnn.export") / "web" / "style.css").read_text("utf-8")
-    title = html.escape(f"The sweep in {folder.path.resolve().name}")
+    title = html.escape(f"Sweep: {folder.path.resolve().name}")
     apart = "* was measured on other validation text. " * any(" *<" in row for row in rows)
     page = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
