@@ -65,6 +65,11 @@ def test_the_vocabulary_is_the_training_part_s_common_words():
     assert len(tokenised(" ".join(map(str, range(500))) * 2, max_vocab=99)[1]) <= 99
 
 
+def test_a_rare_word_is_spelt_with_a_sign_that_is_also_a_token():
+    _, tokenizer, splits = tokenised(text := "' ' ' don't", val_frac=0)
+    assert text_in(splits.train, tokenizer) == text
+
+
 def test_labels_keep_their_records():
     rows = "kind,text\n" + "x,a cat\ny,a dog\n" * 5
     corpus, tokenizer, splits = tokenised(rows, "t.csv", label_field="kind")

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from charrnn.corpus.corpus import Corpus, Splits
+from charrnn.corpus.letters import APOSTROPHES
 from charrnn.corpus.streams import Stream, find_records
 from charrnn.corpus.tokenizer import END, LABEL, SPELL, Tokenizer
 from charrnn.corpus.word_tokenizer import WordTokenizer, cut_between_words, piece_pattern
@@ -30,8 +31,8 @@ def tokenizer_for(corpus: Corpus, options: DataOptions) -> Tokenizer:
     ranked = counts.most_common(max(most - len(chars), most // 2))  # the rest are for spelling
     words = [word for word, count in ranked if count > 1 or word == ranked[0][0]]
     special = [token for token in chars.tokens if token[0] in (END, LABEL)]
-    # A sign that is a token of its own is never spelt.
-    signs = {word for word in words if len(pattern.findall(word * 2)) == 2 and word != " "}
+    # A sign that is a token of its own is never spelt, unless it can be part of a word's too.
+    signs = {word for word in words if len(pattern.findall(word * 2)) == 2} - {" ", *APOSTROPHES}
     spelt = [SPELL + each for each in chars.tokens if each not in signs and each not in special]
     return WordTokenizer([*words, *(spelt or [f"{SPELL} "]), *special], chars.has_records)
 
