@@ -239,7 +239,7 @@ def _reading_options(options: DataOptions) -> dict[str, Setting]:
 
 
 def _most_characters(options: DataOptions) -> int | None:
-    """The cache always holds characters, from which words.py makes words."""
+    """The cache always holds characters, from which tokens.py makes words."""
     return None if options.tokens == "word" else options.max_vocab
 
 
