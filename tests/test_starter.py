@@ -19,10 +19,12 @@ from helpers import (
 )
 
 import charrnn
+from charrnn.corpus.streams import Stream
 from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.options import TrainOptions
 from charrnn.planning.new_run import request_new_run
 from charrnn.planning.plan import Hardware
+from charrnn.planning.starter import distance
 from charrnn.sources.example import FABLES
 from charrnn.store.lookup import STARTER_FILE
 
@@ -90,6 +92,21 @@ def test_it_is_left_out_where_it_would_do_worse_unless_asked_for():
     assert not plan_for(ENGLISH * 99, Hardware(flops=1e16), minutes=1).start
 
 
+def test_a_strange_text_is_far_and_gets_a_higher_rate():
+    code = "".join(path.read_text("utf-8") for path in sorted(ROOT.glob("charrnn/kernel/*.py")))
+    near, far = (plan_for(text[:20_000]).options for text in (ENGLISH, code))
+    assert near.learning_rate < 0.002 < far.learning_rate
+
+
+def test_of_two_texts_with_one_loss_the_easier_has_more_to_teach():
+    start = plan_for(ENGLISH).start
+    varied, repeated = (
+        distance(start, Stream(start.tokenizer.encode(text)))
+        for text in (ENGLISH, ENGLISH[:4001] * 7)
+    )
+    assert varied < 0.5 < 1 < repeated
+
+
 def test_flags_that_contradict_it_are_refused(refused):
     words = "train", "--data", write("t.txt", ENGLISH), "--init_from", "starter"
     assert "has 384" in refused(*words, "--rnn_size", 64)
@@ -129,4 +146,6 @@ def test_a_run_says_its_start_resumes_exactly_and_hands_it_on(cli, monkeypatch):
 
     further = plan_for(ENGLISH, init_from="save", records="none")
     assert further.template.origin == "starter+model"
-    assert further.options.max_steps * 4 * 50 < 6 * len(ENGLISH)  # a few passes, not ten
+    chosen = further.options
+    read = chosen.max_steps * chosen.batch_size * chosen.seq_length
+    assert read < 6 * len(ENGLISH)  # a few passes, not ten

@@ -39,13 +39,14 @@ def complete(
 
 
 def with_batches(
-    options: TrainOptions, chars: int, hardware: Hardware, rows: tuple[int, int] = (10, 50)
+    options: TrainOptions, chars: int, hardware: Hardware, most: tuple[int, int] = (50, 50)
 ) -> TrainOptions:
-    """`rows` are the fewest and the most that a batch should have."""
+    """`most` is a large text's batch: its rows, and their length."""
+    rows, length = most
     asked = options.batch_size if "batch_size" in options.given else 4
-    options = options.unless_given(seq_length=_clamp(chars // (2 * asked), 1, 50))
+    options = options.unless_given(seq_length=_clamp(chars // (2 * asked), 1, length))
     windows = chars // options.seq_length
-    return options.unless_given(batch_size=_batch_size(windows, *rows, hardware))
+    return options.unless_given(batch_size=_batch_size(windows, rows, hardware))
 
 
 def count_steps(options: TrainOptions, sizes: Architecture, chars: int, hardware: Hardware) -> int:
@@ -73,13 +74,13 @@ def flops_per_char(sizes: Architecture) -> int:
     return 6 * (sizes.parameters - sizes.vocab_size * sizes.rnn_size)
 
 
-def _batch_size(windows: int, least: int, most: int, hardware: Hardware) -> int:
+def _batch_size(windows: int, most: int, hardware: Hardware) -> int:
     """Small texts get small batches, so that an epoch has some 40 steps. Against the clock, a batch
     grows to keep a GPU or many threads busy."""
     replicas = hardware.replicas
     if hardware.flops:
         most = 200 if hardware.on_gpu else _clamp(10 * hardware.threads // replicas, most, 200)
-    rows = _clamp(windows // 400 * 10, min(windows // 2, least), most * replicas)
+    rows = _clamp(windows // 400 * 10, min(windows // 2, 10), most * replicas)
     return max(rows // replicas, 1) * replicas
 
 

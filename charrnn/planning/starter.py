@@ -1,6 +1,8 @@
 """The pretrained starter: whether a run may begin with it, and fitting it to the run's text."""
 
+import bz2
 import dataclasses
+import math
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,7 +19,8 @@ from charrnn.store.saved_model import SavedModel
 
 _OWN_START = {"preset", "model", "rnn_size", "num_layers", "skip_connections"}
 _ROWS, _ROW_LENGTH, _WARM_UP = 24, 100, 20
-_COUNTED = 200_000
+_COUNTED, _COMPRESSED = 200_000, 20_000
+_BEATS_BZIP2_BY = 1.1  # nats a character, on the kind of text that it has learnt
 
 
 def ruled_out_by(options: TrainOptions, network: NetworkFile) -> str | None:
@@ -56,8 +59,13 @@ def fitted(starter: SavedModel, tokenizer: Tokenizer, text: Stream) -> SavedMode
 
 
 def distance(model: SavedModel, text: Stream) -> float:
-    """Its loss on parts from all over the text: about 1.4 for English, and 3.5 for German."""
-    return round(-float(log_chance(*_read_some(model, text)).mean()), 1)
+    """How much it has to learn: 0 for plain English prose, 0.4 for a play, 2.6 for German. Its loss
+    alone can't tell a strange text from a hard one, so a compressor says how hard the text is."""
+    loss = -float(log_chance(*_read_some(model, text)).mean())
+    count = min(len(text), _COMPRESSED)
+    middle = text.take(np.arange(count) + (len(text) - count) // 2).astype(np.uint8)
+    compressed = len(bz2.compress(middle.tobytes())) * math.log(256) / count
+    return round(max(loss - (compressed - _BEATS_BZIP2_BY), 0), 1)
 
 
 def _stand_ins(starter: SavedModel, tokenizer: Tokenizer) -> Ints:

@@ -1,5 +1,5 @@
 """The settings for a model that has the starter's English in it, from the size of the text and its
-distance: the loss that the model has on it before training. docs/starter.md has the measurements.
+distance, which is how much the model has to learn from it. docs/starter.md has the measurements.
 """
 
 import math
@@ -9,7 +9,7 @@ from charrnn.options import RUN_LENGTHS, TrainOptions
 from charrnn.planning import recipe
 from charrnn.planning.plan import Hardware
 
-FAR = 2.0  # English is nearer than this
+FAR = 1.0  # English is nearer than this
 
 
 def suits(chars: int, distance: float, width: int, hardware: Hardware) -> bool:
@@ -17,24 +17,23 @@ def suits(chars: int, distance: float, width: int, hardware: Hardware) -> bool:
     if recipe.width_for(chars, hardware.flops) > width:
         return False
     # On a far text its head start runs out, and a small network reads five times as much.
-    return distance < FAR or chars < 300_000 * math.exp(2.5 - distance)
+    return chars < max(100_000 * math.exp(3 * (2.6 - distance)), 50_000)
 
 
 def complete(
     options: TrainOptions, sizes: Architecture, chars: int, distance: float, hardware: Hardware
 ) -> TrainOptions:
-    options = recipe.with_batches(options, chars, hardware, rows=(20, 30))
+    options = recipe.with_batches(options, chars, hardware, most=(30, 100))  # 100 spans a line
     batch_chars = options.batch_size * options.seq_length
     if options.given.isdisjoint(RUN_LENGTHS):
-        # A few pages get four passes: two give as low a loss, but not yet their form.
-        to_read = max((distance + 0.8) * chars, 100_000)
+        to_read = max((2 + distance) * chars, 60_000 + 100_000 * distance)
         to_read = min(to_read, recipe.chars_to_read(chars) / 5)
         options = options.replace(max_steps=math.ceil(to_read / batch_chars / 10) * 10)
     steps = recipe.count_steps(options, sizes, chars, hardware)
     passes = steps * batch_chars / chars
 
-    for_the_size = min(0.0008 * max(chars / 40_000, 1) ** 0.4, 0.002)
-    for_the_distance = min(0.004 * (distance - 1.5), 0.005)
+    for_the_size = min(0.0005 * max(chars / 20_000, 1) ** 0.4, 0.002)
+    for_the_distance = min(0.005 * distance, 0.005)
     rate = max(for_the_size, for_the_distance) / max(passes / 4, 1) ** 0.5
     options = options.unless_given(
         val_every=min(max(math.ceil(steps / 40) * 10, 10), 500),
