@@ -33,6 +33,11 @@ class Run:
     diverged: bool
     rank: int | None  # by its loss, from 1, among those that are comparable
 
+    def __lt__(self, other: "Run") -> bool:
+        """So `sorted` puts the best first."""
+        ours, its = ((run.rank or math.inf, run.best_val_loss or math.inf) for run in (self, other))
+        return ours < its
+
 
 def runs(*folders: PathName) -> list[Run]:
     """The runs in save folders, or in folders of them, each after those that it replaced."""
@@ -62,10 +67,6 @@ def compare(found: dict[Path, RunRecord]) -> list[Run]:
         )
         for (path, record), plan in zip(found.items(), plans, strict=True)
     ]
-
-
-def best_first(found: list[Run]) -> list[Run]:
-    return sorted(found, key=lambda run: (run.rank or math.inf, run.best_val_loss or math.inf))
 
 
 def _settings(record: RunRecord) -> dict[str, Setting]:

@@ -185,7 +185,7 @@ class LanguageModel:
                 return Score.together(score for _, score in self.score_lines(**flags))
             with reading_for(self._saved, flags, by_line=False) as reader:
                 # To a model of running text, a table's rows are lines.
-                end = self._saved.tokenizer.decode(self._saved.tokenizer.opening())
+                end = self._saved.tokenizer.ending
                 chunks = reader.chunks(record_end=end or self._saved.cleaning.apply("\n"))
                 return scorer.stream(itertools.chain([end], chunks), context)
 
@@ -232,10 +232,10 @@ class LanguageModel:
     def _repr_html_(self) -> str | None:
         """In a notebook, its page; or None, and so its `repr`, where the page couldn't write."""
         from charrnn.api.notebook import framed
-        from charrnn.export.page import MOST_REPORT_PARAMETERS, page_file
+        from charrnn.export.page import fits_a_report, page_file
         from charrnn.store.run_folder import RunFolder
 
-        if self._saved.changes or self._saved.parameters > MOST_REPORT_PARAMETERS:
+        if not fits_a_report(self._saved):
             return None
         return framed(
             page_file(self._saved, RunFolder(self._source) if self._source else None, None)
@@ -247,9 +247,8 @@ class LanguageModel:
         labels = (
             [each.label for each in self.score(cleaned)] if self.labels else [None] * len(texts)
         )
-        closing = tokenizer.decode(tokenizer.opening())
         with self._scorer() as scorer:
-            ids = [scorer.known_ids(text + closing) for text in cleaned]
+            ids = [scorer.known_ids(text + tokenizer.ending) for text in cleaned]
         return list(map(tokenizer.opening, labels)), ids
 
     @cached_property

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from charrnn.api.comparing import Run, best_first, compare
+from charrnn.api.comparing import Run, compare
 from charrnn.api.texts import with_texts
 from charrnn.api.training import train
 from charrnn.devices.choosing import choose_backend
@@ -69,7 +69,7 @@ def sweep(
                 record.failed[name] = str(error)
                 folder.write(record)
         gc.collect()  # a run's graph and buffers refer to each other
-    if not (runs := best_first(compare(folder.records()))):
+    if not (runs := sorted(compare(folder.records()))):
         raise CharRNNError("No run of the sweep could start.")
     write_sweep_page(folder, [(Path(run.path), run.rank) for run in runs])
     return runs

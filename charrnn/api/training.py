@@ -47,7 +47,7 @@ def train(
     # Imported here, so that a program that only samples starts sooner.
     from charrnn.api.texts import with_texts
     from charrnn.edits.cell_lookup import not_a_cell
-    from charrnn.sources.files import NoSuchFileError
+    from charrnn.sources.files import NotAPathError
     from charrnn.training.run import run
 
     model = flags.get("model")
@@ -71,7 +71,7 @@ def train(
 
     try:
         best = run(options, cell, announce, began)
-    except NoSuchFileError as error:
+    except NotAPathError as error:
         raise CharRNNError(f"{error} In Python, strings to train on go in texts=.") from error
     for number in signals:
         signal.raise_signal(number)  # now that all is saved, let it do what it would have

@@ -80,8 +80,4 @@ def _list_next(model: LanguageModel, text: str, own: OwnOptions) -> None:
         print(json_line(likeliest))
         return
     for token, probability in likeliest.items():
-        print(
-            f"{probability:.4f}  {token!r}"
-            if not is_special(token)
-            else f"{probability:.4f}  {token}"
-        )
+        print(f"{probability:.4f}  {token if is_special(token) else repr(token)}")

@@ -1,7 +1,6 @@
 """charrnn runs"""
 
 import dataclasses
-import math
 import sys
 from dataclasses import dataclass
 
@@ -44,7 +43,7 @@ def print_table(runs: list[charrnn.Run]) -> None:
     table = Table(box=None, pad_edge=False)
     for heading in ("run", "start", "state", "steps", "time", "val_loss", "settings that differ"):
         table.add_column(heading, overflow="fold")
-    runs = sorted(runs, key=lambda run: (run.rank or math.inf, run.best_val_loss or math.inf))
+    runs = sorted(runs)
     apart = [run.best_val_loss is not None and not run.comparable for run in runs]
     for run, is_apart in zip(runs, apart, strict=True):
         loss = "-" if run.best_val_loss is None else f"{run.best_val_loss:.4f}"

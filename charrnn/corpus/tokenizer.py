@@ -91,7 +91,12 @@ class Tokenizer:
 
     def whole(self, text: str) -> str:
         """With all that shows where the text starts and ends."""
-        return END + text + END if self.has_records else text
+        return self.ending + text + self.ending
+
+    @property
+    def ending(self) -> str:
+        """What closes a text."""
+        return END if self.has_records else ""
 
     @property
     def end_id(self) -> int | None:

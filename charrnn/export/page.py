@@ -38,8 +38,11 @@ Row = TypeVar("Row")
 
 
 def write_report(folder: RunFolder, model: SavedModel) -> None:
-    embeds = model.parameters <= MOST_REPORT_PARAMETERS and not model.changes
-    write_bytes(folder.report, _render(model, folder, None, embeds))
+    write_bytes(folder.report, _render(model, folder, None, embeds=fits_a_report(model)))
+
+
+def fits_a_report(model: SavedModel) -> bool:
+    return model.parameters <= MOST_REPORT_PARAMETERS and not model.changes
 
 
 def page_file(model: SavedModel, folder: RunFolder | None, title: str | None) -> bytes:

@@ -97,7 +97,7 @@ class Scorer:
         """Score every text on its own, many at a time. A model with labels reads it once for each
         label; those probabilities add up to the text's, and their shares are the labels'."""
         tokenizer, texts = self._tokenizer, iter(texts)
-        labels, closing = tokenizer.labels, tokenizer.decode(tokenizer.opening())
+        labels, closing = tokenizer.labels, tokenizer.ending
         openings = [np.array(tokenizer.opening(each), np.int32) for each in labels or [None]]
         # Some label must come, so what little the model gives to other tokens there is left out.
         any_label = np.logaddexp.reduce(-self._separately(openings))

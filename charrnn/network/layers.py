@@ -30,13 +30,13 @@ class Head(keras.layers.Dense):
     def call(self, features: Tensor) -> Tensor:
         logits = ops.cast(super().call(features), "float32")  # a softmax needs full precision
         is_plain = self.use_bias and self.activation is keras.activations.linear
-        if self.fused and self.fused.takes_loss and is_plain:
-            return note_origin(logits, Product(features, self.kernel, self.bias, self.fused))
+        if self.fused and (mean_loss := self.fused.mean_loss) and is_plain:
+            return note_origin(logits, Product(features, self.kernel, self.bias, mean_loss))
         return logits
 
 
 def mean_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """The mean of -log softmax(logits)[target], in nats, for targets [B, T]."""
     if product := origin_of(logits, Product):
-        return product.fused.mean_loss(product, targets)
+        return product.mean_loss(product, targets)
     return ops.mean(ops.sparse_categorical_crossentropy(targets, logits, from_logits=True))

@@ -5,6 +5,7 @@ and the back end drops what is left unused. Any edit in between makes a new tens
 note, so a shortcut never skips an edit.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar
 
 from keras import KerasTensor as Tensor
@@ -25,17 +26,20 @@ class Product(NamedTuple):
     features: Tensor  # [B, T, H]
     kernel: Tensor
     bias: Tensor
-    fused: "Fused"
+    mean_loss: "FusedLoss"
+
+
+FusedLoss = Callable[[Product, Tensor], Tensor]  # of the targets [B, T]
 
 
 class Fused(Protocol):
-    takes_loss: bool  # which pays only where the back end drops the logits that go unused
+    @property
+    def mean_loss(self) -> FusedLoss | None:
+        """It pays only where the back end drops the logits that go unused."""
 
     def layer(
         self, cell: Cell, inputs: Tensor, state: Tensor, weights: dict[str, Tensor]
     ) -> tuple[Tensor, Tensor]: ...
-
-    def mean_loss(self, logits: Product, targets: Tensor) -> Tensor: ...
 
     def orthogonalise(self, matrix: Tensor, rounds: int, *coefficients: float) -> Tensor: ...
 

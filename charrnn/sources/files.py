@@ -12,8 +12,8 @@ from charrnn.sources.progress import Progress, quietly
 from charrnn.sources.source import reading
 
 
-class NoSuchFileError(CharRNNError):
-    pass
+class NotAPathError(CharRNNError):
+    """There is no such file, and the name may be the text itself."""
 
 
 def find_files(options: DataOptions, progress: Progress = quietly) -> list[Path]:
@@ -47,7 +47,8 @@ def _expand(name: str) -> list[Path]:
         matches = sorted((each for each in globbed if "__MACOSX" not in each.parts), key=_by_name)
     if not matches:
         shown = name if name.isprintable() and len(name) < 200 else f"{name[:40]!r}..."
-        raise NoSuchFileError(f"There is no file or folder {shown}. Check the path.")
+        kind = CharRNNError if shown == name and path.suffix[1:].isalnum() else NotAPathError
+        raise kind(f"There is no file or folder {shown}. Check the path.")
     files = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
     if not files:
         raise CharRNNError(f"The folder {name} holds no files, or only hidden ones.")

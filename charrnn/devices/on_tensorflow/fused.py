@@ -22,8 +22,6 @@ Result = TypeVar("Result")
 class FusedKernel:
     """Shapes must be known when a function is traced; each trace gets buffers of its own."""
 
-    takes_loss = True
-
     def __init__(self, threads: int) -> None:
         self.threads, self.processor = Threads(threads), this_processor()
         self._registered: set[str] = set()

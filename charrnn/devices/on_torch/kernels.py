@@ -14,14 +14,14 @@ from charrnn.kernel.orthogonal import orthogonalise
 from charrnn.kernel.processor import this_processor
 from charrnn.kernel.recurrence import compiled_recurrence
 from charrnn.kernel.threads import Threads
-from charrnn.network.shortcuts import Lookup, Product, origin_of
+from charrnn.network.shortcuts import Lookup, origin_of
 
 
 class Operators:
     """`torch.lstm` and `torch.gru`, which are cuDNN's on an NVIDIA card. Keras reaches them only on
     CUDA and only in some versions, and hides any error by taking its slow loop. So we call them."""
 
-    takes_loss = False
+    mean_loss = None
 
     def layer(
         self, cell: Cell, inputs: Tensor, state: Tensor, weights: dict[str, Tensor]
@@ -38,9 +38,6 @@ class Operators:
             warnings.filterwarnings("ignore", "RNN module weights are not part of")
             outputs, *last = operator(inputs, first, arrays, *settings)
         return outputs, torch.cat(last)
-
-    def mean_loss(self, logits: Product, targets: Tensor) -> Tensor:
-        raise NotImplementedError
 
     def orthogonalise(self, matrix: Tensor, rounds: int, *coefficients: float) -> Tensor:
         """Keras's arithmetic, in a few calls."""
