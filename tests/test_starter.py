@@ -92,6 +92,21 @@ def test_it_is_left_out_where_it_would_do_worse_unless_asked_for():
     assert not plan_for(ENGLISH * 99, Hardware(flops=1e16), minutes=1).start
 
 
+@pytest.mark.parametrize(
+    ("between", "count", "records", "start"),
+    [
+        (" ", 9000, "none", "starter"),
+        ("\n", 3000, "line", "starter"),
+        ("\n", 9000, "line", "scratch"),
+        ("\n", 9000, "none", "scratch"),
+    ],
+)
+def test_a_list_of_strange_words_outgrows_it_sooner_than_prose(between, count, records, start):
+    letters = np.random.default_rng(0).choice(list("akziu"), (count, 6))
+    text = between.join(map("".join, letters))
+    assert plan_for(text, records=records).template.origin == start
+
+
 def test_a_strange_text_is_far_and_gets_a_higher_rate():
     code = "".join(path.read_text("utf-8") for path in sorted(ROOT.glob("charrnn/kernel/*.py")))
     near, far = (plan_for(text[:20_000]).options for text in (ENGLISH, code))

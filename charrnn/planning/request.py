@@ -15,10 +15,9 @@ from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
 from charrnn.options.train import STARTER
-from charrnn.planning import recipe, starter_recipe
+from charrnn.planning import recipe, starter, starter_recipe
 from charrnn.planning.memory import require_memory
 from charrnn.planning.plan import Hardware, Plan, Resumed
-from charrnn.planning.starter import ruled_out_by
 from charrnn.store.saved_model import SavedModel
 
 
@@ -60,8 +59,9 @@ class Request:
 
     def plan(self, hardware: Hardware) -> Plan:
         if self.distance is not None and "init_from" not in self.options.given:
-            chars, width = len(self.splits.train), self.options.rnn_size
-            if not starter_recipe.suits(chars, self.distance, width, hardware):
+            train, width = self.splits.train, self.options.rnn_size
+            is_list = starter.is_list(self.tokenizer, train)
+            if not starter_recipe.suits(len(train), self.distance, is_list, width, hardware):
                 options = self.options.replace(init_from=None)
                 return replace(self, options=options, start=None, distance=None).plan(hardware)
         options, corpus = self.settled_options(hardware), self.corpus
@@ -107,6 +107,6 @@ class Request:
             )
         start = "a model from scratch" if origin == "scratch" else "a text so unlike the starter's"
         advice = f"Add text, to {enough:,} or more"
-        if origin == "scratch" and (reason := ruled_out_by(self.options, self.network)):
+        if origin == "scratch" and (reason := starter.ruled_out_by(self.options, self.network)):
             advice += f"; or, for Latin letters, leave out {reason} to begin from the starter"
-        return f"{chars:,} characters are few for {start}, so it will misspell or quote. {advice}."
+        return f"{chars:,} characters are few for {start}, so it will babble or quote. {advice}."

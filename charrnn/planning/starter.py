@@ -20,6 +20,7 @@ from charrnn.store.saved_model import SavedModel
 _OWN_START = {"preset", "model", "rnn_size", "num_layers", "skip_connections"}
 _ROWS, _ROW_LENGTH, _WARM_UP = 24, 100, 20
 _COUNTED, _COMPRESSED = 200_000, 20_000
+_LONGEST_ITEM = 16  # on average
 _BEATS_BZIP2_BY = 1.1  # nats a character, on the kind of text that it has learnt
 
 
@@ -35,6 +36,12 @@ def ruled_out_by(options: TrainOptions, network: NetworkFile) -> str | None:
 def knows_script(starter: SavedModel, tokenizer: Tokenizer, text: Stream) -> bool:
     """Whether it knows most of the text's characters, or ones like them."""
     return bool(_shares(text, tokenizer)[_stand_ins(starter, tokenizer) >= 0].sum() > 0.8)
+
+
+def is_list(tokenizer: Tokenizer, text: Stream) -> bool:
+    """Whether its lines or records are a word or two each."""
+    ends = [token in ("\n", END) for token in tokenizer.tokens]
+    return bool(_shares(text, tokenizer)[ends].sum() > 1 / _LONGEST_ITEM)
 
 
 def fitted(starter: SavedModel, tokenizer: Tokenizer, text: Stream) -> SavedModel:

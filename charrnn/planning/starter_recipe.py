@@ -12,12 +12,15 @@ from charrnn.planning.plan import Hardware
 FAR = 1.0  # English is nearer than this
 
 
-def suits(chars: int, distance: float, width: int, hardware: Hardware) -> bool:
+def suits(chars: int, distance: float, is_list: bool, width: int, hardware: Hardware) -> bool:
     """Whether it gives a better model than random weights would."""
     if recipe.width_for(chars, hardware.flops) > width:
         return False
-    # On a far text its head start runs out, and a small network reads five times as much.
-    return chars < max(100_000 * math.exp(3 * (2.6 - distance)), 50_000)
+    # On a far text its head start runs out, and a small network reads five times as much. In a list
+    # of names there are no sentences to be good at, so it runs out sooner.
+    if is_list and distance >= FAR:
+        return chars < 30_000
+    return chars < max(100_000 * math.exp(3 * (2.6 - distance)), 300_000)
 
 
 def complete(
