@@ -30,6 +30,13 @@ def test_a_finished_run_goes_on_as_its_summary_says(cli, refused, text_file, mon
     assert record()["step"] > 3 * 57
 
 
+def test_a_loss_that_has_levelled_off_gets_no_such_advice(cli, text_file):
+    creeping = TINY | {"max_steps": 60, "val_every": 20, "dropout": 0, "learning_rate": 1e-6}
+    said = cli("train", "--data", text_file, *flags(**creeping)).err
+    assert "at step 60." in said  # the last model is the best
+    assert "still falling" not in said
+
+
 def test_a_run_stopped_before_its_rate_fell_becomes_the_longer_run(cli, text_file, monkeypatch):
     words = "train", "--data", text_file, *flags(**TINY, dropout=0, weight_dropout=0)
     stop_after(monkeypatch, 40)

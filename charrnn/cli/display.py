@@ -22,7 +22,7 @@ class Display:
         self._prog, self._estimated = prog, False
         self._bar: Progress | None = None
         self._started: Started | None = None  # in a cluster, only the chief's is
-        self._val_loss = ""
+        self._val_losses: dict[int, float] = {}  # by step
 
     def __call__(self, event: Event) -> None:
         self._transfer_bar(event)
@@ -38,7 +38,7 @@ class Display:
             case Stopped() if self._started:
                 self.close()
                 if not self._is_brief:
-                    _write(summary.closing(self._started, event, self._prog))
+                    _write(summary.closing(self._started, event, self._val_losses, self._prog))
 
     def close(self) -> None:
         self._transfer_bar.close()
@@ -50,7 +50,7 @@ class Display:
         self.close()
         if not (self._is_brief and self._started):
             _write(summary.opening(event))
-        self._started, self._val_loss = event, ""
+        self._started, self._val_losses = event, {}
         if sys.stdout.isatty():
             columns = "{task.description}", BarColumn(None), "{task.fields[figures]}"
             console = Console(highlight=False)
@@ -62,18 +62,19 @@ class Display:
         if not self._estimated and not self._is_brief:
             self._estimated = True
             _write(f"Time       about {duration(event.seconds_left)} to go\n")
+        if event.val_loss is not None:
+            self._val_losses[event.step] = event.val_loss
         if not self._bar:
             held_out = f"\nstep {event.step}: val_loss = {event.val_loss or 0:.3f}"
             _write(event.progress_line() + ("" if event.val_loss is None else held_out), sys.stdout)
             return
-        if event.val_loss is not None:
-            self._val_loss = f"  val {event.val_loss:.3f}"
+        val = f"  val {self._val_losses[max(self._val_losses)]:.3f}" if self._val_losses else ""
         self._bar.update(
             self._task,
             description=f"{event.step:,}/{event.total_steps:,}",
             completed=event.step,
             total=event.total_steps,
-            figures=f"loss {event.train_loss:.3f}{self._val_loss}  "
+            figures=f"loss {event.train_loss:.3f}{val}  "
             f"{event.chars_per_second:,.0f} chars/s  {duration(event.seconds_left)} left",
         )
 

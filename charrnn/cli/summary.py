@@ -72,7 +72,8 @@ def _row(name: str, value: str) -> str:
     return "\n".join(lines)
 
 
-def closing(run: Started, end: Stopped, prog: str) -> str:
+def closing(run: Started, end: Stopped, val_losses: dict[int, float], prog: str) -> str:
+    """`val_losses` are by step."""
     options = run.options
     folder = [] if options.save_dir == TrainOptions.save_dir else ["--save_dir", options.save_dir]
     network = run.changed_network
@@ -95,7 +96,7 @@ def closing(run: Started, end: Stopped, prog: str) -> str:
         lines.append(f"Test loss: {_loss(end.test_loss, run)}.")
     lines += _diagnosis(run, end)
     lines += [run.shortfall] if run.shortfall else []
-    if _is_still_falling(end):
+    if _is_still_falling(end, val_losses):
         name = next(name for name in RUN_LENGTHS if getattr(options, name))
         longer = ["--resume", f"--{name}", f"{2 * getattr(options, name):.12g}", *folder]
         again = command_line([*sibling_command(prog, "train"), *longer])
@@ -130,11 +131,14 @@ def _diagnosis(run: Started, end: Stopped) -> list[str]:
     return []
 
 
-def _is_still_falling(end: Stopped) -> bool:
-    """A falling rate makes nearly every run's last model its best, so the gap must be small too."""
-    if end.val_loss is None or end.train_loss is None:
+def _is_still_falling(end: Stopped, val_losses: dict[int, float]) -> bool:
+    """A falling rate makes nearly every run's last model its best, so that isn't enough: the last
+    third must have gained something, and training must not be far ahead of validation."""
+    if end.val_loss is None or end.train_loss is None or end.best_step != end.step:
         return False
-    return end.best_step == end.step and end.val_loss - end.train_loss < _NARROW_GAP
+    earlier = (loss for step, loss in val_losses.items() if step <= 0.7 * end.step)
+    gain = min(earlier, default=math.inf) - end.val_loss
+    return gain > _NOISE and end.val_loss - end.train_loss < _NARROW_GAP
 
 
 def _copying(run: Started, share: float | None) -> list[str]:
