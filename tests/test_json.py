@@ -154,6 +154,12 @@ def test_an_error_far_into_a_file_has_its_line(refused, monkeypatch):
     assert "line 5002: not valid JSON" in refused("prepare", "--data", path)
 
 
+@pytest.mark.parametrize("shift", range(3))
+def test_an_error_beside_wide_characters_is_told_as_plainly(refused, shift):
+    path = write("t.json", f'[?{" " * shift}"{"月" * 50}"]')
+    assert "not valid JSON (invalid char in json text). Mend" in refused("prepare", "--data", path)
+
+
 def test_memory_doesn_t_grow_with_wrapped_rows(monkeypatch):
     monkeypatch.setattr(source, "BLOCK_BYTES", 1 << 14)
 

@@ -131,9 +131,10 @@ def _parsed(source: Source, options: DataOptions) -> Generator[list[Event], None
             parser.close()
         yield found
     except _MALFORMED as error:
-        problem = re.sub(
-            r"\w+ error: ", "", str(error.__cause__ or error).partition("\n")[0]
-        ).rstrip(".")
+        problem = str(cause := error.__cause__ or error)
+        if cause.args and isinstance(cause.args[0], bytes):  # ijson's excerpt split a character
+            problem = cause.args[0].decode(errors="replace")
+        problem = re.sub(r"\w+ error: ", "", problem.partition("\n")[0]).rstrip(".")
         raise CharRNNError(
             f"{source.name}, line {_failing_line(source, options, fed)}: not valid JSON "
             f"({problem}). Mend or delete that row."
