@@ -20,7 +20,7 @@ from charrnn.store.saved_model import SavedModel
 _OWN_START = {"preset", "model", "rnn_size", "num_layers", "skip_connections"}
 _ROWS, _ROW_LENGTH, _WARM_UP = 24, 100, 20
 _COUNTED, _COMPRESSED = 200_000, 20_000
-_LONGEST_ITEM = 16  # on average
+_LIST_LINE = 16  # characters; the lines of a list average fewer
 _BEATS_BZIP2_BY = 1.1  # nats a character, on the kind of text that it has learnt
 
 
@@ -41,7 +41,7 @@ def knows_script(starter: SavedModel, tokenizer: Tokenizer, text: Stream) -> boo
 def is_list(tokenizer: Tokenizer, text: Stream) -> bool:
     """Whether its lines or records are a word or two each."""
     ends = [token in ("\n", END) for token in tokenizer.tokens]
-    return bool(_shares(text, tokenizer)[ends].sum() > 1 / _LONGEST_ITEM)
+    return bool(_shares(text, tokenizer)[ends].sum() > 1 / _LIST_LINE)
 
 
 def fitted(starter: SavedModel, tokenizer: Tokenizer, text: Stream) -> SavedModel:
