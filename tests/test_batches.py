@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import corpus_of, write
@@ -86,6 +88,27 @@ def test_each_epoch_joins_whole_records_in_a_new_order():
 def test_running_text_is_split_at_its_end():
     corpus = corpus_of(write("t.txt", "abcdefghij"))
     assert [read_all(corpus, part) for part in corpus.split(0.2, 0.1)] == ["abcdefg", "hi", "j"]
+
+
+def counting_splits(length, *shares):
+    """Of a text in which each id is its own position."""
+    corpus = replace(corpus_of(write("t.txt", "ab")), ids=np.arange(length))
+    return [part.take(np.arange(len(part))).tolist() for part in corpus.split(*shares)]
+
+
+def test_spread_validation_is_every_twentieth_page():
+    _, val, _ = counting_splits(150_000, None, 0.0, True)
+    assert val == [*range(47_500, 50_000), *range(97_500, 100_000), *range(147_500, 150_000)]
+
+
+@given(st.integers(1, 60_000), st.sampled_from([None, 0, 0.3, 0.7]), st.sampled_from([0, 0.1]))
+def test_spreading_changes_only_which_text_validates(length, val_frac, test_frac):
+    at_end, spread = (counting_splits(length, val_frac, test_frac, on) for on in (False, True))
+    train, val, test = spread
+    assert list(map(len, spread)) == list(map(len, at_end))
+    assert [*sorted(train + val), *test] == list(range(length))
+    assert (train, val) == (sorted(train), sorted(val))
+    assert (spread == at_end) == (len(val) < 5000)
 
 
 def test_records_are_dealt_out_in_turn():

@@ -12,7 +12,7 @@ from charrnn.options import DataOptions
 
 def parts(*names, **options):
     corpus, asked = corpus_of(*names, **options), DataOptions.of(options)
-    splits = corpus.split(asked.val_frac, asked.test_frac)
+    splits = corpus.split_for(asked)
     return [corpus.tokenizer.decode([i for ids in part.blocks() for i in ids]) for part in splits]
 
 

@@ -66,7 +66,7 @@ def prepare(
             )
         check_output(Path(hdf5))
     corpus = cache.prepare(options, progress)
-    splits = corpus.split(options.val_frac, options.test_frac)
+    splits = corpus.split_for(options)
     if output:
         if Path(output).resolve() in cache.files_of(options):
             raise CharRNNError(

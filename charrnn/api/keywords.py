@@ -42,6 +42,7 @@ class DataFlags(ReadingFlags, total=False):
     max_vocab: int | None
     val_frac: float | None
     test_frac: float | None
+    val_spread: bool | None
 
 
 class TrainFlags(DataFlags, total=False):

@@ -24,7 +24,7 @@ from charrnn.corpus.tokenizer import END
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import remove_partial_files, replacing, write_error, write_json
 from charrnn.options import DataOptions
-from charrnn.options.data import FILE_LISTS, is_url
+from charrnn.options.data import AFTER_READING, FILE_LISTS, is_url
 from charrnn.options.declaring import Setting
 from charrnn.sources import example
 from charrnn.sources.choosing import is_plain_text
@@ -42,9 +42,7 @@ _FILES = STAMP, IDS, VOCAB, HASHES
 
 # The rest say where the text is or how to split it, which the cache doesn't depend on.
 _READING = [
-    name
-    for name in DataOptions.names()
-    if name not in (*FILE_LISTS, "data_dir", "val_frac", "test_frac", "tokens")
+    name for name in DataOptions.names() if name not in (*FILE_LISTS, "data_dir", *AFTER_READING)
 ]
 
 

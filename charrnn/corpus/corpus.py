@@ -9,11 +9,13 @@ import numpy as np
 
 from charrnn.arrays import Ints
 from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.streams import RecordStream, Stream, find_records
+from charrnn.corpus.streams import Passages, RecordStream, Stream, find_records
 from charrnn.corpus.tokenizer import Tokenizer
+from charrnn.options import DataOptions
 
 DEFAULT_VAL_FRAC = 0.05
 MOST_DEFAULT_VAL_CHARS = 100_000  # more would slow validation and tell little more
+_PAGE = 2500  # characters: so many that the odd join between two held-out pages hardly counts
 
 
 class Splits(NamedTuple):
@@ -53,9 +55,14 @@ class Corpus:
         """The tokens in each record that are not its text."""
         return 1 + bool(self.tokenizer.labels)
 
-    def split(self, val_frac: float | None = None, test_frac: float = 0.0) -> Splits:
+    def split_for(self, options: DataOptions) -> Splits:
+        return self.split(options.val_frac, options.test_frac, options.val_spread)
+
+    def split(
+        self, val_frac: float | None = None, test_frac: float = 0.0, val_spread: bool = False
+    ) -> Splits:
         if self.given_parts:
-            return self._split_as_given(self.given_parts, val_frac, test_frac)
+            return self._split_as_given(self.given_parts, val_frac, test_frac, val_spread)
         total = len(self.ids)
         own = self.own_splits if val_frac is None and not test_frac else None
         if val_frac is None:
@@ -67,6 +74,8 @@ class Corpus:
         if own:
             borders = [own[0], own[0] + own[1]]
         if self.tokenizer.end_id is None:
+            if val_spread and not own:
+                return _split_by_pages(self.ids, *borders)
             return Splits(*map(Stream, np.split(self.ids, borders)))
 
         records = find_records(self.ids, self.tokenizer.end_id, self._specials)
@@ -77,16 +86,31 @@ class Corpus:
             *map(records.select, (slice(first), slice(first, second), slice(second, None)))
         )
 
-    def _split_as_given(self, sizes: list[int], val_frac: float | None, test_frac: float) -> Splits:
+    def _split_as_given(
+        self, sizes: list[int], val_frac: float | None, test_frac: float, val_spread: bool
+    ) -> Splits:
         """A part that has no files of its own is cut from the training text, as usual."""
         parts = np.split(self.ids, np.cumsum(sizes[:2]))
         train, val, test = (replace(self, ids=ids, given_parts=None) for ids in parts)
-        cut = train.split(0 if sizes[1] else val_frac, test_frac)
+        cut = train.split(0 if sizes[1] else val_frac, test_frac, val_spread)
         return Splits(
             cut.train,
             val.split(0).train if sizes[1] else cut.val,
             test.split(0).train if sizes[2] else cut.test,
         )
+
+
+def _split_by_pages(ids: Ints, train_size: int, test_start: int) -> Splits:
+    """Cut the text into equal stretches, and hold out the last page of each. A collection's last
+    work is then learnt like the others, and an index at the end doesn't choose the best model."""
+    val_size = test_start - train_size
+    pages = max(val_size // _PAGE, 1)
+    train, val = (np.arange(pages + 1) * size // pages for size in (train_size, val_size))
+    return Splits(
+        Passages(ids, starts=train[:-1] + val[:-1], lengths=np.diff(train)),
+        Passages(ids, starts=train[1:] + val[:-1], lengths=np.diff(val)),
+        Stream(ids[test_start:]),
+    )
 
 
 def _split_in_turn(records: RecordStream, val: Fraction, test: Fraction) -> Splits:

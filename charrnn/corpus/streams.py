@@ -52,18 +52,35 @@ class Stream:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RecordStream(Stream):
-    """Records joined in some order: END, a record, END, a record, END.
+class Passages(Stream):
+    """Some stretches of the file, joined.
 
     The text is never copied. A position is found in `_ends`, and followed back into the file.
     """
 
-    starts: Ints  # of each record, in the file
-    lengths: Ints  # with its special tokens
-    specials: int = 1  # in each record: its END, and perhaps its label
+    starts: Ints  # of each, in the file
+    lengths: Ints
 
     def __len__(self) -> int:
-        return int(self._ends[-1]) + 1 if len(self.starts) else 0
+        return int(self._ends[-1])
+
+    @cached_property
+    def _ends(self) -> Ints:
+        return self.lengths.cumsum(dtype=np.int64)
+
+    def _in_file(self, positions: Ints) -> Ints:
+        passage = self._ends.searchsorted(positions, side="right")
+        return positions - self._ends[passage] + self.lengths[passage] + self.starts[passage]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecordStream(Passages):
+    """Records joined in some order: END, a record, END, a record, END."""
+
+    specials: int = 1  # in each record, and in its length: its END, and perhaps its label
+
+    def __len__(self) -> int:
+        return super().__len__() + 1 if len(self.starts) else 0
 
     @property
     def records(self) -> int:
@@ -85,14 +102,9 @@ class RecordStream(Stream):
         rng.shuffle(order)
         return self.select(order)
 
-    @cached_property
-    def _ends(self) -> Ints:
-        return self.lengths.cumsum(dtype=np.int64)
-
     def _in_file(self, positions: Ints) -> Ints:
-        positions = (positions - 1) % self._ends[-1]  # the opening END is the last record's
-        record = self._ends.searchsorted(positions, side="right")
-        return positions - self._ends[record] + self.lengths[record] + self.starts[record]
+        # The opening END is the last record's.
+        return super()._in_file((positions - 1) % self._ends[-1])
 
 
 def find_records(ids: Ints, end_id: int, specials: int = 1) -> RecordStream:

@@ -24,7 +24,7 @@ def tokenizer_for(corpus: Corpus, options: DataOptions) -> Tokenizer:
     if options.tokens == "char":
         return chars
     pattern, counts = re.compile(piece_pattern(chars.tokens)), Counter[str]()
-    for text in _texts(corpus.split(options.val_frac, options.test_frac).train, chars):
+    for text in _texts(corpus.split_for(options).train, chars):
         counts.update(pattern.findall(text))
     del counts[END], counts[LABEL]
     most = options.max_vocab or DEFAULT_MOST_TOKENS
@@ -39,7 +39,7 @@ def tokenizer_for(corpus: Corpus, options: DataOptions) -> Tokenizer:
 
 def splits_for(corpus: Corpus, options: DataOptions, tokenizer: Tokenizer) -> Splits:
     """With that tokenizer's ids. The parts have the same text, whatever the tokens are."""
-    splits = corpus.split(options.val_frac, options.test_frac)
+    splits = corpus.split_for(options)
     if not tokenizer.has_words:
         return splits.renumbered(corpus.tokenizer, tokenizer)
     return Splits(*(_as_words(part, corpus.tokenizer, tokenizer) for part in splits))

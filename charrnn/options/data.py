@@ -28,6 +28,8 @@ FORMAT_NAMES = (
 V1 = "v1"
 FILE_LISTS = "data", "val_data", "test_data"
 CUT_FLAGS = frozenset({"records", "record_separator"})
+# These act on a corpus that is prepared already.
+AFTER_READING = "val_frac", "test_frac", "val_spread", "tokens"
 
 
 def is_url(name: str) -> bool:
@@ -121,6 +123,11 @@ class DataOptions(Options):
         auto=True,
     )
     test_frac: float = option(0.0, "The share held out to be scored once, at the end.", BELOW_ONE)
+    val_spread: bool = option(
+        False,
+        "Validate on pages from all through running text, not on its end. A run does so by itself, "
+        "unless it has --val_frac, --test_frac or --no_val_spread.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

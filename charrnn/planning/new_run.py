@@ -19,6 +19,7 @@ from charrnn.planning.request import Request
 from charrnn.sources.example import or_example
 from charrnn.sources.progress import Progress, quietly
 from charrnn.store.lookup import STARTER_FILE, load_model
+from charrnn.store.saved_model import SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ def request_new_run(
         options = options.replace(given=options.given - (CUT_FLAGS - flags.given))
     cell = cell or find_cell(options.model, network)
     options = options.replace(model=cell.name).unless_given(seed=secrets.randbelow(1_000_000))
+    options = options.unless_given(val_spread=_may_spread_validation(options, start))
 
     corpus = prepare(options, progress)
     tokenizer = tokenizer_for(corpus, options)
@@ -52,6 +54,13 @@ def request_new_run(
     request = _with_starter(request)
     _check_options(request)
     return request
+
+
+def _may_spread_validation(options: TrainOptions, start: SavedModel | None) -> bool:
+    """Not if the user chose the split, or the model may have read all but this text's end."""
+    if options.val_frac is not None or options.test_frac:
+        return False
+    return not start or options.init_from == STARTER or bool(start.settings.get("val_spread"))
 
 
 def _with_starter(request: Request) -> Request:
