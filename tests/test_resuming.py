@@ -68,6 +68,14 @@ def test_a_resumed_run_is_the_unbroken_run(cli, text_file, monkeypatch, mode):
     assert contents("save") == finished
 
 
+def test_the_time_to_go_is_not_judged_by_the_first_step_alone(cli, text_file, monkeypatch):
+    command = "train", "--resume", "--data", text_file, *flags(**TINY, max_steps=30)
+    stop_after(monkeypatch, 9)
+    cli(*command, status=130)
+    monkeypatch.setattr(Loop, "_outlook", lambda loop: (30 - loop.at.step, 30))
+    assert "about 10 s to go" in cli(*command).err  # as of step 20, and not of step 10
+
+
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no such signals")
 def test_real_processes_survive_each_signal(cli, spawn, refused, text_file):
     options = (

@@ -59,7 +59,9 @@ class Display:
             self._bar.start()
 
     def _step(self, event: Stepped) -> None:
-        if not self._estimated and not self._is_brief:
+        # The first step traces the graph, so it tells nothing of the pace.
+        has_pace = self._started and event.step > self._started.step + 1
+        if has_pace and not self._estimated and not self._is_brief:
             self._estimated = True
             _write(f"Time       about {duration(event.seconds_left)} to go\n")
         if event.val_loss is not None:
