@@ -26,7 +26,6 @@ from charrnn.corpus.reading import Reader
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions, TrainOptions
-from charrnn.options.data import V1
 
 PathName = str | os.PathLike[str]
 
@@ -49,8 +48,8 @@ class TextLoader:
     ) -> None:
         self.data_dir, self.encoding = data_dir, encoding
         self.batch_size, self.seq_length = batch_size, seq_length
-        # V1 reads the file as it stands, whatever it looks like.
-        self._options = DataOptions(data_dir=os.fspath(data_dir), encoding=encoding, format=V1)
+        # Version 1 reads the file as it stands, whatever it looks like.
+        self._options = DataOptions(data_dir=os.fspath(data_dir), encoding=encoding, data_version=1)
         corpus = prepare(self._options)
         self._use(corpus.tokenizer, corpus.ids)
         self.create_batches()

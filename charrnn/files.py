@@ -18,11 +18,13 @@ class WriteError(CharRNNError):
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is whole and on the disk."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it is whole and on the disk. Only
+    its owner can read a `private` one."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
     try:
         with writing(path):
+            partial.touch(0o600 if private else 0o666)
             with partial.open("w+b") as file:
                 yield file
                 file.flush()

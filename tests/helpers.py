@@ -17,6 +17,7 @@ from charrnn.corpus.tokenizer import END, LABEL, SPELL, Tokenizer, record_hash
 from charrnn.corpus.word_tokenizer import WordTokenizer
 from charrnn.edits.network_file import NetworkFile
 from charrnn.options import DataOptions, TrainOptions
+from charrnn.options.data import DATA_VERSION
 from charrnn.store import checkpoints
 from charrnn.store.model_file import write_model
 from charrnn.store.run_folder import RunFolder
@@ -48,8 +49,8 @@ def write(name, content):
     return path
 
 
-def corpus_of(*names, **options):
-    return prepare(DataOptions.of({"data": names, **options}))
+def corpus_of(*names, data_version=DATA_VERSION, **options):
+    return prepare(DataOptions.of({"data": names, **options}).replace(data_version=data_version))
 
 
 def text_of(*names, **options):

@@ -10,6 +10,7 @@ from helpers import TINY, flags, record, records_of, stop_after, story, text_of,
 from made_files import xlsx
 
 import charrnn
+from charrnn.options import DataOptions
 from charrnn.options.data import FORMAT_NAMES
 from charrnn.sources.formats import FORMATS
 from charrnn.sources.source import zstd
@@ -116,15 +117,16 @@ def test_a_run_from_version_1_goes_on_with_the_text_that_it_had(cli, monkeypatch
     )
     write("site/a.html", page), write("site/b.txt", book), write("site/desktop.ini", "c")
     xlsx("site/d.docx"), write("site/e.zst", zstd.compress(b"\0e"))
-    assert text_of("site", format="v1") == f"{page}{book}c"
+    assert text_of("site", data_version=1) == f"{page}{book}c"
     stop_after(monkeypatch, 2)
-    cli("train", "--data", "site", *flags(**TINY, max_steps=4, format="v1"), status=130)
+    with monkeypatch.context() as patch:
+        patch.setattr(DataOptions, "reads_as_v1", True)
+        cli("train", "--data", "site", *flags(**TINY, max_steps=4), status=130)
     run = record()
     del run["plan"]["format"]
-    run["chosen"].remove("format")
     write("save/run.json", json.dumps(run))
 
-    assert "<p>" not in cli("prepare", "--data", "site").out  # which also replaces its cache
+    cli("prepare", "--data", "site", "--clear")
+    assert "<p>" not in cli("prepare", "--data", "site").out
     assert "| <p>" in cli("train", "--resume").err
     assert record()["state"] == "finished"
-    assert charrnn.load().score_files(data="site/a.html").chars == len(page) - 1

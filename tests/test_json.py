@@ -75,7 +75,7 @@ def test_fields_and_labels_come_from_the_same_row(value):
 
 
 def test_a_field_that_version_1_ignored_is_still_ignored_for_it():
-    assert read([["a", "b"], ["c"]], field="text", format="v1") == ["a\nb", "c"]
+    assert read([["a", "b"], ["c"]], field="text", data_version=1) == ["a\nb", "c"]
 
 
 def test_one_formatted_message_and_a_label_that_is_true_or_false():

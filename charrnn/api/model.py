@@ -23,9 +23,9 @@ from charrnn.inference.priming import prime_model
 from charrnn.inference.sampler import Sample, Sampler
 from charrnn.inference.scoring import Score, Scorer
 from charrnn.options import SampleOptions
-from charrnn.options.data import is_url
 from charrnn.store.lookup import load_model, locate
 from charrnn.store.saved_model import SavedModel
+from charrnn.urls import is_url
 
 if TYPE_CHECKING:
     from charrnn.inference.looking import Inspection

@@ -11,7 +11,7 @@ from charrnn.corpus.streams import Stream
 from charrnn.errors import CharRNNError, describe
 from charrnn.inference.training_text import TrainingText
 from charrnn.options import DataOptions
-from charrnn.options.data import CUT_FLAGS, V1
+from charrnn.options.data import CUT_FLAGS
 from charrnn.sources.files import find_files
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
@@ -32,7 +32,7 @@ def reading_for(model: SavedModel, flags: Mapping[str, object], by_line: bool) -
     as_trained["field"] = model.settings.get("field")
     if asked.given & CUT_FLAGS:
         as_trained = {}
-    if model.format in ("text", V1):  # a model of raw HTML scores raw HTML
+    if model.format == "text":  # a model of raw HTML scores raw HTML
         as_trained["format"] = model.format
     options = DataOptions.of(as_trained | asked.pick(asked.given) | model.cleaning.as_options())
     options = options.replace(given=asked.given)

@@ -24,14 +24,15 @@ from charrnn.corpus.tokenizer import END
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import remove_partial_files, replacing, write_error, write_json
 from charrnn.options import DataOptions
-from charrnn.options.data import AFTER_READING, FILE_LISTS, is_url
+from charrnn.options.data import AFTER_READING, FILE_LISTS
 from charrnn.options.declaring import Setting
 from charrnn.sources import example
 from charrnn.sources.choosing import is_plain_text
 from charrnn.sources.download import downloaded
 from charrnn.sources.files import find_files
-from charrnn.sources.places import user_cache_folder, writing_cache
+from charrnn.sources.places import corpus_folder, writing_cache
 from charrnn.sources.progress import Progress, quietly
+from charrnn.urls import is_url, redact
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,9 @@ def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
     sources = _fingerprint(inputs, options.label_by)
     if len(parts[0].files) < len(files):
         sources += str([len(part.files) for part in parts])
-    made_from = _Origin(_reading_options(options), sources, 1 if is_as_ever else 2)
+    made_from = _Origin(
+        _reading_options(options), sources, 1 if is_as_ever else options.data_version
+    )
     with writing_cache(folder), FileLock(folder / LOCK):
         stamp = _read_stamp(folder)
         if not stamp or stamp.made_from != made_from:
@@ -126,8 +129,8 @@ def cache_folder(options: DataOptions) -> Path:
     if options.data_dir is not None and is_alone and not write_error(Path(options.data_dir)):
         return Path(options.data_dir)
     names = *options.sources, *options.val_data, *options.test_data
-    places = [name if is_url(name) else str(Path(name).resolve()) for name in names]
-    return user_cache_folder("corpora", json.dumps([places, _reading_options(options)]))
+    places = [redact(name) if is_url(name) else str(Path(name).resolve()) for name in names]
+    return corpus_folder(json.dumps([places, _reading_options(options)]))
 
 
 def clear(options: DataOptions) -> list[Path]:
@@ -232,7 +235,6 @@ def _reading_options(options: DataOptions) -> dict[str, Setting]:
     """Those that differ from their defaults, so that a new option leaves old caches valid."""
     values, defaults = options.pick(_READING), DataOptions().pick(_READING)
     values["max_vocab"] = _most_characters(options)
-    values["format"] = None if options.reads_as_v1 else options.format  # see _Origin.readers
     return {name: value for name, value in values.items() if value != defaults[name]}
 
 

@@ -19,7 +19,7 @@ from charrnn.corpus.tokenizer import END, Tokenizer, record_hash
 from charrnn.errors import CharRNNError
 from charrnn.files import user_output
 from charrnn.options import DataOptions
-from charrnn.options.data import AFTER_READING, V1
+from charrnn.options.data import AFTER_READING
 from charrnn.sources.progress import Progress
 from charrnn.sources.records import split_records
 
@@ -121,7 +121,7 @@ class Hdf5Reader:
         if len(files) > 1:
             raise CharRNNError("An HDF5 file is a whole corpus. Give it to --data alone.")
         for name in set(DataOptions.names()) - {"data", *AFTER_READING}:
-            if getattr(options, name) not in (getattr(DataOptions, name), V1):
+            if getattr(options, name) != getattr(DataOptions, name):
                 raise CharRNNError(f"{self.path} is prepared already, so --{name} can't apply.")
         self.notes: list[str] = []
         self.hashes: list[Ints] = []

@@ -1,5 +1,6 @@
 """The options that say what the corpus is."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,17 +24,13 @@ FORMAT_NAMES = (
     *("text", "html", "rtf", "srt", "vtt", "docx", "epub", "pdf"),
     *("csv", "tsv", "json", "jsonl", "xlsx", "ods", "parquet", "mbox", "whatsapp"),
 )
-# The --format of a run stored in version 1, which read CSV and JSON as tables and the rest as they
-# stood. Such a run must find its very text again.
-V1 = "v1"
+# How text is read and split. A stored run keeps its own version, so that it resumes on the very
+# text that it had. docs/formats.md lists the differences.
+DATA_VERSION = 3
 FILE_LISTS = "data", "val_data", "test_data"
 CUT_FLAGS = frozenset({"records", "record_separator"})
 # These act on a corpus that is prepared already.
 AFTER_READING = "val_frac", "test_frac", "val_spread", "tokens"
-
-
-def is_url(name: str) -> bool:
-    return name.lower().startswith(("http://", "https://"))
 
 
 def _is_encoding(name: str) -> bool:
@@ -46,6 +43,8 @@ def _is_encoding(name: str) -> bool:
 
 @dataclass(frozen=True)
 class DataOptions(Options):
+    data_version: int = dataclasses.field(default=DATA_VERSION, kw_only=True)  # This is no flag.
+
     data: tuple[str, ...] = option(
         (),
         "Files, folders, globs or http(s) URLs. Archives need no unpacking.",
@@ -66,7 +65,7 @@ class DataOptions(Options):
         None,
         f"The files' format, where their names don't tell: {', '.join(FORMAT_NAMES[1:])}. "
         "`text` reads them as they stand.",
-        Check(lambda name: name in (*FORMAT_NAMES, V1), "one of " + ", ".join(FORMAT_NAMES)),
+        one_of(*FORMAT_NAMES),
     )
     encoding: str = option(
         "utf-8",
@@ -133,7 +132,7 @@ class DataOptions(Options):
         super().__post_init__()
         if len(self.fields) == 1:  # as stored runs and caches have it
             object.__setattr__(self, "field", self.fields[0])
-        if self.format not in (None, "text", V1, "docx", "epub", "pdf") and self.reads_raw:
+        if self.format not in (None, "text", "docx", "epub", "pdf") and self.reads_raw:
             raise CharRNNError(
                 f"--records none and --encoding bytes read files as they stand, so --format "
                 f"{self.format} can't apply. Leave one out."
@@ -187,7 +186,7 @@ class DataOptions(Options):
 
     @property
     def reads_as_v1(self) -> bool:
-        return self.format == V1
+        return self.data_version == 1
 
     @property
     def cuts_text(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from charrnn.errors import CharRNNError
-from charrnn.options.data import FILE_LISTS, DataOptions, is_url
+from charrnn.options.data import FILE_LISTS, DataOptions
 from charrnn.options.declaring import (
     BELOW_ONE,
     NOT_NEGATIVE,
@@ -20,6 +20,7 @@ from charrnn.options.declaring import (
     one_of,
     option,
 )
+from charrnn.urls import is_url, redact
 
 STARTER = "starter"  # the pretrained model in the package, unless a folder has that name
 RUN_LENGTHS = ("num_epochs", "max_steps", "minutes")
@@ -187,7 +188,7 @@ class TrainOptions(DataOptions):
         return self.over(self.of(PRESETS.get(self.preset or "", {})))
 
     def with_absolute_paths(self) -> Self:
-        """So that a run can be resumed from any folder."""
+        """As they are stored: paths that work from any folder, and URLs without their secrets."""
         paths = {name: getattr(self, name) for name in self.paths() - {*FILE_LISTS}}
         paths |= {"init_from": None} if self.init_from == STARTER else {}
         found = {name: _absolute(path) for name, path in paths.items() if path is not None}
@@ -209,4 +210,4 @@ SWEPT = [o.name for o in declared(TrainOptions) if o.kind is not tuple and o.nam
 
 def _absolute(name: str) -> str:
     # Links are not followed, because a link's own extension says how to read its file.
-    return name if is_url(name) else os.path.abspath(name)  # noqa: PTH100
+    return redact(name) if is_url(name) else os.path.abspath(name)  # noqa: PTH100

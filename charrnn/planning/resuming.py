@@ -75,7 +75,7 @@ def request_resume(
     model, extras = checkpoints.load_newest(folder.checkpoints)
     may_change = MAY_CHANGE | ({*RUN_LENGTHS, *FOLLOW_THE_LENGTH} if length else set())
     for name, value in options.pick(model.settings.keys() & set(options.names())).items():
-        if name not in may_change and value != model.settings[name]:
+        if name not in may_change and model.settings[name] not in (value, "v1"):
             raise CharRNNError(
                 f"{folder.record} has {name} {value}, but its checkpoints have "
                 f"{model.settings[name]}.\nUndo that edit, or use --init_from in place of --resume."

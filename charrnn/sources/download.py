@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from charrnn.errors import CharRNNError
 from charrnn.files import replacing
 from charrnn.sources.formats import BY_EXTENSION
-from charrnn.sources.places import user_cache_folder, writing_cache
+from charrnn.sources.places import download_folder, writing_cache
 from charrnn.sources.progress import Progress
 from charrnn.sources.source import check_expansion, compression_of, is_tar, is_zip
 
@@ -37,7 +37,7 @@ _EXTENSIONS = {
 
 def downloaded(url: str) -> list[Path]:
     """The file, if it has been fetched."""
-    return sorted(user_cache_folder("downloads", url).glob("[!.]*"))[:1]
+    return sorted(download_folder(url).glob("[!.]*"))[:1]
 
 
 def download(url: str, progress: Progress, keeps_url_name: bool = False) -> Path:
@@ -53,7 +53,7 @@ def download(url: str, progress: Progress, keeps_url_name: bool = False) -> Path
             blocks = _blocks(url, response, progress)
             start = next(blocks, b"")
             name = _name_in(url) if keeps_url_name else _name_for(url, response, start)
-            folder = user_cache_folder("downloads", url)
+            folder = download_folder(url)
             path = folder / (re.sub(r"[^\w.-]", "_", name)[-100:].strip(".") or "download")
             with writing_cache(folder), replacing(path) as file:
                 file.writelines(itertools.chain([start], blocks))

@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 
 from charrnn.errors import CharRNNError, describe
-from charrnn.options.data import DataOptions, is_url
+from charrnn.options import DataOptions
 from charrnn.sources.download import download
 from charrnn.sources.own_files import is_own_file
 from charrnn.sources.progress import Progress, quietly
 from charrnn.sources.source import reading
+from charrnn.urls import is_url
 
 
 class NotAPathError(CharRNNError):

@@ -10,10 +10,15 @@ import platformdirs
 
 from charrnn.errors import CharRNNError
 from charrnn.files import WriteError
+from charrnn.urls import download_key
 
 
-def user_cache_folder(kind: str, key: str) -> Path:
-    return _root() / kind / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
+def corpus_folder(key: str) -> Path:
+    return _root() / "corpora" / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
+
+
+def download_folder(url: str) -> Path:
+    return _root() / "downloads" / download_key(url)
 
 
 @contextmanager
@@ -21,6 +26,8 @@ def writing_cache(folder: Path) -> Iterator[None]:
     """Make the folder; if writing there fails, say where that is and how to move it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if folder.parent in (_root() / "corpora", _root() / "downloads"):
+            folder.parent.chmod(0o700)  # This also covers what an earlier release cached.
         yield
     except (OSError, WriteError) as error:
         reason = getattr(error.__cause__ or error, "strerror", None) or error

@@ -8,7 +8,7 @@ import msgspec
 
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
-from charrnn.options.data import V1
+from charrnn.options.data import DATA_VERSION
 from charrnn.store.logs import Figure
 from charrnn.store.model_file import FORMAT_VERSION
 
@@ -34,7 +34,8 @@ class RunRecord:
     def to_json(self) -> dict[str, object]:
         plan, chosen = self.options.pick(self.options.names()), sorted(self.options.given)
         rest = {name: value for name, value in vars(self).items() if name != "options"}
-        return {"plan": plan, "chosen": chosen, **rest, "format_version": FORMAT_VERSION}
+        versions = {"data_version": self.options.data_version, "format_version": FORMAT_VERSION}
+        return {"plan": plan, "chosen": chosen, **rest, **versions}
 
     @classmethod
     def from_json(cls, values: Mapping[str, object]) -> Self:
@@ -43,10 +44,13 @@ class RunRecord:
         chosen = msgspec.convert(values["chosen"], frozenset[str])
         if missing := (chosen | {"rnn_size"}) - plan.keys() - TrainOptions.paths():
             raise ValueError(f"its plan has no {min(missing)}")
-        if "format" not in plan:
-            plan, chosen = plan | {"format": V1}, chosen | {"format"}
+        version = values.get("data_version", 2)
+        if plan.get("format", "v1") == "v1":  # Format 2 marked a run from format 1 with this.
+            plan, chosen, version = plan | {"format": None}, chosen - {"format"}, 1
+        if version not in range(1, DATA_VERSION + 1):
+            raise ValueError(f"its data_version is {version!r}")
         try:
-            options = TrainOptions.of(plan).replace(given=chosen)
+            options = TrainOptions.of(plan).replace(given=chosen, data_version=version)
         except CharRNNError as error:
             raise ValueError(str(error).removesuffix(".")) from error
         start = "model" if options.init_from else "scratch"  # which version 1 doesn't store

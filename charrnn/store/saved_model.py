@@ -9,7 +9,7 @@ from charrnn.architecture import Architecture
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.corpus.cleaning import Cleaning
 from charrnn.corpus.tokenizer import Tokenizer, record_hash
-from charrnn.options.data import V1
+from charrnn.options.data import FORMAT_NAMES
 from charrnn.options.declaring import Setting
 
 
@@ -49,7 +49,7 @@ class SavedModel:
     @property
     def format(self) -> Setting:
         """The --format that its text was read with."""
-        return self.settings.get("format", V1 if self.settings else None)
+        return name if (name := self.settings.get("format")) in FORMAT_NAMES else None
 
     @property
     def origin(self) -> str:
