@@ -62,11 +62,11 @@ def test_a_field_makes_a_table_of_a_file_with_no_telling_name(content):
         )
 
 
-def test_a_workbook_among_a_folder_s_texts_is_passed_over(cli):
+def test_a_workbook_among_a_folder_s_texts_is_never_skipped(refused):
     write("texts/a.txt", "a")
     xlsx("texts/b.xlsx", a=[["text"], ["b"]])
-    assert text_of("texts") == "a"
-    assert "b.xlsx" in cli("prepare", "--data", "texts").err
+    assert "--members.\nTables: 'b.xlsx'" in refused("prepare", "--data", "texts")
+    assert text_of("texts", members="*.txt") == text_of("texts", data_version=2) == "a"
 
 
 @pytest.mark.parametrize(
@@ -127,6 +127,6 @@ def test_a_run_from_version_1_goes_on_with_the_text_that_it_had(cli, monkeypatch
     write("save/run.json", json.dumps(run))
 
     cli("prepare", "--data", "site", "--clear")
-    assert "<p>" not in cli("prepare", "--data", "site").out
+    assert "<p>" not in cli("prepare", "--data", "site", "--members", "*.html").out
     assert "| <p>" in cli("train", "--resume").err
     assert record()["state"] == "finished"

@@ -1,16 +1,16 @@
-"""Folders, globs, archives and URLs."""
+"""Folders, globs and archives."""
 
 import bz2
 import gzip
-import http.server
 import lzma
+import os
 import shutil
-import threading
+import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import records_of, text_of, write
+from helpers import text_of, write, zipped
 
 from charrnn.sources import source
 
@@ -88,59 +88,67 @@ def test_an_archive_that_expands_too_far_is_refused(refused, monkeypatch):
         assert "200 times" in refused("prepare", "--data", name)
 
 
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    table, requests = b"text\nfrom afar", []
-    answers = {
-        "/sheet": ({"Content-Type": "text/csv; charset=utf-8"}, table),
-        "/export": ({"Content-Disposition": 'attachment; filename="../a b.csv"'}, table),
-        "/packed.csv": ({"Content-Encoding": "gzip"}, gzip.compress(table)),
-        "/packed.csv.gz": ({"Content-Encoding": "gzip"}, gzip.compress(table)),
-        "/moved": ({"Location": "/packed.csv"}, b""),
-        "/blob.txt": ({"Content-Type": "text/html"}, b"<p>from afar"),
+@pytest.mark.parametrize("damage", ["at a header", "in a header", "zeroed", "garbled", "no end"])
+def test_an_incomplete_tar_is_refused(refused, damage):
+    with tarfile.open("whole.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
+        for name in "abc":
+            archive.add(write(f"{name}.txt", name))
+    whole = Path("whole.tar").read_bytes()
+    content = {
+        "at a header": whole[:1024],
+        "in a header": whole[:1100],
+        "zeroed": whole[:1024] + bytes(512) + whole[1536:],
+        "garbled": whole[:1024] + b"x" * 512 + whole[1536:],
+        "no end": whole[:3072],
+    }[damage]
+    assert text_of("whole.tar") == "a\nb\nc"
+    for path in write("t.tar", content), write("t.tar.gz", gzip.compress(content)):
+        assert "truncated or damaged" in refused("prepare", "--data", path)
+    assert text_of("t.tar", data_version=2).startswith("a")
+
+
+def test_a_zip_that_is_cut_after_a_zip_inside_it_is_refused(refused):
+    with zipfile.ZipFile("whole.zip", "w") as archive:
+        archive.write(zipped("inner.zip", {"a.txt": "a"}))
+        archive.writestr("b.txt", "b" * 1000)
+    cut = write("t.zip", Path("whole.zip").read_bytes()[:-900])
+    assert "truncated or damaged" in refused("prepare", "--data", cut)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("b.docx", b"PK\3\4 is all that is left"),
+        ("b.html", b"<p>caf\xe9"),
+        ("b.txt", "no byte-order mark".encode("utf-16-le")),
+        ("b.odt", b"PK\3\4\0"),
+    ],
+)
+def test_a_document_that_cannot_be_read_is_never_skipped(refused, name, content):
+    write("texts/a.txt", "a"), write(f"texts/{name}", content)
+    assert name in refused("prepare", "--data", "texts")
+    assert text_of("texts", members="a.txt") == text_of("texts", data_version=2) == "a"
+
+
+def test_an_archive_inside_an_archive_is_never_skipped(refused):
+    inner = Path(zipped("inner.zip", {"b.txt": "b"})).read_bytes()
+    zipped("t.zip", {"a.txt": "a", "inner.zip": inner})
+    assert "inner.zip is an archive inside" in refused("prepare", "--data", "t.zip")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Making links needs a privilege on Windows.")
+def test_linked_folders_are_read_once(refused):
+    write("texts/real/a.txt", "a"), write("elsewhere/b.txt", "b"), write("outside.txt", "no")
+    links = {
+        "texts/linked": "elsewhere",
+        "texts/again": "texts/real",
+        "texts/real/cycle": "texts",
+        "texts/parent": ".",
+        "elsewhere/back": "texts",
     }
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(self.path)
-            headers, body = answers.get(self.path, ({}, gzip.compress(b"from afar")))
-            status = 404 if "missing" in self.path else 302 if "Location" in headers else 200
-            self.send_response(status if "charrnn" in self.headers["User-Agent"] else 403)
-            for header in headers.items():
-                self.send_header(*header)
-            self.send_header("Content-Length", str(len(body) + ("cut" in self.path)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{httpd.server_port}", requests
-        httpd.shutdown()
-
-
-def test_a_url_is_downloaded_once_until_it_is_cleared(server, cli):
-    address, requests = server
-    url = f"{address}/my text.txt.gz?raw=1"
-    assert text_of(url) == text_of(url) == "from afar"
-    assert len(requests) == 1
-    cli("prepare", "--data", url, "--clear")
-    assert (text_of(url), len(requests)) == ("from afar", 2)
-
-
-def test_the_response_s_name_and_type_count(server):
-    address, _ = server
-    for path in "sheet", "export", "packed.csv", "packed.csv.gz", "moved":
-        assert records_of(f"{address}/{path}") == ["from afar"]
-    assert text_of(f"{address}/blob.txt") == "from afar\n"
-
-
-def test_a_failed_download_is_not_kept(server, refused):
-    address, requests = server
-    assert "404" in refused("prepare", "--data", f"{address}/missing.txt")
-    for _ in range(2):
-        assert "closed after" in refused("prepare", "--data", f"{address}/cut.gz")
-    assert len(requests) == 3
+    for link, target in links.items():
+        Path(link).symlink_to(Path(target).absolute())
+    assert text_of("texts") == "b\na"
+    assert text_of("texts", members="real") == text_of("texts", data_version=2) == "a"
+    shutil.rmtree("elsewhere")
+    assert "linked is a broken link" in refused("prepare", "--data", "texts")

@@ -95,11 +95,13 @@ class Reader:
         if not formats.FORMATS[name].confined:
             return formats.read(source, name, self.options)
         content = self._confined.read(source, name, self.options)
-        if each.gives != "text" or len(self._chosen) == 1:
+        if each.gives != "text" or len(self._chosen) == 1 or self.options.data_version >= 3:
             return content
         try:
             return list(content)
-        except CharRNNError as error:  # one bad document must not cost a folder's others
+        except (
+            CharRNNError
+        ) as error:  # Earlier releases skipped a document that they couldn't read.
             self._notes.append(f"Passed over: {error}")
             return []
 

@@ -34,9 +34,10 @@ def open_sources(
         file.member = next((each.as_posix() for each in inside), None)
         with reading(file.name):
             if is_zip(path.name):
-                sources += _in_order(_zip_members(file, open_zip))
+                sources += _in_order(_zip_members(file, open_zip, options))
             elif is_tar(path.name) and not options.reads_as_v1:
-                sources += _in_order(_tar_members(file, stack.enter_context(file.on_disk())))
+                unpacked = stack.enter_context(file.on_disk())
+                sources += _in_order(_tar_members(file, unpacked, options))
             else:
                 sources.append(file)
 
@@ -55,20 +56,27 @@ def is_litter(source: Source) -> bool:
     return bool(re.fullmatch(r"desktop\.ini|(eh)?thumbs\.db|~\$.*", source.plain_name.name))
 
 
-def _zip_members(file: Source, open_zip: Callable[[str], zipfile.ZipFile]) -> Iterator[Source]:
+def _zip_members(
+    file: Source, open_zip: Callable[[str], zipfile.ZipFile], options: DataOptions
+) -> Iterator[Source]:
     def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
         if member.flag_bits & 1:
             raise RuntimeError("it is encrypted. Unpack the archive with its password")
         return open_zip(file.name).open(member)
 
-    members = [each for each in open_zip(file.name).infolist() if not each.is_dir()]
+    entries = open_zip(file.name).infolist()
+    # In a truncated archive, zipfile may find the index of a zip file that is stored inside it.
+    misses_start = all(entry.header_offset for entry in entries)
+    if misses_start and file.head().startswith(b"PK\3\4") and options.data_version >= 3:
+        raise _incomplete(file)
+    members = [entry for entry in entries if not entry.is_dir()]
     check_expansion(file.name, sum(each.file_size for each in members), file.stored_bytes)
     for each in members:
         opener = functools.partial(open_member, each)
         yield _member(file, each.filename, Source("", opener, each.compress_size))
 
 
-def _tar_members(file: Source, unpacked: Path) -> Iterator[Source]:
+def _tar_members(file: Source, unpacked: Path, options: DataOptions) -> Iterator[Source]:
     @contextmanager
     def open_member(member: tarfile.TarInfo) -> Iterator[IO[bytes]]:
         with tarfile.TarFile(unpacked) as archive:
@@ -77,9 +85,27 @@ def _tar_members(file: Source, unpacked: Path) -> Iterator[Source]:
     with tarfile.TarFile(unpacked) as archive:
         # Of two with one name, the later is the newer.
         members = {each.name: each for each in archive if each.isfile()}
+        if options.data_version >= 3 and not _is_end_marker(unpacked, archive.offset):
+            raise _incomplete(file)
     check_expansion(file.name, sum(each.size for each in members.values()), file.stored_bytes)
     for name, each in members.items():
         yield _member(file, name, Source("", functools.partial(open_member, each), each.size))
+
+
+def _is_end_marker(tar: Path, offset: int) -> bool:
+    """A tar archive ends with blocks of zeros. tarfile also stops, without an error, at a header
+    that is missing, truncated or damaged."""
+    with tar.open("rb") as file:
+        file.seek(offset)
+        blocks = iter(functools.partial(file.read, tarfile.BLOCKSIZE), b"")
+        return next(blocks, b"") == bytes(tarfile.BLOCKSIZE) and not any(map(any, blocks))
+
+
+def _incomplete(archive: Source) -> CharRNNError:
+    return CharRNNError(
+        f"Can't read {archive.name}: it is truncated or damaged, so files would be missing. "
+        "Download it or pack it again."
+    )
 
 
 def _member(archive: Source, name: str, source: Source) -> Source:

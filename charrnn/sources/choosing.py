@@ -15,6 +15,8 @@ from charrnn.sources.readers.json_lines import looks_like_json_lines
 from charrnn.sources.source import Source, is_tar, is_zip
 
 _ABOUT_THE_DATA = re.compile(r".*\.md|(read_?me|licen[cs]e|copying)\b.*")
+# A file with one of these extensions holds text, so it is never skipped as binary.
+_HOLDS_TEXT = {".txt", ".md", ".doc", ".odt", *BY_EXTENSION}
 _V1_TABLES = re.compile(r".*\.([ct]sv|jsonl?|ndjson)|tweets?(-part\d+)?\.js")
 _STARTS_AS_JSON = re.compile(r'\s*(\{\s*"|\[\s*["{\[])')
 
@@ -33,13 +35,15 @@ def choose(
 ) -> list[Chosen]:
     formats = [_format_of(source, options) for source in sources]
     chosen = [Chosen(each, name) for each, name in zip(sources, formats, strict=True) if name]
-    if binary := [each.name for each, name in zip(sources, formats, strict=True) if not name]:
+    if binary := [each for each, name in zip(sources, formats, strict=True) if not name]:
         if not chosen:
             raise CharRNNError(
-                f"{binary[0]} is a binary file: it has zero bytes, or no raw text. Name its "
+                f"{binary[0].name} is a binary file: it has zero bytes, or no raw text. Name its "
                 "--format, save it as plain text, or give --encoding utf-16, or bytes."
             )
-        note(f"Passed over as binary, not text: {describe(binary)}")
+        if options.data_version >= 3 and "whatsapp" not in formats:  # A chat has attachments.
+            _refuse_unread_text(binary)
+        note(f"Passed over as binary, not text: {describe([source.name for source in binary])}")
 
     if not (options.reads_raw or options.format or any(each.gives != "text" for each in chosen)):
         chosen = [_table_if_asked(each, options) for each in chosen]
@@ -60,6 +64,17 @@ def is_plain_text(path: Path, options: DataOptions) -> bool:
         return False
     is_book = gutenberg.is_mentioned(_start_of(source.head(), options))
     return _format_of(source, options) == "text" and not is_book
+
+
+def _refuse_unread_text(binary: list[Source]) -> None:
+    for source in binary:
+        if is_zip(source.name) or is_tar(source.name):
+            problem = "is an archive inside an archive. Unpack the outer one"
+        elif source.plain_name.suffix in _HOLDS_TEXT:
+            problem = "is a binary file that can't be read as text. Save it as UTF-8 text"
+        else:
+            continue
+        raise CharRNNError(f"{source.name} {problem}, or choose the other files with --members.")
 
 
 def _format_of(source: Source, options: DataOptions) -> str | None:
@@ -90,7 +105,7 @@ def _told_by(source: Source, head: bytes, options: DataOptions) -> str:
     if suffix in BY_EXTENSION:
         return BY_EXTENSION[suffix]
     start = _start_of(head, options)
-    if suffix == ".txt" and not options.cut_flag and whatsapp.is_chat(source, start):
+    if suffix == ".txt" and not options.cut_flag and whatsapp.is_chat(source, start, options):
         return "whatsapp"
     for name in {"": list(FORMATS), ".js": ["json"]}.get(suffix, []):
         if FORMATS[name].starts and re.match(FORMATS[name].starts, start):
@@ -130,7 +145,8 @@ def _of_one_kind(
     in_one_archive = any(archives) and not options.members and not options.reads_as_v1
     if options.cuts_text and not (in_one_archive and options.field):
         return chosen
-    if not (in_one_archive or options.field) and all(FORMATS[t.format].binary for t in tables):
+    skips_workbooks = options.data_version < 3 and not (in_one_archive or options.field)
+    if skips_workbooks and all(FORMATS[table.format].binary for table in tables):
         names = describe([each.source.name for each in tables])
         note(f"Passed over as tables among running text; name them alone to read them: {names}")
         return texts

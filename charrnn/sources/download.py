@@ -1,8 +1,15 @@
-"""Fetching a URL once."""
+"""Downloading a URL, and keeping the cached copy up to date.
 
+A URL's user, password and query are secrets. Messages show only the redacted URL, and never the
+text of an exception from `requests`, which quotes the URL.
+"""
+
+import gzip
 import itertools
+import json
 import logging
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -10,10 +17,12 @@ from urllib.parse import unquote, urlsplit
 
 from charrnn.errors import CharRNNError
 from charrnn.files import replacing
+from charrnn.options import DataOptions
 from charrnn.sources.formats import BY_EXTENSION
 from charrnn.sources.places import download_folder, writing_cache
 from charrnn.sources.progress import Progress
-from charrnn.sources.source import check_expansion, compression_of, is_tar, is_zip
+from charrnn.sources.source import Source, check_expansion, compression_of, is_tar, is_zip
+from charrnn.urls import is_redacted, redact
 
 if TYPE_CHECKING:
     from requests import Response
@@ -33,49 +42,122 @@ _EXTENSIONS = {
     "gzip": ".gz",
     "zstd": ".zst",
 }
+# Some servers refuse the User-Agent of an HTTP library.
+_HEADERS = {"User-Agent": "charrnn", "Accept-Encoding": "gzip"}
+_VALIDATORS = ".validators.json"  # This holds the headers of the next conditional request.
 
 
 def downloaded(url: str) -> list[Path]:
-    """The file, if it has been fetched."""
+    """List the cached copy, if there is one. This makes no request."""
     return sorted(download_folder(url).glob("[!.]*"))[:1]
 
 
-def download(url: str, progress: Progress, keeps_url_name: bool = False) -> Path:
-    """The file's name tells how to read it."""
-    if found := downloaded(url):
-        return found[0]
-    import requests  # slower to import than a model is to load
+def download(url: str, options: DataOptions, progress: Progress) -> Path:
+    """Return an up-to-date copy of the URL's file, with a name that tells its format."""
+    copy = next(iter(downloaded(url)), None)
+    if copy and (is_redacted(url) or options.data_version < 3):
+        return copy
+    if is_redacted(url):
+        raise CharRNNError(
+            f"The download of {url} is no longer in the cache, and a run doesn't store a URL's "
+            "password or query. Give the whole URL with --data."
+        )
+    import requests  # This import takes longer than loading a model.
 
-    headers = {"User-Agent": "charrnn"}  # some servers refuse the libraries' own
+    conditions = _read_validators(url) if copy else {}
     try:
-        with requests.get(url, headers=headers, stream=True, timeout=60) as response:
-            response.raise_for_status()
-            blocks = _blocks(url, response, progress)
-            start = next(blocks, b"")
-            name = _name_in(url) if keeps_url_name else _name_for(url, response, start)
-            folder = download_folder(url)
-            path = folder / (re.sub(r"[^\w.-]", "_", name)[-100:].strip(".") or "download")
-            with writing_cache(folder), replacing(path) as file:
-                file.writelines(itertools.chain([start], blocks))
-    except (requests.RequestException, ValueError) as error:
-        raise _failed(url, error) from error
+        with requests.get(url, headers=_HEADERS | conditions, stream=True, timeout=60) as response:
+            if copy and conditions and response.status_code == 304:
+                return copy
+            if response.status_code != 200:
+                raise _failed(url, f"the server answered with HTTP status {response.status_code}")
+            return _save(url, response, options, progress)
+    except requests.exceptions.SSLError as error:
+        raise _failed(url, _reason(error)) from None
+    except (requests.ConnectionError, requests.Timeout) as error:
+        if not copy:
+            raise _failed(url, _reason(error)) from None
+        log.warning("Can't reach %s (%s), so the cached copy is used.", redact(url), _reason(error))
+        return copy
+    except ValueError:  # The secrets in a malformed URL can't be located, so none of it is shown.
+        raise CharRNNError(
+            "Can't download a URL, because it or its redirect is malformed. Check the address, and "
+            "percent-encode any special characters in its password."
+        ) from None
+    except requests.RequestException as error:
+        raise _failed(url, _reason(error)) from None
+
+
+def _save(url: str, response: "Response", options: DataOptions, progress: Progress) -> Path:
+    """The previous copy is replaced only once the new one is complete."""
+    blocks = _blocks(url, response, progress)
+    if not (start := next(blocks, b"")):
+        raise _failed(url, "the server sent an empty file")
+    name = _name_in(url) if options.reads_as_v1 else _name_for(url, response, start, options)
+    folder = download_folder(url)
+    path = folder / (re.sub(r"[^\w.-]", "_", name)[-100:].strip(".") or "download")
+    with writing_cache(folder):
+        with replacing(path, private=True) as file:
+            file.writelines(itertools.chain([start], blocks))
+            if compression_of(path.name) and not _marks_its_end(response):
+                file.flush()
+                packed = Source(redact(url), Path(file.name), file.tell(), compression_of(name))
+                for _ in packed.blocks():  # This raises an error if the file is truncated.
+                    pass
+            (folder / _VALIDATORS).unlink(missing_ok=True)
+        for outdated in list(folder.glob("[!.]*")):
+            if not outdated.samefile(path):
+                outdated.unlink()
+        with replacing(folder / _VALIDATORS, private=True) as file:
+            file.write(json.dumps(_validators_of(response)).encode())
     return path
 
 
 def _blocks(url: str, response: "Response", progress: Progress) -> Iterator[bytes]:
+    """The gzip module decodes the body, because urllib3 accepts a truncated gzip stream."""
+    from urllib3.exceptions import HTTPError
+
+    encoding = response.headers.get("Content-Encoding", "").lower()
+    if re.search(r"\b(deflate|br|zstd|compress)\b", encoding):
+        raise _failed(url, "the server used a Content-Encoding other than gzip")
+    body = gzip.GzipFile(fileobj=response.raw) if "gzip" in encoding else response.raw
     length, done = response.headers.get("Content-Length", ""), 0
+    total = int(length) if length.isdecimal() else None
     try:
-        for block in response.iter_content(1 << 16):
+        while block := body.read(1 << 16):
             done += len(block)
-            if "Content-Encoding" in response.headers:  # chunks go uncounted, so allow for 5 MB
-                check_expansion(url, done, response.raw.tell() or 5_000_000)
-            progress("Downloading", response.raw.tell() or done, int(length) if length else None)
+            check_expansion(redact(url), done, response.raw.tell())
+            progress("Downloading", response.raw.tell(), total)
             yield block
-    except OSError as error:  # which must not pass for a failure to write
-        raise _failed(url, f"the connection closed after {done:,} bytes") from error
+    except (gzip.BadGzipFile, zlib.error):
+        raise _failed(url, "the server sent damaged gzip data") from None
+    except (OSError, EOFError, HTTPError):
+        raise _failed(url, f"the connection closed after {response.raw.tell():,} bytes") from None
 
 
-def _name_for(url: str, response: "Response", start: bytes) -> str:
+def _marks_its_end(response: "Response") -> bool:
+    """Otherwise a dropped connection looks the same as the end of the file."""
+    headers = "Content-Length", "Transfer-Encoding", "Content-Encoding"
+    return any(header in response.headers for header in headers)
+
+
+def _validators_of(response: "Response") -> dict[str, str]:
+    """A date says nothing of a second change in the same second, or of a redirect's next target."""
+    validators = {"If-None-Match": response.headers.get("ETag")}
+    modified = response.headers.get("Last-Modified")
+    if modified != response.headers.get("Date") and not response.history:
+        validators["If-Modified-Since"] = modified
+    return {name: value for name, value in validators.items() if value and _marks_its_end(response)}
+
+
+def _read_validators(url: str) -> dict[str, str]:
+    try:
+        return json.loads((download_folder(url) / _VALIDATORS).read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def _name_for(url: str, response: "Response", start: bytes, options: DataOptions) -> str:
     from email.message import Message
 
     headers = Message()
@@ -83,13 +165,29 @@ def _name_for(url: str, response: "Response", start: bytes) -> str:
         headers[header] = response.headers.get(header, "")
     names = [headers.get_filename() or "", _name_in(url), _name_in(response.url)]
     name = next(filter(_tells_its_kind, names), names[0] or names[1] or "download")
+    if headers.get_content_type() == "text/html" and re.match(rb"\W*<", start):
+        if _expects_a_file(url, options):
+            raise CharRNNError(
+                f"{redact(url)} gave a web page, such as a sign-in page, instead of the file. Use "
+                "the file's raw link, or give --format html to read the page."
+            )
+        log.warning("%s is a web page. If you meant a file on it, use its raw link.", redact(url))
+        return f"{name}.html"
     if name.endswith(".gz") and not start.startswith(b"\x1f\x8b"):  # Content-Encoding undid it
         return name.removesuffix(".gz")
-    if headers.get_content_type() == "text/html" and re.match(rb"\W*<", start):
-        log.warning("%s is a web page. If you meant a file on it, use its raw link.", url)
-        return f"{name}.html"
     kind = headers.get_content_subtype().rpartition(".")[2].removeprefix("x-")
     return name if _tells_its_kind(name) else name + _EXTENSIONS.get(kind, "")
+
+
+def _expects_a_file(url: str, options: DataOptions) -> bool:
+    """Whether --format, the URL's extension or the cached copy says that this is no web page."""
+    if options.format or options.data_version < 3:
+        return options.format not in (None, "html", "text")
+    name = _name_in(url).lower()
+    if BY_EXTENSION.get(Path(name).suffix) == "html":
+        return False
+    was_a_file = any(copy.suffix != ".html" for copy in downloaded(url))
+    return was_a_file or name.endswith(".txt") or _tells_its_kind(name)
 
 
 def _name_in(url: str) -> str:
@@ -101,7 +199,14 @@ def _tells_its_kind(name: str) -> bool:
     return bool(is_packed) or Path(name).suffix.lower() in BY_EXTENSION
 
 
-def _failed(url: str, reason: object) -> CharRNNError:
-    while isinstance(reason, BaseException) and reason.__context__:  # the first says it plainest
-        reason = reason.__context__
-    return CharRNNError(f"Can't download {url}: {reason}. Check the address, and try again.")
+def _reason(error: BaseException) -> str:
+    """The operating system's description of the original error, or else that error's type."""
+    while error.__context__:
+        error = error.__context__
+    return getattr(error, "strerror", None) or type(error).__name__
+
+
+def _failed(url: str, reason: str) -> CharRNNError:
+    return CharRNNError(
+        f"Can't download {redact(url)}: {reason}. Check the address, and try again."
+    )
