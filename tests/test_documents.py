@@ -37,6 +37,50 @@ def test_a_gutenberg_book_loses_its_header_and_licence(content, expected, block,
     assert text_of(write("t.txt", content)) == expected
 
 
+LICENCE = (
+    "\n\n*** END OF THE PROJECT GUTENBERG EBOOK TIDES ***\n\nMade-up terms.\n\n"
+    + "More terms, at some length.\n" * 600
+    + "Ask us, to hear about\nnew eBooks.\n\n"
+)
+SMALL_PRINT = "Made-up terms.\n*END*THE SMALL PRINT! FOR PUBLIC DOMAIN ETEXTS*END*\n\n"
+OLD_HEADER = "**The Project Gutenberg Etext of Tides**\n\n" * 2 + SMALL_PRINT
+OLD_END = "\nEnd of Project Gutenberg's Tides, by\nA. Writer"
+NOTE = "  A note of my own.\n\n\n"
+OTHER = NOTE * 5000
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (HEADER + START + BOOK + LICENCE + OTHER, BOOK + OTHER),
+        (HEADER + START + BOOK + END + OTHER, BOOK + OTHER),
+        (HEADER + START + BOOK + OLD_END + LICENCE + NOTE, BOOK + NOTE),
+        (NOTE + HEADER + START + BOOK + LICENCE, NOTE + BOOK),
+        ((HEADER + START + BOOK + LICENCE + OTHER + "\ufeff") * 2, (BOOK + OTHER) * 2 + "\ufeff"),
+        ((HEADER + START + BOOK + END + NOTE) * 2, (BOOK + NOTE) * 2),
+        ((OLD_HEADER + BOOK + "End of Project Gutenberg's Tides\n" + NOTE) * 2, (BOOK + NOTE) * 2),
+        (
+            HEADER
+            + START
+            + BOOK
+            + "*** END OF THE PROJECT GUTENBERG EBOOK ***\n"
+            + SMALL_PRINT
+            + NOTE,
+            BOOK + NOTE,
+        ),
+    ],
+    ids=["after", "short", "two ends", "before", "between", "close", "old", "small print last"],
+)
+@pytest.mark.parametrize("block", [7777, 1 << 20])
+def test_text_around_a_gutenberg_book_is_kept(content, expected, block, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block)
+    assert text_of(write("t.txt", content)).split("\n") == expected.split("\n")
+
+
+def test_version_2_still_reads_only_the_gutenberg_book():
+    assert text_of(write("t.txt", HEADER + START + BOOK + LICENCE + OTHER), data_version=2) == BOOK
+
+
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
@@ -133,6 +177,15 @@ def test_a_line_that_is_said_twice_stays():
     assert text_of(write("t.srt", cues)) == "No.\n12\nNo.\n12\n"
 
 
+def test_subtitles_that_do_not_roll_up_keep_every_word():
+    said = ["Row, row", "Row, row\nthe boat", "<sighs>", "<I>Again.</I>"]
+    cues = (f"{n}\n00:00:0{n},000 --> 00:00:0{n + 1},000\n{said[n]}\n\n" for n in range(4))
+    assert (
+        text_of(write("t.srt", "".join(cues))) == "Row, row\nRow, row\nthe boat\n<sighs>\nAgain.\n"
+    )
+    assert text_of("t.srt", data_version=2) == "Row, row\nthe boat\nAgain.\n"
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -161,5 +214,4 @@ def test_one_note_serves_a_whole_folder(cli):
 def test_a_pdf_without_text_says_so(cli, refused):
     assert "no text. Pictures of text" in refused("prepare", "--data", pdf("scan.pdf", [""]))
     assert "no text on 1 of its 2 pages" in cli("prepare", "--data", pdf("t.pdf", ["", "a"])).err
-    notes = cli("prepare", "--data", "scan.pdf", write("t.txt", "a")).err
-    assert "Passed over: scan.pdf has no text" in notes
+    assert "scan.pdf has no text" in refused("prepare", "--data", "scan.pdf", write("t.txt", "a"))

@@ -14,7 +14,9 @@ from charrnn.sources.source import Source
 
 
 def read(source: Source, options: DataOptions) -> Iterator[str]:
-    return without_licence(_chapters(source), source, "to keep them, save it as plain text")
+    return without_licence(
+        _chapters(source), source, options, "to keep them, save it as plain text"
+    )
 
 
 def _chapters(source: Source) -> Iterator[str]:

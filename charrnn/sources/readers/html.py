@@ -22,12 +22,12 @@ _SPACES = re.compile(r"[ \t\r\n\f]+")
 def read(source: Source, options: DataOptions) -> Iterator[str]:
     source.note("tags, scripts and styles are left out; --format text keeps them.")
     return without_licence(
-        visible_text(decode(source, options)), source, "--format text keeps them"
+        visible_text(decode(source, options)), source, options, "--format text keeps them"
     )
 
 
-def visible_text(chunks: Iterable[str]) -> Iterator[str]:
-    page = _Page()
+def visible_text(chunks: Iterable[str], page: "Page | None" = None) -> Iterator[str]:
+    page = page or Page()
     for chunk in chunks:
         page.feed(chunk)
         yield page.take()
@@ -35,7 +35,7 @@ def visible_text(chunks: Iterable[str]) -> Iterator[str]:
     yield page.take() + "\n" * page.has_text
 
 
-class _Page(HTMLParser):
+class Page(HTMLParser):
     """Python's parser, unlike a browser's, also takes XHTML's `<title/>`, as in e-books."""
 
     def __init__(self) -> None:

@@ -1,6 +1,7 @@
 """What is said in SubRip (srt) or WebVTT subtitles."""
 
 import html
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,7 +11,9 @@ from charrnn.sources.decoding import lines_of
 from charrnn.sources.source import Source
 
 _TIMES = re.compile(r"\s*(\d+:[\d:,.]+) *--> *(\d+:[\d:,.]+)")
-_MARKUP = re.compile(r"</?[a-zA-Z][^<>]*>|<\d[\d:.]*>|\{\\[^{}]*\}")
+_TAGS = "b|i|u|s|c|v|font|span|lang|ruby|rt"  # Anything else, such as <sighs>, is text.
+_MARKUP = re.compile(rf"(?i)</?({_TAGS})([ .][^<>]*)?>|<\d[\d:.]*>|\{{\\[^{{}}]*\}}")
+_V2_MARKUP = re.compile(r"</?[a-zA-Z][^<>]*>|<\d[\d:.]*>|\{\\[^{}]*\}")
 
 
 class _Cue(NamedTuple):
@@ -21,14 +24,17 @@ class _Cue(NamedTuple):
 
 def read(source: Source, options: DataOptions) -> Iterator[str]:
     source.note("counters, times and tags are left out; --format text keeps them.")
-    before = _Cue(0, -1, [])
+    markup, cues = _V2_MARKUP if options.data_version < 3 else _MARKUP, []
     for cue in _cues(lines_of(source, options)):
-        spoken = (html.unescape(_MARKUP.sub("", line)).strip() for line in cue.lines)
-        cue = cue._replace(lines=list(filter(None, spoken)))
-        yield "".join(line + "\n" for line in cue.lines[_scrolled(before, cue) :])
-        before = cue
-    if before.end < 0:
+        spoken = (html.unescape(markup.sub("", line)).strip() for line in cue.lines)
+        cues.append(cue._replace(lines=list(filter(None, spoken))))
+    if not cues:
         raise ValueError("it has no line of times, such as 00:01:02,000 --> 00:01:04,000")
+    repeats = [0, *itertools.starmap(_scrolled, itertools.pairwise(cues))]
+    # Roll-up captions repeat a line in most cues. In other subtitles, the line was said twice.
+    rolls_up = 2 * sum(map(bool, repeats)) > len(cues) or options.data_version < 3
+    for cue, repeated in zip(cues, repeats, strict=True):
+        yield "".join(line + "\n" for line in cue.lines[repeated if rolls_up else 0 :])
 
 
 def _cues(lines: Iterable[str]) -> Iterator[_Cue]:

@@ -12,4 +12,4 @@ def read(source: Source, options: DataOptions) -> Iterator[str]:
     chunks = decode(source, options)
     if options.reads_raw or options.reads_as_v1:
         return chunks
-    return without_licence(chunks, source, "--format text keeps them")
+    return without_licence(chunks, source, options, "--format text keeps them")
