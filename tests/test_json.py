@@ -114,12 +114,44 @@ def test_a_file_s_lines_can_stay_one_record():
     assert read(poem, field=["title", "lines"]) == ["Tide\nin\nout"]
 
 
-def test_bytes_that_were_written_as_characters_are_mended(cli):
-    garbled = "déjà 😀".encode().decode("latin-1")
-    assert read([garbled]) == ["déjà 😀"]
-    assert "--verbatim keeps" in cli("prepare", "--data", "t.json").err
-    assert read([garbled], verbatim=True) == [garbled]
-    assert read(["é", garbled[:3]]) == ["é", garbled[:3]]
+GARBLED = "déjà 😀".encode().decode("latin-1")
+
+
+@pytest.mark.parametrize("text", ["LIBERTÉ\xa0!", GARBLED])
+def test_valid_json_is_read_as_written(text):
+    assert read([text]) == read({"text": text}, "t.jsonl") == [text]
+    assert read({"messages": [{"text": text}]}, data_version=2) == [text]
+
+
+def messenger(text):
+    message = {"sender_name": text, "timestamp_ms": 1, "content": text}
+    return {"participants": [{"name": text}], "messages": [message]}
+
+
+@pytest.mark.parametrize(
+    ("export", "field"),
+    [
+        (messenger(GARBLED), "messages.content"),
+        ([{"timestamp": 1, "data": [{"post": GARBLED}]}], "post"),
+        (
+            {"comments_v2": [{"timestamp": 1, "data": [{"comment": {"comment": GARBLED}}]}]},
+            "comment.comment",
+        ),
+        ([{"media": [{"uri": "a.jpg", "creation_timestamp": 1, "title": GARBLED}]}], "title"),
+        ([{"string_map_data": {"Comment": {"value": GARBLED}}}], "value"),
+    ],
+)
+def test_facebook_and_instagram_exports_are_decoded(export, field):
+    assert read(export, field=field) == read(export, field=field, data_version=2) == ["déjà 😀"]
+    assert read(export, field=field, verbatim=True) == [GARBLED]
+
+
+def test_a_messenger_export_s_labels_are_decoded_and_an_edited_one_is_refused(refused):
+    path = write("t.json", json.dumps(messenger(GARBLED)))
+    labels = corpus_of(path, field="content", label_field="sender_name").tokenizer.labels
+    assert labels == ("déjà 😀",)
+    write(path, json.dumps(messenger("déjà")))
+    assert "--verbatim" in refused("prepare", "--data", path, "--field", "content")
 
 
 @given(

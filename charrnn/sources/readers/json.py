@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
+from charrnn.sources.readers import facebook
 from charrnn.sources.records import Record
 from charrnn.sources.source import Source
 from charrnn.sources.tables import nested
@@ -29,7 +30,10 @@ def read(source: Source, options: DataOptions) -> Iterator[Record]:
             above, paths = paths.from_shared_start()
             keys = {key for path in paths.all for key in path}
             rows = _rows(source, options, above, keys)
-        yield from nested.records_at(enumerate(rows, start=1), paths, source, options)
+        records = nested.records_at(enumerate(rows, start=1), paths, source)
+        if facebook.is_export(sample) and not (options.verbatim or options.reads_as_v1):
+            records = facebook.decoded(records, source)
+        yield from records
     except RecursionError as error:
         raise CharRNNError(f"{source.name} is nested too deeply to be a table.") from error
 

@@ -25,4 +25,4 @@ def read(source: Source, options: DataOptions) -> Iterator[Record]:
             paths = choose_paths(sample, source, options)
             columns = {path[0] for path in paths.all}  # the others may be pictures
             wanted = rows(None if EVERY in columns else sorted(columns), 500)
-            yield from nested.records_at(enumerate(wanted, start=1), paths, source, options)
+            yield from nested.records_at(enumerate(wanted, start=1), paths, source)

@@ -23,14 +23,13 @@ def records(rows: Rows, source: Source, options: DataOptions) -> Iterator[Record
         paths = choose_paths([row for _, row in first], source, options)
     else:
         paths = Paths([(name,) for name in options.fields or ["text"]], None)
-    yield from records_at(itertools.chain(first, rows), paths, source, options)
+    yield from records_at(itertools.chain(first, rows), paths, source)
 
 
-def records_at(rows: Rows, paths: Paths, source: Source, options: DataOptions) -> Iterator[Record]:
+def records_at(rows: Rows, paths: Paths, source: Source) -> Iterator[Record]:
     """A record for each object that holds the text. Its label may lie further out."""
     outer, paths = paths.from_shared_start()
     inner, own = Paths(paths.texts, None).from_shared_start()
-    ungarble = _Ungarbler(source, is_on=not (options.verbatim or options.reads_as_v1))
 
     def text_at(row: object, path: Path) -> str:
         texts = [text_of(value) for value in descend(row, path)]
@@ -38,7 +37,7 @@ def records_at(rows: Rows, paths: Paths, source: Source, options: DataOptions) -
             name = repr(".".join(path)) if path else "the field"
             raise CharRNNError(f"{source.name}, row {line}: {name} is not text or a list of texts.")
         check_length(text := joined(texts), source.name)  # type: ignore[arg-type]
-        return ungarble(mend_halves(text))
+        return mend_halves(text)
 
     for line, row in rows:
         for labelled in _rows_at(row, outer):
@@ -89,21 +88,3 @@ def _rows_at(value: object, path: Path) -> Iterable[object]:
 
 def _has_objects(items: list[object]) -> bool:
     return any(isinstance(item, dict) for item in items)
-
-
-class _Ungarbler:
-    """Facebook's exports write each byte of UTF-8 as a character. Sound text hardly ever decodes
-    when it is taken so, and the first that doesn't shows that the file is sound."""
-
-    def __init__(self, source: Source, is_on: bool) -> None:
-        self._source, self._is_on, self._has_mended = source, is_on, False
-
-    def __call__(self, text: str) -> str:
-        if not self._is_on or text.isascii():
-            return text
-        try:
-            text, self._has_mended = text.encode("latin-1").decode(), True
-            self._source.note("garbled accents and emoji are mended; --verbatim keeps them.")
-        except UnicodeError:
-            self._is_on = self._has_mended
-        return text
