@@ -10,6 +10,7 @@ import pytest
 from helpers import corpus_of, records_of, text_of, write
 from hypothesis import given
 from hypothesis import strategies as st
+from made_files import xlsx
 
 from charrnn import CharRNNError
 from charrnn.sources import records, source
@@ -73,7 +74,66 @@ def test_a_named_field_is_found_below_any_title():
 
 @pytest.mark.parametrize("rows", [["a; b", "c; d"], ["a;b;c", "d;e", "f"], ["a, b; c", "d, e; f"]])
 def test_one_column_whose_cells_hold_delimiters(rows):
-    assert records_of(write("t.csv", "\n".join(["saying", *rows]))) == rows
+    assert records_of(write("t.csv", "\n".join(["quote", *rows]))) == rows
+    assert records_of(write("t.csv", "\n".join(["saying", *rows])), field="saying") == rows
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [["Ann", "Bo", "Cy"], ["map", "text", "tide"], ["0", "7"], ["Ann", "Lee, Bo", "Oak, Cy"]],
+)
+def test_a_list_with_no_header_loses_no_row(refused, rows):
+    for path in write("t.csv", "\n".join(rows)), xlsx("t.xlsx", a=[[row] for row in rows]):
+        assert "or --field 1 if it is not" in refused("prepare", "--data", path)
+        assert records_of(path, field="1") == rows
+    assert records_of("t.csv", data_version=2)[-1] == rows[-1]
+
+
+@pytest.mark.parametrize(
+    "content", ["Names\nAnn\nBo", "My list\n\ntext\nAnn\nBo", ",who\n0,Ann\n1,Bo"]
+)
+def test_a_plain_header_needs_no_flag(content):
+    assert records_of(write("t.csv", content)) == ["Ann", "Bo"]
+
+
+def test_a_first_row_with_one_cell_is_a_title_only_above_an_empty_row():
+    assert records_of(write("t.csv", "Ann,,\nBo,M,3\nCy,F,2"), field="1") == ["Ann", "Bo", "Cy"]
+    assert records_of(write("t.csv", "My list\n\nBo,M,3\nCy,F,2"), field="1") == ["Bo", "Cy"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,text\n1,first half\nsecond half\n2,b\n",
+        "id,text\n1,born in\n1984\n2,b\n",
+        "id,text\n1,first half\nsecond, and last\n2,b\n",
+        "id,text,note\n1,first half\nsecond half,seen\n2,b,\n",
+        "id,text,note\n1,first half\nsecond half\n2,b\n",
+        "who,title,text\nAnn,first half\nsecond half,a\nBo,b,c\n",
+        "text,id\nfirst half\nsecond half,1\nb,2\n",
+    ],
+)
+@pytest.mark.parametrize("delimiter", ",;")
+def test_an_unquoted_line_break_is_refused(refused, content, delimiter):
+    path = write("t.csv", content.replace(",", delimiter))
+    assert "line 3 may be the rest of the row on line 2" in refused("prepare", "--data", path)
+    assert records_of(path, data_version=2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,text\n1,a\n2\n3,b\n",
+        "id,text,note\n9,a\n10,b\n",
+        "date,text,note\n2024-01-31,a\n2024-02-01,b\n",
+        "who,text,note\nAnn,a,seen\nBo\nCy,b\n",
+        "text,note\na\nb,seen\n",
+        "who,text,\nAnn,a\nBo,b\n",
+        "who,text\nAnn,a\nBo,\n\nCy,b\n",
+    ],
+)
+def test_rows_may_lack_their_last_empty_cells(content):
+    assert records_of(write("t.csv", content)) == ["a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,8 @@ def read(source: Source, options: DataOptions) -> Iterator[Record]:
         return (Record("", row.line) for row in _rows(lines, source, dialects[0]))
     _, dialect, layout = max(readings, key=lambda reading: reading.rank)
     rows = _checked(_rows(lines, source, dialect), layout, source, dialect)
+    if options.data_version >= 3:
+        rows = _refuse_broken_rows(rows, layout, source, options)
     return grid.records(rows, layout, source, options)
 
 
@@ -109,8 +111,17 @@ def _try_dialect(
     # With no header, the delimiter is the one that cuts the rows alike. Commas are the commonest
     # in text and in numbers, so they lose a tie.
     alike = sum(len(row.cells) == layout.width > 1 for row in body) / len(top)
+    if options.fields == ("1",) and options.data_version >= 3 and _is_list(body, dialect, start):
+        alike = -1
     rank = layout.has_field, round(alike, 1), fits, dialect.delimiter != ","
     return [_Reading(rank, dialect, layout)]
+
+
+def _is_list(rows: list[Row], dialect: _Dialect, start: str) -> bool:
+    """Whether this delimiter is only punctuation in a few rows of a one-column list."""
+    whole = sum(len(row.cells) == 1 for row in rows)
+    is_punctuation = start.count(dialect.delimiter) == start.count(f"{dialect.delimiter} ")
+    return 0 < whole < len(rows) and (is_punctuation or 2 * whole > len(rows))
 
 
 def _is_one_column(layout: Layout, delimiter: str, start: str) -> bool:
@@ -125,19 +136,61 @@ def _is_one_column(layout: Layout, delimiter: str, start: str) -> bool:
 def _checked(
     rows: Iterator[Row], layout: Layout, source: Source, dialect: _Dialect
 ) -> Iterator[Row]:
-    """Cells that are too many, or too few, may be text that lacks its quotes."""
-    short = 0
+    """A row with too many cells may be text that lacks its quotes."""
     for row in rows:
-        if len(row.cells) != layout.width and row.line > layout.first.line and row.filled:
-            if layout.overflows(row):
-                raise CharRNNError(
-                    f"{source.name}, line {row.line}: {len(row.cells)} cells, but the table has "
-                    f"{layout.width}. Text that holds {dialect.delimiter!r} needs quotes."
-                )
-            if len(row.cells) < layout.width and not short:
-                short = row.line
-                source.note(
-                    f"the cells that rows lack, first on line {short}, are taken as empty. "
-                    "Text with a line break needs quotes."
-                )
+        if row.line > layout.first.line and layout.overflows(row):
+            raise CharRNNError(
+                f"{source.name}, line {row.line}: {len(row.cells)} cells, but the table has "
+                f"{layout.width}. Text that holds {dialect.delimiter!r} needs quotes."
+            )
         yield row
+
+
+def _refuse_broken_rows(
+    rows: Iterator[Row], layout: Layout, source: Source, options: DataOptions
+) -> Iterator[Row]:
+    """A line break in a cell without quotes makes two rows of one."""
+    columns, label = grid.choose_columns(layout, source, options)
+    wanted = columns if label is None else [*columns, label]
+    start, full = layout.first.line + layout.has_header, max(len(layout.first.cells), layout.width)
+    # The rest of a last cell looks like a full row if it holds delimiters, but it has no id.
+    numbered = [row.cell(0).isdecimal() for row in layout.top if row.line >= start]
+    has_ids = layout.first.cell(0).lower().endswith("id") and 2 * sum(numbered) > len(numbered)
+    checks_ids = has_ids and layout.width - 1 in wanted
+    above = None
+    for row in rows:
+        if row.line >= start and any(map(str.strip, row.cells)):
+            is_short = above and min(len(above.cells), len(row.cells)) < full
+            lacks_id = checks_ids and re.fullmatch(r"\D+", row.cell(0))
+            if above and (lacks_id or (is_short and _may_continue(above, row, layout, wanted))):
+                raise CharRNNError(
+                    f"{source.name}, line {row.line} may be the rest of the row on line "
+                    f"{above.line}. Put text that has a line break in quotes, or give each row "
+                    f"all of its {layout.width} cells."
+                )
+            above = row
+        yield row
+
+
+def _may_continue(above: Row, row: Row, layout: Layout, wanted: list[int]) -> bool:
+    """Whether the two rows fit together as one, so that reading them apart could lose text.
+    Otherwise a short row just lacks its empty cells at the end."""
+    whole = Row(
+        above.line, [*above.cells[:-1], f"{above.cells[-1]}\n{row.cells[0]}", *row.cells[1:]]
+    )
+    if layout.overflows(whole) or _has_next_id(above, row):
+        return False
+    if wanted == [0]:  # Nothing is lost, but a row that lacks the next row's number is half of it.
+        return len(above.cells) == 1 < len(row.cells) and row.cells[-1].isdecimal()
+    apart = [part.cell(column) for part in (above, row) for column in wanted]
+    return list(filter(None, apart)) != list(filter(None, map(whole.cell, wanted)))
+
+
+def _has_next_id(above: Row, row: Row) -> bool:
+    """Whether both rows start with ids or dates of one form. A lone number must be the next one."""
+    first, second = above.cells[0], row.cells[0]
+    if len(row.cells) == 1:
+        is_id = all(re.fullmatch(r"\d{1,18}", cell) for cell in (first, second))
+        return is_id and int(second) == int(first) + 1
+    forms = {re.sub(r"\d+", "0", cell) for cell in (first, second)}
+    return len(forms) == 1 and "0" in forms.pop() and abs(len(first) - len(second)) <= 1
