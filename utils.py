@@ -25,6 +25,7 @@ from charrnn.corpus.ids import read_ids, write_ids
 from charrnn.corpus.reading import Reader
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
+from charrnn.files import check_write
 from charrnn.options import DataOptions, TrainOptions
 
 PathName = str | os.PathLike[str]
@@ -75,8 +76,11 @@ class TextLoader:
 
     def preprocess(self, input_file: PathName, vocab_file: PathName, tensor_file: PathName) -> None:
         self.tensor = np.empty(0, np.uint8)  # Windows can't replace a file that is mapped
+        outputs = Path(vocab_file), Path(tensor_file)
+        for path in outputs:
+            check_write(path, named=True, inputs=[Path(input_file)])
         with Reader([Path(input_file)], self._options.replace(encoding=self.encoding)) as reader:
-            if not write_ids(reader.chunks(), Path(vocab_file), Path(tensor_file)).counts:
+            if not write_ids(reader.chunks(), *outputs, named=True).counts:
                 raise CharRNNError(f"There is no text in {input_file}.")
         self.load_preprocessed(vocab_file, tensor_file)
 

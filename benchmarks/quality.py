@@ -3,7 +3,8 @@
     python benchmarks/quality.py CORPUS.txt --plot docs/quality.png
 
 Every run trains from scratch on the first 90% of the corpus, as a whole process. The last 10% is
-only scored. For a corpus that comes as three files, name the other two as well:
+only scored, with unknown characters counted as `charrnn evaluate` counts them. For a corpus
+that comes as three files, name the other two as well:
 
     python benchmarks/quality.py train.txt --val_data valid.txt --test_data test.txt
 

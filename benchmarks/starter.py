@@ -3,7 +3,8 @@
     python benchmarks/starter.py poems.txt:22000 play.txt --words TEXTS
 
 FILE:N takes a file's first N characters. Every run trains on the first 90%, as a whole process, and
-the last 10% is only scored. Real words are those of four letters or more, in 6,000 characters at
+the last 10% is only scored, with unknown characters counted as `charrnn evaluate` counts them.
+Real words are those of four letters or more, in 6,000 characters at
 temperature 0.8, that the training text or a file in the folder --words has. Other flags go to both.
 """
 

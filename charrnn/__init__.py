@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from charrnn.api.sweeping import sweep
     from charrnn.api.training import TrainResult, train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CharRNNError",

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 from charrnn.options import TrainOptions
 
+LEARNT_BELOW = 0.98  # A model has learnt something if its loss is below this times `unigram_loss`.
+
 
 class Size(NamedTuple):
     chars: int
@@ -94,8 +96,9 @@ class Stopped:
     train_loss: float | None
     val_loss: float | None  # the last one measured
     test_loss: float | None
-    sample: str  # from the model that was kept
-    quoted: float | None  # the share of that sample which is copied from the text
+    sample: str  # from the model that was kept; empty if it could write nothing new
+    quoted: float | None  # the fraction of that sample which is copied from the text
+    unigram_loss: float | None  # on the validation text, of a model that only counts characters
     signal: int = 0
 
 

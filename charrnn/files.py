@@ -1,15 +1,19 @@
-"""Writing files so that a crash loses nothing."""
+"""Writing files so that nothing is lost, neither by a crash nor by a clash of names."""
 
 import json
 import os
 import time
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from charrnn.errors import CharRNNError
+from charrnn.ownership import is_ours, is_run_file
 
+# What reading a missing or damaged file of NumPy's can raise.
+NPZ_ERRORS = OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile
 _PARTIAL = ".partial"
 
 
@@ -17,14 +21,50 @@ class WriteError(CharRNNError):
     """Its cause is the OSError."""
 
 
+def check_write(path: Path, *, named: bool = False, inputs: Iterable[Path] = ()) -> None:
+    """Refuse a write that would destroy something. Every file that we write passes through here.
+
+    A file that the user has `named` as an output may be replaced, unless it is one of the `inputs`
+    or belongs to a run. Any other file may be replaced only if we wrote it.
+    """
+    if not path.exists():
+        return
+    if not named:
+        if not is_ours(path):
+            raise CharRNNError(
+                f"{path} would be replaced, and charrnn didn't write it. "
+                "Move it, or name another output or --save_dir."
+            )
+    elif path.is_dir():
+        raise CharRNNError(f"{path} is a folder. Name a file to write.")
+    elif path.is_file():  # A pipe or a device loses nothing.
+        if any(other.exists() and path.samefile(other) for other in inputs):
+            raise CharRNNError(f"{path} is an input, and would be replaced. Name another output.")
+        if is_run_file(path.resolve()):
+            raise CharRNNError(f"{path} is a model or a part of a run. Name another output.")
+
+
 @contextmanager
-def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is whole and on the disk. Only
-    its owner can read a `private` one."""
+def replacing(
+    path: Path, *, private: bool = False, named: bool = False, inputs: Iterable[Path] = ()
+) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it is whole and on the disk.
+
+    Only its owner can read a `private` file. A link, a pipe or a device that the user has `named`
+    is written through, and stays.
+    """
+    check_write(path, named=named, inputs=inputs)
+    if named and path.exists() and not path.is_file():
+        with writing(path), path.open("wb") as stream:
+            yield stream
+        return
+    if named and path.is_symlink():
+        path = Path(os.path.realpath(path))
+    mode = path.stat().st_mode & 0o666 | 0o600 if path.exists() else 0o666
     partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
     try:
         with writing(path):
-            partial.touch(0o600 if private else 0o666)
+            partial.touch(0o600 if private else mode)
             with partial.open("w+b") as file:
                 yield file
                 file.flush()
@@ -33,17 +73,6 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
     finally:
         if partial.exists():
             partial.unlink()
-
-
-@contextmanager
-def user_output(path: Path) -> Iterator[IO[bytes]]:
-    """Open what the user named. A link, a pipe or a device is written through, and stays."""
-    if path.exists() and not path.is_file():
-        with writing(path), path.open("wb") as file:
-            yield file
-    else:
-        with replacing(Path(os.path.realpath(path)) if path.is_symlink() else path) as whole:
-            yield whole
 
 
 @contextmanager
@@ -57,13 +86,14 @@ def writing(path: Path) -> Iterator[None]:
         raise WriteError(f"Can't write {path}: {error.strerror or error}.") from error
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
+def write_bytes(path: Path, content: bytes, *, private: bool = False) -> None:
+    with replacing(path, private=private) as file:
         file.write(content)
 
 
 def write_json(path: Path, value: object) -> None:
-    write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
+    """Our JSON files hold paths and private options, so only their owner can read them."""
+    write_bytes(path, json.dumps(value, indent=1).encode() + b"\n", private=True)
 
 
 def write_error(folder: Path) -> OSError | None:

@@ -4,7 +4,9 @@ import hashlib
 import os
 import re
 
-_PARTS = re.compile(r"(?P<scheme>\w+://)(?:[^/?#]*@)?(?P<place>[^?#]*)")
+# The second form of user information is a password with an unescaped "/", "?" or "#" in it.
+_USER = r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@"
+_PARTS = re.compile(rf"(?P<scheme>\w+://)(?:{_USER})?(?P<place>[^?#]*)")
 _REDACTED = re.compile(r"#redacted-([0-9a-f]{16})$")
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import hypothesis
 import pytest
 from helpers import ROOT, story
+from servers import server  # noqa: F401 (a fixture)
 
 from charrnn.cli.main import main
 from charrnn.framework import start_keras

@@ -13,6 +13,7 @@ from charrnn.architecture import Architecture
 from charrnn.cells.builtin import BUILTIN
 from charrnn.corpus.cache import prepare
 from charrnn.corpus.cleaning import Cleaning
+from charrnn.corpus.splitting import choose_split
 from charrnn.corpus.tokenizer import END, LABEL, SPELL, Tokenizer, record_hash
 from charrnn.corpus.word_tokenizer import WordTokenizer
 from charrnn.edits.network_file import NetworkFile
@@ -42,6 +43,14 @@ def story(length, seed=0):
     return "".join(lines)[:length]
 
 
+def noisy_words(length):
+    """Its words' lengths can be learnt, but its letters only by heart, so a network overfits."""
+    rng = random.Random(0)
+    return "".join(rng.choice("abcdefgh") + rng.choice("ijklmnop") + " " for _ in range(length))[
+        :length
+    ]
+
+
 def write(name, content):
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,6 +60,10 @@ def write(name, content):
 
 def corpus_of(*names, data_version=DATA_VERSION, **options):
     return prepare(DataOptions.of({"data": names, **options}).replace(data_version=data_version))
+
+
+def splits_of(corpus, **options):
+    return choose_split(corpus, DataOptions.of(options)).streams(corpus)
 
 
 def text_of(*names, **options):

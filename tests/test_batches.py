@@ -1,8 +1,5 @@
-from dataclasses import replace
-
 import numpy as np
-import pytest
-from helpers import corpus_of, write
+from helpers import corpus_of, splits_of, write
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -71,55 +68,14 @@ def test_the_buffered_shuffle_matches_a_plain_buffer(count, buffer, seed):
     assert sorted(order[len(expected) :]) == sorted(held)
 
 
-def read_all(corpus, stream):
-    return corpus.tokenizer.decode(stream.take(np.arange(len(stream))))
-
-
 def test_each_epoch_joins_whole_records_in_a_new_order():
     words = ["one", "two", "three", "four", "five", "six"]
     corpus = corpus_of(write("w.txt", "\n".join(words)), records="line")
     options = TrainOptions(batch_size=1, seq_length=len(corpus.ids), seed=3)
-    loader = Batches(corpus.split(0).train, options)
+    loader = Batches(splits_of(corpus, val_frac=0).train, options)
     texts = [corpus.tokenizer.decode(loader.at(epoch).x[0]) for epoch in range(3)]
     assert len(set(texts)) == 3
     assert all(sorted(text.split(END)) == sorted(["", *words]) for text in texts)
-
-
-def test_running_text_is_split_at_its_end():
-    corpus = corpus_of(write("t.txt", "abcdefghij"))
-    assert [read_all(corpus, part) for part in corpus.split(0.2, 0.1)] == ["abcdefg", "hi", "j"]
-
-
-def counting_splits(length, *shares):
-    """Of a text in which each id is its own position."""
-    corpus = replace(corpus_of(write("t.txt", "ab")), ids=np.arange(length))
-    return [part.take(np.arange(len(part))).tolist() for part in corpus.split(*shares)]
-
-
-def test_spread_validation_is_every_twentieth_page():
-    _, val, _ = counting_splits(150_000, None, 0.0, True)
-    assert val == [*range(47_500, 50_000), *range(97_500, 100_000), *range(147_500, 150_000)]
-
-
-@given(st.integers(1, 60_000), st.sampled_from([None, 0, 0.3, 0.7]), st.sampled_from([0, 0.1]))
-def test_spreading_changes_only_which_text_validates(length, val_frac, test_frac):
-    at_end, spread = (counting_splits(length, val_frac, test_frac, on) for on in (False, True))
-    train, val, test = spread
-    assert list(map(len, spread)) == list(map(len, at_end))
-    assert [*sorted(train + val), *test] == list(range(length))
-    assert (train, val) == (sorted(train), sorted(val))
-    assert (spread == at_end) == (len(val) < 5000)
-
-
-def test_records_are_dealt_out_in_turn():
-    corpus = corpus_of(write("t.txt", "\n".join("abcdefghij")), records="line")
-    parts = [read_all(corpus, part).replace(END, "") for part in corpus.split(0.2, 0.2)]
-    assert parts == ["abdfgi", "ch", "ej"]
-
-
-@pytest.mark.parametrize(("length", "held_out"), [(2000, 100), (3_000_000, 100_000)])
-def test_validation_takes_a_twentieth_up_to_a_cap(length, held_out):
-    assert len(corpus_of(write("t.txt", "a" * length)).split().val) == held_out
 
 
 def test_splits_are_datasets_of_windows():

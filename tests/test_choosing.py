@@ -10,7 +10,7 @@ from helpers import TINY, flags, record, records_of, stop_after, story, text_of,
 from made_files import xlsx
 
 import charrnn
-from charrnn.options import DataOptions
+from charrnn.options import TrainOptions
 from charrnn.options.data import FORMAT_NAMES
 from charrnn.sources.formats import FORMATS
 from charrnn.sources.source import zstd
@@ -81,7 +81,7 @@ def test_a_workbook_among_a_folder_s_texts_is_never_skipped(refused):
         ("t.csv --members a", "--data names neither"),
         ("t.zip --members a.txt b.txt", "'b.txt' matches none of 'a.txt'"),
         ("t.xlsx --encoding cp1252", "--encoding can't apply"),
-        ("t.csv --output t.csv", "would replace"),
+        ("t.csv --output t.csv", "is an input"),
     ],
 )
 def test_a_flag_that_would_be_ignored_or_do_harm_is_refused(refused, words, message):
@@ -120,8 +120,10 @@ def test_a_run_from_version_1_goes_on_with_the_text_that_it_had(cli, monkeypatch
     assert text_of("site", data_version=1) == f"{page}{book}c"
     stop_after(monkeypatch, 2)
     with monkeypatch.context() as patch:
-        patch.setattr(DataOptions, "reads_as_v1", True)
-        cli("train", "--data", "site", *flags(**TINY, max_steps=4), status=130)
+        real = TrainOptions.of
+        as_v1 = staticmethod(lambda values: real(values).replace(data_version=1))
+        patch.setattr(TrainOptions, "of", as_v1)
+        cli("train", "--data", "site", *flags(**TINY, max_steps=4, val_frac=0), status=130)
     run = record()
     del run["plan"]["format"]
     write("save/run.json", json.dumps(run))

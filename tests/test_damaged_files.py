@@ -46,11 +46,9 @@ def test_a_reader_that_fills_the_memory_is_stopped(refused, monkeypatch):
     assert "needs over 150 MB" in refused("prepare", "--data", path)
 
 
-def test_a_reader_that_spins_is_stopped_and_the_next_file_is_read(cli, monkeypatch):
+def test_a_reader_that_spins_is_stopped(refused, monkeypatch):
     monkeypatch.setattr(limits, "CONFINED_CAPS", [(999, 0), (2, 0), (60, 0)])
     before = psutil.Process().children()
     files = pdf("a.pdf", ["slow"], before=b"q Q " * 5_000_000), write("b.html", "<p>fine")
-    result = cli("prepare", "--data", *files)
-    assert "Passed over: Can't read a.pdf as pdf: it took 2 s" in result.err
-    assert "| fine" in result.out
+    assert "Can't read a.pdf as pdf: it took 2 s" in refused("prepare", "--data", *files)
     assert psutil.Process().children() == before

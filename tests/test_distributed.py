@@ -5,6 +5,7 @@ import socket
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 import tensorflow as tf
 from helpers import (
@@ -110,3 +111,18 @@ def test_the_gradients_are_exchanged_once(monkeypatch):
     )
     trainer.optimizer.apply([tf.ones(each.shape) for each in trainer.model.trainable_variables])
     assert not exchanges
+
+
+def test_a_worker_listens_only_on_the_address_that_it_is_given(monkeypatch):
+    bound = []
+
+    def answers(_):
+        connections = psutil.Process().net_connections()
+        bound.extend(each.laddr.ip for each in connections if each.laddr.port == port)
+        return True
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    monkeypatch.setattr(cluster, "_answers", answers)
+    cluster.wait_for_workers(cluster.Cluster((("127.0.0.1", port), ("127.0.0.1", 1))))
+    assert bound == ["127.0.0.1"]

@@ -1,13 +1,12 @@
 """URLs: revalidation, incomplete downloads, and secrets."""
 
 import gzip
-import http.server
 import os
-import threading
 import traceback
 
 import pytest
-from helpers import records_of, text_of
+from helpers import TINY, flags, records_of, stop_after, story, text_of
+from servers import TEXT
 
 from charrnn import CharRNNError
 from charrnn.options import DataOptions
@@ -15,51 +14,9 @@ from charrnn.sources.download import downloaded
 from charrnn.sources.files import find_files
 from charrnn.urls import redact
 
-TEXT = b"from afar"
 PAGE = {"Content-Type": "text/html"}
 NO_LENGTH = {"Content-Length": None}
 MONDAY, TUESDAY = "Mon, 01 Jan 2024 10:00:00 GMT", "Tue, 02 Jan 2024 10:00:00 GMT"
-
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        status, headers, body = self.server.answers[self.path.partition("?")[0]]
-        for condition, name in ("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified"):
-            if name in headers and self.headers[condition] == headers[name]:
-                status, body = 304, b""
-        self.server.statuses.append(status)
-        self.send_response_only(status if "charrnn" in self.headers["User-Agent"] else 403)
-        for name, value in ({"Content-Length": len(body)} | headers).items():
-            if value is not None:
-                self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(http.server.HTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.answers, self.statuses = {}, []
-
-    def offer(self, name, body=TEXT, headers=None, status=200):
-        self.answers[f"/{name}"] = status, headers or {}, body
-        return f"http://127.0.0.1:{self.server_port}/{name}"
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server = Server()
-    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    yield server
-    server.stop()
 
 
 def with_secrets(url):
@@ -179,4 +136,19 @@ def test_a_redacted_url_uses_the_copy_or_asks_for_the_whole_url(server, refused)
     assert text_of(url) == text_of(redact(url)) == "from afar"
     downloaded(url)[0].unlink()
     assert "whole URL with --data" in refused("prepare", "--data", redact(url))
+    assert server.statuses == [200]
+
+
+@pytest.mark.parametrize("password", ["pa/ss", "pa?ss", "pa#ss", "pa@ss"])
+def test_a_password_with_unescaped_characters_is_redacted(password):
+    assert redact(f"https://me:{password}@host/a.txt").startswith("https://host/a.txt#redacted-")
+    assert redact("https://host:80/@me/a.txt") == "https://host:80/@me/a.txt"
+
+
+def test_a_run_resumes_on_its_text_though_the_url_has_changed(cli, server, monkeypatch):
+    url = server.offer("a.txt", story(2000).encode())
+    stop_after(monkeypatch, 2)
+    cli("train", "--data", url, *flags(**TINY, max_steps=4), status=130)
+    server.offer("a.txt", b"other")
+    cli("train", "--resume")
     assert server.statuses == [200]

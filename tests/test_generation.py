@@ -80,8 +80,8 @@ def test_primes_are_cleaned_and_the_unknown_token_is_never_written():
         (["-n", -1], "-n"),
         (["--top_p", 0], "--top_p"),
         (["--stop", "\\n"], "literally"),
-        (["--output", "save/model.safetensors"], "--output"),
-        (["--output", "."], "--output"),
+        (["--output", "save/model.safetensors"], "is a model"),
+        (["--output", "."], "is a folder"),
         (["--novel"], "--records"),
         (["--beam_width", 2, "--top_k", 2], "--top_k"),
         (["--prime_file", "nothing.txt"], "nothing.txt"),
@@ -152,7 +152,9 @@ class TestRecords:
 
     @pytest.fixture
     def model(self):
-        return charrnn.load(saved(random_model(chars="ab", records=self.CORPUS)))
+        model = random_model(chars="ab", records=self.CORPUS)
+        saved(model)
+        return charrnn.LanguageModel(model)
 
     def test_n_whole_records_are_printed(self, cli, model):
         out = cli("sample", "--num_samples", 30, "-n", 1, "--temperature", 3, "--json").out

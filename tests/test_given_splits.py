@@ -1,18 +1,15 @@
 """--val_data and --test_data."""
 
-import json
-
 import pytest
-from helpers import TINY, corpus_of, flags, record, stop_after, story, write, zipped
+from helpers import TINY, corpus_of, flags, record, splits_of, stop_after, story, write, zipped
 
 import charrnn
 from charrnn.corpus.tokenizer import END
-from charrnn.options import DataOptions
 
 
 def parts(*names, **options):
-    corpus, asked = corpus_of(*names, **options), DataOptions.of(options)
-    splits = corpus.split_for(asked)
+    corpus = corpus_of(*names, **options)
+    splits = splits_of(corpus, **options)
     return [corpus.tokenizer.decode([i for ids in part.blocks() for i in ids]) for part in splits]
 
 
@@ -21,7 +18,11 @@ def test_each_part_is_its_own_file_read_as_the_data_is():
     both = {"val_data": "d/b.txt", "test_data": "c.txt", "lowercase": True}
     assert parts("d", **both) == ["abcdefghij" * 2, "val", "test"]
     assert parts("d", **both, skip=1, max_chars=2) == ["bc", "val", "test"]
-    assert parts("d/a.txt", test_data="c.txt") == ["ABCDEFGHIJABCDEFGHI", "J", "TEST"]
+    assert parts("d/a.txt", test_data="c.txt", val_frac=0.05) == [
+        "ABCDEFGHIJABCDEFGHI",
+        "J",
+        "TEST",
+    ]
     assert parts("d/a.txt", val_data="c.txt", test_frac=0.1)[1:] == ["TEST", "IJ"]
     write("c.txt", "NEW")
     assert parts("d", **both)[2] == "new"
@@ -43,7 +44,7 @@ def test_records_with_labels():
         ("--val_data a.txt", "only files that are held out"),
         ("--val_data b.txt --val_frac 0.1", "not both"),
         ("--test_data t.csv", "--test_data holds records, unlike --data"),
-        ("--test_data empty.txt", "no text to score in --test_data"),
+        ("--test_data empty.txt", "no text to score in 'empty.txt'"),
     ],
 )
 def test_parts_that_make_no_sense_are_refused(refused, words, message):
@@ -51,15 +52,32 @@ def test_parts_that_make_no_sense_are_refused(refused, words, message):
     assert message in refused("prepare", "--data", "a.txt", *words.split())
 
 
-def test_a_folder_with_the_three_files_gets_a_note(cli):
-    for name in "train", "valid", "test":
-        write(f"ptb/ptb.{name}.txt", name)
-    note = cli("prepare", "--data", "ptb").err.replace("\\", "/")
-    advice = note.partition("as in: ")[2].split()
-    assert advice[2:4] == ["--val_data", "ptb/ptb.valid.txt"]
-    result = cli("prepare", *advice, "--json")
-    assert [part["chars"] for part in json.loads(result.out)["splits"].values()] == [5, 5, 4]
-    assert not result.err
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train.txt", "valid.txt", "test.txt"),
+        ("ptb.train.txt", "ptb.valid.txt", "ptb.test.txt"),
+        ("Training_set.txt", "Dev_set.txt", "Test_set.txt"),
+        ("train/a.txt", "val/b.txt", "test/c.txt"),
+        ("train-00000-of-00002.txt", "validation-00000-of-00001.txt", "test-00000-of-00001.txt"),
+    ],
+)
+def test_files_that_are_named_as_a_split_are_used_as_one(names):
+    files = dict(zip(names, ["learn", "choose", "score"], strict=True))
+    for name, text in files.items():
+        write(f"d/{name}", text)
+    for data in "d", "d/**/*.txt", zipped("d.zip", files):
+        assert parts(data) == ["learn", "choose", "score"]
+    assert parts("d", max_chars=2) == ["le", "choose", "score"]
+    train, *held_out = parts("d", val_frac=0)
+    assert (sorted(train.split()), held_out) == (["choose", "learn"], ["", "score"])
+
+
+@pytest.mark.parametrize("names", [("train.py", "test.py"), ("The Train.txt", "Driving test.txt")])
+def test_other_files_with_those_words_are_trained_on(names):
+    write(f"d/{names[0]}", "one"), write(f"d/{names[1]}", "two")
+    train, *held_out = parts("d")
+    assert (sorted(train.split()), held_out) == (["one", "two"], ["", ""])
 
 
 def test_a_run_scores_them_and_resumes(cli, text_file, monkeypatch):

@@ -5,6 +5,8 @@ import shlex
 import pytest
 from helpers import TINY, assert_same_weights, flags, last_weights, metrics, record, stop_after
 
+import charrnn
+
 
 def test_a_finished_run_goes_on_as_its_summary_says(cli, refused, text_file, monkeypatch):
     said = cli("train", "--data", text_file, *flags(**TINY, max_steps=60, dropout=0)).err
@@ -24,10 +26,11 @@ def test_a_finished_run_goes_on_as_its_summary_says(cli, refused, text_file, mon
     assert "has finished" in cli("train", "--resume", "--max_steps", 120).err
     for words in ["--max_steps", 100], ["--num_epochs", 2], ["--minutes", 1e-5]:
         assert "only make a run longer" in refused("train", "--resume", *words)
+    per_epoch = charrnn.prepare(data=text_file).splits["train"].chars // 100
     cli("train", "--resume", "--num_epochs", 3)
-    assert record()["step"] == 3 * 57
+    assert record()["step"] == 3 * per_epoch
     cli("train", "--resume", "--minutes", (record()["seconds"] + 0.5) / 60)
-    assert record()["step"] > 3 * 57
+    assert record()["step"] > 3 * per_epoch
 
 
 def test_a_loss_that_has_levelled_off_gets_no_such_advice(cli, text_file):

@@ -1,5 +1,5 @@
-"""The stored formats. tests/format_1 was written by charrnn 0.1.0, and tests/format_2, whose cell
-has no source here, by 0.2.0. Neither may ever be changed."""
+"""The stored formats. tests/format_1 was written by charrnn 0.1.0, tests/format_2 by 0.2.0 and
+tests/format_3 by 0.3.0. The cell of the last two has no source here. None may ever be changed."""
 
 import json
 import shutil
@@ -12,11 +12,12 @@ from helpers import ROOT, metrics, random_model, record, saved, write
 
 import charrnn
 from charrnn.corpus.cache import prepare
-from charrnn.options import DataOptions
+from charrnn.options import DataOptions, TrainOptions
+from charrnn.planning.new_run import request_new_run
 from charrnn.store import model_file
 
 
-@pytest.fixture(params=["format_1", "format_2"])
+@pytest.fixture(params=["format_1", "format_2", "format_3"])
 def expected(request):
     shutil.copytree(ROOT / "tests" / request.param, ".", dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_text())
@@ -45,7 +46,7 @@ def test_a_cache_of_each_format_serves_without_its_text(expected):
     assert (corpus.sha256, corpus.records) == (record("run")["data_sha256"], expected["records"])
 
 
-@pytest.mark.parametrize("expected", ["format_2"], indirect=True)
+@pytest.mark.parametrize("expected", ["format_2", "format_3"], indirect=True)
 def test_a_stored_changed_network_loads_with_its_file(expected):
     score = charrnn.load("changed.safetensors", "changed.py").score("The cat sees the dog.")
     assert score.loss == pytest.approx(expected["changed_loss"], abs=1e-5)
@@ -56,6 +57,19 @@ def test_a_stored_model_of_words_and_a_stored_sweep(expected):
     score = charrnn.load("words.safetensors").score("The cat, act\n")
     assert (score.loss, score.tokens) == (pytest.approx(expected["words_loss"], abs=1e-5), 7)
     assert charrnn.load(".").generate("The o", sample=0) == expected["greedy"]
+
+
+@pytest.mark.parametrize("expected", ["format_3"], indirect=True)
+def test_a_stored_split_and_a_stored_sweep_s_cell(expected, cli):
+    """The keys of a model's history must mean the same text in every release."""
+    grown = write("grown.txt", "A new first line.\n" + Path("prose.txt").read_text())
+    request = request_new_run(TrainOptions.of({"init_from": "sweep/run", "data": grown}))
+    assert (
+        "".join(map(request.tokenizer.decode, request.splits.val.blocks())) == expected["held_out"]
+    )
+    shutil.rmtree("sweep/run")
+    cli("sweep", "--resume")
+    assert "leaky" in repr(charrnn.load("sweep"))
 
 
 def test_a_missing_or_damaged_model_gets_one_line_that_names_it(refused):

@@ -7,13 +7,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CELLS, TINY, labelled_model, random_model, saved, word_model, write
+from helpers import (
+    CELLS,
+    TINY,
+    flags,
+    labelled_model,
+    noisy_words,
+    random_model,
+    saved,
+    word_model,
+    write,
+)
 from playwright.sync_api import expect, sync_playwright
 from random_cells import random_cell, tame_model
 
 import charrnn
 from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.tokenizer import record_hash
 from charrnn.export import page as page_module
 from charrnn.store.run_folder import RunFolder
 
@@ -49,8 +58,8 @@ def visit(browser):
 
 @pytest.fixture
 def playground(cli, visit):
-    def export(model, *flags):
-        cli("export", "--save_dir", saved(model), "--format", "html", *flags)
+    def export(model, *words):
+        cli("export", "--save_dir", saved(model), "--format", "html", *words)
         return visit("model.html")
 
     return export
@@ -179,24 +188,14 @@ def test_an_unknown_character_is_shown_with_the_nearest_but_not_while_composing(
     assert (page.input_value("#prime"), page.text_content("#problem")) == ("ma' ni", "")
 
 
-def test_records_are_new_distinct_and_whole(playground):
+def test_records_are_distinct_and_whole(playground):
     page = playground(random_model(chars="ab", records=["b", "ba", "bb"]))
     page.fill("#temperature", "2")
     page.fill("#seed", "1")
     records = write_with_keyboard(page, "b", 10, greedy=False).split("\n")
     assert len(set(records)) == len(records) == 10
-    assert all(re.fullmatch("b[ab]{2,}", record) for record in records)
+    assert all(re.fullmatch("b[ab]*", record) for record in records)
     assert len(set(press(page, "#write").split("\n"))) == 20
-    for text in ("", "é😀", "a" * 128, "ab" * 200):
-        assert page.evaluate("text => String(recordHash(text))", text) == str(record_hash(text))
-
-
-@pytest.mark.parametrize("make", [labelled_model, lambda: random_model(records=[])])
-def test_records_are_scored_as_evaluate_scores_them(playground, make):
-    page = playground(make())
-    page.fill("#passage", "abb\n\nba\n")
-    score = charrnn.Score.together(charrnn.load().score(["abb", "ba"]))
-    expect(page.locator("#colour-key")).to_contain_text(f"{score.bits_per_char:.2f} bits")
 
 
 def test_a_label_can_be_chosen(playground):
@@ -220,9 +219,8 @@ def test_a_model_of_bytes_is_shown_decoded(playground):
 
 
 def test_the_report_has_the_run_s_figures_and_marks_the_best_step(visit):
-    noise = "".join(np.random.default_rng(0).choice(list("abcdefgh"), 400))
     run = {"max_steps": 120, "val_every": 20, "val_frac": 0.2, "test_frac": 0.2, "dropout": 0}
-    _, history = charrnn.train(data=write("t.txt", noise), verbose=False, **run, **TINY)
+    _, history = charrnn.train(data=write("t.txt", noisy_words(400)), verbose=False, **run, **TINY)
     best = min(history, key=lambda row: row.get("val_loss", 99))["step"]
     page = visit("save/report.html")
     test_loss = charrnn.runs()[0].test_loss
@@ -234,13 +232,13 @@ def test_the_report_has_the_run_s_figures_and_marks_the_best_step(visit):
         expect(page.get_by_role("slider", name=name)).to_be_visible()
 
 
-def test_markup_stays_text_and_fits_a_phone(playground, tmp_path):
-    rows = [{"step": step, "train_loss": 3 - step / 10, "val_loss": 2.5} for step in (10, 20)]
-    write("save/metrics.jsonl", "\n".join(map(json.dumps, rows)))
-    write("save/samples.jsonl", json.dumps({"step": 20, "text": MARKUP}))
-    page = playground(random_model(settings={"field": MARKUP}), "--title", MARKUP)
+def test_markup_stays_text_and_fits_a_phone(cli, visit, text_file, tmp_path):
+    cli("train", "--data", text_file, *flags(**TINY, max_steps=20))
+    write("save/samples.jsonl", json.dumps({"step": 20, "text": MARKUP, "checked": True}))
+    cli("export", "--format", "html", "--title", MARKUP)
+    page = visit("model.html")
     page.fill("#passage", MARKUP)
-    for place in ("h1", "#sample", "#coloured", "#settings dd >> nth=-1"):
+    for place in ("h1", "#sample", "#coloured"):
         expect(page.locator(place)).to_have_text(MARKUP)
     assert (page.title(), page.locator("img").count()) == (MARKUP, 0)
     assert page.locator("#curves polyline").count() == 2

@@ -167,7 +167,7 @@ def test_a_write_that_fails_at_any_stage_leaves_the_save_before(
         save(saver, 1)
 
         def disk_full(*args, failing=failing, calls=calls, **kwargs):
-            if next(calls) == failing:
+            if args[1:] != ("rb",) and next(calls) == failing:
                 raise OSError(errno.ENOSPC, "No space left on device")
             return real(*args, **kwargs)
 

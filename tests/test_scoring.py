@@ -12,6 +12,7 @@ from charrnn.corpus.cleaning import Cleaning
 from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.inference.scoring import Scorer
 
+BLIND_GUESS = math.log(0x110000)
 MODEL = random_model()
 NETWORK = NumpyNetwork(MODEL.architecture, MODEL.weights)
 
@@ -46,12 +47,12 @@ def test_streams_and_batches_match_a_plain_loop(chunks, context, block):
     )
 
 
-def test_evaluate_leaves_unknown_characters_out_and_names_them(cli):
+def test_evaluate_counts_unknown_characters_and_names_them(cli):
     saved(MODEL)
     result = cli("evaluate", "--data", write("t.txt", "abXc\r\nXaé"), "--json")
-    loss = np.mean(plain_losses("abc\na"))
+    loss = np.mean([*plain_losses("abc\na"), *[BLIND_GUESS] * 3])
     figures = {"loss": loss, "bits_per_char": loss / math.log(2), "perplexity": math.exp(loss)}
-    assert json.loads(result.out) == pytest.approx(figures | {"chars": 4, "unknown": 3}, rel=1e-5)
+    assert json.loads(result.out) == pytest.approx(figures | {"chars": 7, "unknown": 3}, rel=1e-5)
     assert "'X' 'é'" in result.err
 
 
@@ -62,7 +63,7 @@ def test_per_line_scores_each_line_on_its_own(cli):
     assert rows == [
         (" ab ", pytest.approx(np.mean(plain_losses(" ab ")), rel=1e-5), 0),
         ("c", None, 0),
-        ("bXca", pytest.approx(np.mean(plain_losses("bca")), rel=1e-5), 1),
+        ("bXca", pytest.approx(np.mean([*plain_losses("bca"), BLIND_GUESS]), rel=1e-5), 1),
     ]
 
 
@@ -71,7 +72,7 @@ def test_lines_have_numbers_and_unknown_characters_cost_in_the_ranking(cli):
     text = write("t.txt", "ab cab\r\n\r\nab {{$$}}cab\r\n中文")
     rows = list(map(json.loads, cli("evaluate", "--data", text, "--per_line").out.splitlines()))
     assert [row["line"] for row in rows] == [1, 3, 4]
-    assert rows[0]["loss"] == pytest.approx(rows[1]["loss"]) == pytest.approx(rows[0]["surprise"])
+    assert [row["loss"] for row in rows] == [row["surprise"] for row in rows]
     assert rows[0]["surprise"] < rows[1]["surprise"] < rows[2]["surprise"]
     paragraphs = "--data", write("t.txt", "\na\nb\n\n\n\nc\n \nb"), "--records", "paragraph"
     out = cli("evaluate", *paragraphs, "--per_line").out
@@ -83,7 +84,7 @@ def test_lists_bytes_and_foreign_text_can_be_scored(records):
     model = charrnn.LanguageModel(random_model(records=records))
     foreign, own = model.score(["中文", "cab"])
     assert own.loss == pytest.approx(model.score("cab").loss)
-    assert foreign.loss == model.score("中文").loss == math.inf
+    assert foreign.loss == pytest.approx(model.score("中文").loss) and foreign.loss > 9
     assert max(foreign.log_prob, own.log_prob) == own.log_prob
     with pytest.raises(charrnn.CharRNNError, match="not bytes"):
         model.score(b"cab")

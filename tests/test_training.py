@@ -15,6 +15,7 @@ from helpers import (
     flags,
     last_weights,
     metrics,
+    noisy_words,
     random_model,
     record,
     story,
@@ -116,7 +117,9 @@ def test_an_old_command_line_runs_in_its_data_folder(cli):
 
 
 def test_a_hundred_characters_train_with_a_validation_part_below_one_batch():
-    _, history = charrnn.train(data=write("t.txt", story(100)), save_dir="new/folder", max_steps=5)
+    _, history = charrnn.train(
+        data=write("t.txt", story(100)), save_dir="new/folder", max_steps=5, val_frac=0.05
+    )
     assert math.isfinite(history[-1]["val_loss"])
 
 
@@ -131,7 +134,7 @@ def test_a_large_vocabulary_starts_near_chance_and_falls():
 def test_records_train_and_come_back_whole():
     words = ["north", "south", "east\nend", "west"]
     model, _ = train(write("t.json", json.dumps(words * 200)), max_steps=250, val_every=250)
-    assert set(model.generate(num_samples=60, min_p=0.2, seed=0)) == set(words)
+    assert set(model.generate(num_samples=60, min_p=0.2, seed=0, allow_copies=True)) == set(words)
 
 
 def test_a_second_run_moves_the_first_aside_but_only_for_good_input(text_file, refused, cli):
@@ -154,7 +157,7 @@ def test_a_folder_that_can_t_be_written_is_refused(text_file, refused, monkeypat
 
 
 def test_patience_stops_an_overfitting_run_and_keeps_the_best(cli):
-    noise = "".join(np.random.default_rng(0).choice(list("abcdefgh"), 400))
+    noise = noisy_words(800)
     options = TINY | {
         "rnn_size": 32,
         "max_steps": 2000,
@@ -165,7 +168,7 @@ def test_patience_stops_an_overfitting_run_and_keeps_the_best(cli):
     result = cli("train", "--data", write("t.txt", noise), *flags(**options, val_frac=0.25))
     losses = [row["val_loss"] for row in metrics() if row["val_loss"]]
     assert losses.index(min(losses)) == len(losses) - 4
-    assert charrnn.load().score(noise[300:]).loss == pytest.approx(min(losses), abs=1e-4)
+    assert charrnn.load().score(noise[600:]).loss == pytest.approx(min(losses), abs=1e-4)
     assert "overfitted" in result.err
     assert "--dropout" in result.err
 

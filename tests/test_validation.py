@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import TINY, record, stop_after, story, write
+from helpers import TINY, noisy_words, record, stop_after, story, write
 
 import charrnn
 from charrnn.options import TrainOptions
@@ -13,7 +13,7 @@ from charrnn.planning.new_run import request_new_run
 @pytest.fixture(autouse=True)
 def two_works():
     """The second is the text's last twentieth, and has the only z."""
-    write("works.txt", story(190_000) + story(10_000).replace("cat", "zoo"))
+    write("works.txt", noisy_words(190_000) + noisy_words(10_000).replace("a", "z"))
 
 
 def learns_the_last_work(**flags):
@@ -49,17 +49,17 @@ def test_an_hdf5_file_holds_the_text_in_order_and_keeps_its_splits():
 @pytest.mark.parametrize("spread", [True, False])
 def test_fine_tuning_validates_on_what_the_model_has_not_read(spread):
     charrnn.train(data="works.txt", max_steps=1, val_spread=spread, **TINY)
-    assert learns_the_last_work(init_from="save/model.safetensors") == spread
+    assert learns_the_last_work(init_from="save/model.safetensors", data="works.txt") == spread
 
 
 def test_a_run_that_stores_no_val_spread_goes_on_with_the_end(cli, monkeypatch):
     stop_after(monkeypatch, 2)
     cli("train", "--data", "works.txt", "--rnn_size", 8, "--no_val_spread", status=130)
     stored = record()
-    del stored["plan"]["val_spread"]
+    del stored["plan"]["val_spread"], stored["data_version"]
     stored["chosen"].remove("val_spread")
     write("save/run.json", json.dumps(stored))
 
     stop_after(monkeypatch, 4)
     cli("train", "--resume", status=130)
-    assert (record()["step"], record()["plan"]["val_spread"]) == (4, False)
+    assert (record()["step"], record()["validation"]) == (4, stored["validation"])

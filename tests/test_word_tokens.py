@@ -6,11 +6,12 @@ import re
 
 import numpy as np
 import pytest
-from helpers import TINY, corpus_of, flags, record, stop_after, story, word_model, write
+from helpers import TINY, corpus_of, flags, record, splits_of, stop_after, story, word_model, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 import charrnn
+from charrnn.corpus.splitting import choose_split
 from charrnn.corpus.tokens import splits_for, tokenizer_for
 from charrnn.options import DataOptions
 
@@ -36,8 +37,9 @@ PIECES = [
 def tokenised(text, name="t.txt", **options):
     corpus = corpus_of(write(name, text), tokens="word", **options)
     asked = DataOptions.of({"tokens": "word", **options})
-    tokenizer = tokenizer_for(corpus, asked)
-    return corpus, tokenizer, splits_for(corpus, asked, tokenizer)
+    split = choose_split(corpus, asked)
+    tokenizer = tokenizer_for(corpus, split, asked)
+    return corpus, tokenizer, splits_for(corpus, split, tokenizer)
 
 
 def text_in(part, tokenizer):
@@ -52,7 +54,7 @@ def text_in(part, tokenizer):
 def test_no_text_is_lost_whatever_the_cap(pieces, most, records):
     options = {"max_vocab": most, "records": records, "val_frac": 0.3}
     corpus, tokenizer, splits = tokenised("a" + "".join(pieces), **options)
-    for words, chars in zip(splits, corpus.split(0.3), strict=True):
+    for words, chars in zip(splits, splits_of(corpus, val_frac=0.3), strict=True):
         assert text_in(words, tokenizer) == text_in(chars, corpus.tokenizer)
         assert words.chars == chars.chars
 
@@ -73,7 +75,7 @@ def test_a_rare_word_is_spelt_with_a_sign_that_is_also_a_token():
 def test_labels_keep_their_records():
     rows = "kind,text\n" + "x,a cat\ny,a dog\n" * 5
     corpus, tokenizer, splits = tokenised(rows, "t.csv", label_field="kind")
-    assert text_in(splits.train, tokenizer) == text_in(corpus.split().train, corpus.tokenizer)
+    assert text_in(splits.train, tokenizer) == text_in(splits_of(corpus).train, corpus.tokenizer)
 
 
 def test_it_writes_whole_known_words_and_keeps_any_prime():
@@ -86,7 +88,7 @@ def test_it_writes_whole_known_words_and_keeps_any_prime():
     assert model.generate(stop="ca", seed=1).endswith(" cat")
     assert model.generate(lines=3).count("\n") == 3
     assert "".join(model.stream("The", 9, seed=1)) == model.generate("The", 9, seed=1)
-    for options in {"pattern": "a"}, {"real_words": True}, {"max_quote": 9}, {"sample": 2}:
+    for options in {"pattern": "a"}, {"real_words": True}, {"sample": 2}:
         with pytest.raises(charrnn.CharRNNError, match="words"):
             model.generate(**options)
 
@@ -96,9 +98,10 @@ def test_a_score_is_for_each_character_and_each_token():
     score, seen = model.score(text), model.inspect(text)
     spelt = [f"<spell {char}>" for char in " act"]
     assert seen.tokens == ["The", " cat", ",", *spelt, "\n"]
-    assert (score.chars, score.tokens, score.unknown) == (10, 7, 1)
-    assert score.bits_per_token == pytest.approx(np.nanmean(seen.loss) / math.log(2), 1e-5)
-    assert score.loss == pytest.approx(np.nansum(seen.loss) / 10, 1e-5)
+    assert (score.chars, score.tokens, score.unknown) == (11, 8, 1)
+    total = np.nansum(seen.loss) + math.log(0x110000)
+    assert score.bits_per_token == pytest.approx(total / 8 / math.log(2), 1e-5)
+    assert score.loss == pytest.approx(total / 11, 1e-5)
     assert model.score([text])[0].loss == pytest.approx(score.loss, 1e-5)
 
 

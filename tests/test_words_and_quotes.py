@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import charrnn
 from charrnn import CharRNNError, LanguageModel
-from charrnn.inference.constraints.quotes import Runs
+from charrnn.inference.constraints.quotes import NgramIndex
 from charrnn.inference.constraints.words import find_words
 
 CHARS = "abc' \n"
@@ -37,8 +37,7 @@ def test_words_are_found_wherever_the_chunks_end(chunks):
 def test_the_quoted_share_is_a_plain_search_s(chunks, sample, length):
     text, starts = "".join(chunks), range(len(sample) - length + 1)
     copied = {at + k for at in starts if sample[at : at + length] in text for k in range(length)}
-    share = Runs(chunks, length, len(text)).share_of(sample)
-    assert share == len(copied) / max(len(sample), 1)
+    assert set(NgramIndex.of(chunks, length, len(text)).copied(sample).nonzero()[0]) == copied
 
 
 @pytest.mark.parametrize("options", [{"temperature": 9}, {"top_k": 1}, {"beam_width": 9}])
@@ -97,9 +96,8 @@ def test_lines_ends_after_so_many(cli, refused):
 
 def test_the_run_finds_its_text_or_says_that_it_is_gone(cli, refused, monkeypatch, tmp_path):
     text = write("t.txt", story(3000)).read_text()
-    summary = cli("train", "--data", "t.txt", *flags(**TINY, max_steps=150)).err
-    assert re.search(r"\d+% of that sample is quoted", summary)
-    free = json.loads(cli("sample", "--json", "--temperature", 0.3).out)
+    cli("train", "--data", "t.txt", *flags(**TINY, max_steps=150))
+    free = json.loads(cli("sample", "--json", "--allow_copies", "--temperature", 0.3).out)
     held = json.loads(cli("sample", "--json", "--temperature", 0.3, "--max_quote", 25).out)
     assert (free["quoted"] > 0.5, held["quoted"]) == (True, 0)
     assert not runs_of(held["text"], 26) & runs_of(text, 26)

@@ -12,6 +12,7 @@ from charrnn.options.train import STARTER
 from charrnn.store.run_folder import RunFolder
 from charrnn.store.run_record import RunRecord, State
 from charrnn.store.sweep_folder import ranked
+from charrnn.urls import redact
 
 log = logging.getLogger(__name__)
 
@@ -71,13 +72,13 @@ def compare(found: dict[Path, RunRecord]) -> list[Run]:
 
 def _settings(record: RunRecord) -> dict[str, Setting]:
     options = record.options
-    first, *others = (Path(name).name for name in options.sources)
+    first, *others = (Path(redact(name)).name for name in options.sources)
     settings = options.pick(name for name in options.names() if name not in _NOT_SETTINGS)
     changes = {"network": record.network[:6] if record.network else None}
     data = f"{first}+{len(others)}" if others else first
     changes |= {"init_from": None} if options.init_from == STARTER else {}  # `start` says that
     for name in "val_data", "test_data":
-        changes[name] = "+".join(Path(each).name for each in getattr(options, name)) or None
+        changes[name] = "+".join(Path(redact(each)).name for each in getattr(options, name)) or None
     return settings | changes | {"data": data, "sha256": record.data_sha256[:6]}
 
 

@@ -11,6 +11,7 @@ from charrnn.api.keywords import DataFlags, PathName
 from charrnn.api.signatures import takes_flags
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Reading, Size
+from charrnn.files import check_write
 from charrnn.framework import start_keras
 from charrnn.options import DataOptions, TrainOptions
 
@@ -50,6 +51,7 @@ def prepare(
     """Read a corpus into the cache, as `charrnn prepare` does."""
     from charrnn.corpus import cache, showing, tokens
     from charrnn.corpus.hdf5 import check_output, write_hdf5
+    from charrnn.corpus.splitting import choose_split
     from charrnn.corpus.streams import count_ids
     from charrnn.sources.example import or_example
 
@@ -65,20 +67,20 @@ def prepare(
                 "torch-rnn's format holds characters. Leave out --tokens for --hdf5."
             )
         check_output(Path(hdf5))
+        options = options.unless_given(val_spread=False)  # as torch-rnn splits its text
     corpus = cache.prepare(options, progress)
-    splits = corpus.split_for(options)
+    for name in filter(None, (output, hdf5)):
+        check_write(Path(name), named=True, inputs=cache.files_of(options))
+    split = choose_split(corpus, options)
+    splits = split.streams(corpus)
     if output:
-        if Path(output).resolve() in cache.files_of(options):
-            raise CharRNNError(
-                f"--output would replace {output}, which is read. Name another file."
-            )
         showing.write_text(corpus, Path(output))
     if hdf5:
         write_hdf5(corpus, splits, Path(hdf5))
     sizes = {name: Size(part.chars, part.records) for name, part in splits._asdict().items()}
-    tokenizer, seen = tokens.tokenizer_for(corpus, options), corpus.counts
+    tokenizer, seen = tokens.tokenizer_for(corpus, split, options), corpus.counts
     if tokenizer.has_words:
-        parts = tokens.splits_for(corpus, options, tokenizer)
+        parts = tokens.splits_for(corpus, split, tokenizer)
         seen = count_ids(np.concatenate([part.ids for part in parts]), len(tokenizer))
     counts = dict(zip(tokenizer.names, seen, strict=True))
     size, preview = Size(corpus.chars, corpus.records), showing.preview(corpus)
@@ -98,15 +100,17 @@ def clear_cache(**flags: Unpack[DataFlags]) -> list[Path]:
 def datasets(*, seq_length: int = 50, **flags: Unpack[DataFlags]) -> Datasets:
     """Prepare a corpus; `flags` are those of `charrnn prepare`, such as `data` and `val_frac`."""
     from charrnn.corpus import cache, tokens
+    from charrnn.corpus.splitting import choose_split
 
     options, length = DataOptions.of(flags), TrainOptions(seq_length=seq_length).seq_length
     if not options.names_text:
         raise CharRNNError("Name the text with data= or data_dir=.")
     corpus = cache.prepare(options)
+    split = choose_split(corpus, options)
     start_keras("tensorflow")
     from charrnn.devices.on_tensorflow.datasets import windows_dataset
 
-    tokenizer = tokens.tokenizer_for(corpus, options)
-    splits = tokens.splits_for(corpus, options, tokenizer)
+    tokenizer = tokens.tokenizer_for(corpus, split, options)
+    splits = tokens.splits_for(corpus, split, tokenizer)
     train, val, test = (windows_dataset(stream, length) for stream in splits)
     return Datasets(train, val, test, tokenizer.names)

@@ -100,6 +100,7 @@ class SampleFlags(TypedDict, total=False):
     real_words: bool | None
     word_list: PathName | None
     max_quote: int | None
+    allow_copies: bool | None
     data: PathName | Sequence[PathName] | None
     stop: str | None
     lines: int | None

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, overload
 
@@ -17,19 +17,22 @@ from charrnn.api.signatures import takes_flags
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.corpus.tokenizer import label_key
 from charrnn.errors import CharRNNError, describe
-from charrnn.inference.network import Network, log_softmax
+from charrnn.files import replacing
+from charrnn.inference.network import Network, finite_logits, log_softmax
 from charrnn.inference.numpy_network import NumpyNetwork
 from charrnn.inference.priming import prime_model
-from charrnn.inference.sampler import Sample, Sampler
+from charrnn.inference.sampler import Sample, Sampler, check_request
 from charrnn.inference.scoring import Score, Scorer
+from charrnn.inference.training_text import TrainingText
 from charrnn.options import SampleOptions
+from charrnn.options.commands import ExportOptions
 from charrnn.store.lookup import load_model, locate
 from charrnn.store.saved_model import SavedModel
 from charrnn.urls import is_url
 
 if TYPE_CHECKING:
+    from charrnn.api.model_inputs import FoundText
     from charrnn.inference.looking import Inspection
-    from charrnn.inference.training_text import TrainingText
     from charrnn.sources.records import Record
 
 log = logging.getLogger(__name__)
@@ -53,7 +56,7 @@ class LanguageModel:
     ) -> None:
         self._saved, self._source = saved, source
         self._network_file = None if network is None else str(Path(network).expanduser().absolute())
-        self._texts: dict[tuple[str, ...], TrainingText] = {}  # by where they were said to be
+        self._texts: dict[tuple[str, ...], FoundText] = {}  # by where they were said to be
 
     def __repr__(self) -> str:
         sizes, changed = self._saved.architecture, " (changed)" if self._saved.changes else ""
@@ -141,14 +144,21 @@ class LanguageModel:
             raise CharRNNError("stream writes one sample. Use generate for several.")
         return self._sampler(prime=prime, n=n, **options).stream()
 
-    def quoted(self, text: str, data: PathName | Sequence[PathName] | None = None) -> float | None:
-        """The share of `text` that is copied from the training text; None if that is very large."""
-        return self._training_text(SampleOptions.of({"data": data}).data).quoted([text])
+    def quoted(self, text: str, data: PathName | Sequence[PathName] | None = None) -> float:
+        """The fraction of `text` that is copied from the training text."""
+        return self._find_text(SampleOptions.of({"data": data}).data).exact().quoted([text])
+
+    def input_files(self, data: PathName | Sequence[PathName] | None = None) -> Iterator[Path]:
+        """The files that its run was trained on, and those in `data`. No output replaces them."""
+        from charrnn.api.model_inputs import input_files
+
+        yield from input_files(self._source, SampleOptions.of({"data": data}).data)
+        yield from map(Path, filter(None, [self._network_file]))
 
     def next_probabilities(self, text: str = "", label: str | None = None) -> dict[str, float]:
         """The probability of each token after `text`, the likeliest first."""
         primed = prime_model(self._saved, self._network, text, label)
-        logits = self._network.step(primed.last_ids, primed.state)
+        logits = finite_logits(self._network.step, primed.last_ids, primed.state)
         chances = primed.chances @ np.exp(log_softmax(logits.astype(np.float64)))
         ranked = np.argsort(-chances, kind="stable")
         return {self.vocabulary[at]: float(chances[at]) for at in ranked}
@@ -224,10 +234,15 @@ class LanguageModel:
         return {name: weight.copy() for name, weight in self._saved.weights.items()}
 
     def export(self, path: PathName, format: str | None = None, title: str | None = None) -> None:
-        """Write it as "onnx" or "html". With no `format`, the name's extension says which."""
-        from charrnn.export.formats import export
+        """Write it as "onnx", "html" or "safetensors". With no `format`, the extension decides."""
+        from charrnn.edits.network_file import with_digest
+        from charrnn.export.formats import exported
 
-        export(self._saved, self._source, os.fspath(path), format, title)
+        options = ExportOptions.of({"format": format, "output": path, "title": title})
+        content = exported(with_digest(self._saved), self._source, options)
+        output = Path(options.output or "")
+        with replacing(output, named=True, inputs=self.input_files()) as file:
+            file.write(content)
 
     def _repr_html_(self) -> str | None:
         """In a notebook, its page; or None, and so its `repr`, where the page couldn't write."""
@@ -262,23 +277,35 @@ class LanguageModel:
 
         source = self._source or Path("The model")
         copy = RunFolder.around(source).network_copy
-        file = file_for(saved.changes.source, self._network_file, source, copy)
+        file = file_for(saved.changes.digest, self._network_file, source, copy)
         start_keras()
         from charrnn.devices.keras_network import load_changed
 
         return load_changed(file, saved)
 
     def _sampler(self, **options: object) -> Sampler:
-        checked = SampleOptions.of(options)
-        text = partial(self._training_text, checked.data)
-        return Sampler(self._saved, self._network, checked, text)
+        checked, saved = SampleOptions.of(options), self._saved
+        # Greedy sampling asks for the likeliest text, whatever that is. A model of
+        # char-rnn-tensorflow has no settings, and it samples as it did there.
+        is_classic = not saved.settings or saved.settings.get("preset") == "classic"
+        if is_classic or not checked.is_random:
+            checked = checked.unless_given(allow_copies=True)
+        check_request(saved, checked)
+        needs_records = checked.novel and saved.record_hashes is None
+        if needs_records or checked.real_words or checked.max_quote:
+            text = self._find_text(checked.data).exact()
+        elif checked.allow_copies:
+            text = TrainingText(saved, [])
+        else:
+            text = self._find_text(checked.data).text
+        return Sampler(saved, self._network, checked, text)
 
-    def _training_text(self, data: tuple[str, ...]) -> "TrainingText":
+    def _find_text(self, data: tuple[str, ...]) -> "FoundText":
         data = tuple(name if is_url(name) else str(Path(name).absolute()) for name in data)
         if data not in self._texts:
-            from charrnn.api.reading import training_text
+            from charrnn.api.model_inputs import find_text
 
-            self._texts[data] = training_text(self._saved, self._source, data)
+            self._texts[data] = find_text(self._saved, self._source, data)
         return self._texts[data]
 
     def _cleaned(self, text: object) -> str:
@@ -298,7 +325,7 @@ class LanguageModel:
         yield (scorer := Scorer(self._network, self._saved.tokenizer))
         if scorer.unknown:
             log.warning(
-                "Left out %d characters that the model doesn't know: %s",
+                "%d characters that the model doesn't know count as blind guesses: %s",
                 scorer.unknown.total(),
                 describe([char for char, _ in scorer.unknown.most_common()], 30),
             )

@@ -3,17 +3,12 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
-from charrnn.corpus import cache
 from charrnn.corpus.reading import Reader
-from charrnn.corpus.streams import Stream
-from charrnn.errors import CharRNNError, describe
-from charrnn.inference.training_text import TrainingText
+from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 from charrnn.options.data import CUT_FLAGS
 from charrnn.sources.files import find_files
-from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
 
 log = logging.getLogger(__name__)
@@ -26,6 +21,7 @@ def reading_for(model: SavedModel, flags: Mapping[str, object], by_line: bool) -
         raise CharRNNError("Name the files to score with data=.")
     if asked.has_labels and not model.tokenizer.labels:
         raise CharRNNError("This model has no labels to compare with. Leave out the label's flag.")
+    model.require_separator(asked.given)
     from_table = model.has_records and not any(as_trained.values())
     if from_table or (by_line and not model.has_records):
         as_trained = {"records": "line"}
@@ -42,21 +38,3 @@ def reading_for(model: SavedModel, flags: Mapping[str, object], by_line: bool) -
         yield reader
     for note in reader.notes:
         log.warning("%s", note)
-
-
-def training_text(model: SavedModel, source: Path | None, data: tuple[str, ...]) -> TrainingText:
-    """The model file holds no text. Its run knows where that was, unless `data` says."""
-    advice = "Say where it is with --data."
-    if data:
-        names = model.settings.keys() & set(DataOptions.names())
-        as_trained = {name: model.settings[name] for name in names} | model.cleaning.as_options()
-        options = DataOptions.of(as_trained | {"data": data, "format": model.format})
-        corpus = cache.prepare(options.replace(given=options.given - CUT_FLAGS))
-        return TrainingText(model, corpus.tokenizer, [Stream(corpus.ids)])
-    record = RunFolder.around(source).read_record() if source else None
-    if not record or record.options.seed != model.settings.get("seed"):
-        raise CharRNNError(f"This needs the training text, which a model doesn't hold. {advice}")
-    if not (found := cache.find_again(record.options, record.data_sha256)):
-        was = describe(record.options.sources, 3)
-        raise CharRNNError(f"This needs the training text, and {was} is gone or changed. {advice}")
-    return TrainingText(model, found.tokenizer, [Stream(found.ids)])

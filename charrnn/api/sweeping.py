@@ -12,8 +12,10 @@ from pathlib import Path
 from charrnn.api.comparing import Run, compare
 from charrnn.api.texts import with_texts
 from charrnn.api.training import train
+from charrnn.cells.builtin import BUILTIN
 from charrnn.devices.choosing import choose_backend
 from charrnn.devices.cluster import Cluster
+from charrnn.edits.network_file import NetworkFile
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Event, Stopped
 from charrnn.files import WriteError, require_writable_folder
@@ -59,8 +61,9 @@ def sweep(
             continue
         log.info("Run %d of %d: %s", number, len(record.runs), name)
         where = places.pick(places.given) | {"save_dir": folder.path / name, "resume": True}
+        cell = {"model": record.cells[name]} if name in record.cells else {}
         try:
-            train(verbose=verbose, callbacks=listeners, **own, **where)  # type: ignore[arg-type]
+            train(verbose=verbose, callbacks=listeners, **own | cell | where)  # type: ignore[arg-type]
         except WriteError:
             raise
         except CharRNNError as error:
@@ -71,7 +74,9 @@ def sweep(
         gc.collect()  # a run's graph and buffers refer to each other
     if not (runs := sorted(compare(folder.records()))):
         raise CharRNNError("No run of the sweep could start.")
-    write_sweep_page(folder, [(Path(run.path), run.rank) for run in runs])
+    if not any(run.validation for run in runs):
+        log.warning("The text is too short or too repetitive to validate on, so no run is ranked.")
+    write_sweep_page(folder, record, [(Path(run.path), run.rank) for run in runs])
     return runs
 
 
@@ -80,24 +85,59 @@ def _settle(folder: SweepFolder, places: TrainOptions, flags: dict[str, object])
     require_writable_folder(folder.path, "--save_dir")
     if RunFolder(folder.path).model.exists():
         raise CharRNNError(f"{folder.path} holds a run. Give the sweep a --save_dir of its own.")
+    folder.check_writable()
     before = folder.read() if places.resume else None
-    if before and not flags:
-        return before
+    network = NetworkFile.find(places.network)
+    if before:
+        _require_same_network(before, folder, network)
+        if not flags:
+            _require_no_code(before, folder)
+            return before
+    elif places.resume and not flags:
+        raise CharRNNError(f"There is no sweep to resume in {folder.path}. Check --save_dir.")
     seed = next(iter(before.runs.values())).get("seed") if before else secrets.randbelow(1_000_000)
-    record = SweepRecord(_combinations({"seed": seed} | flags), before.failed if before else {})
-    for name, own in record.runs.items():
-        if not (places.resume and RunFolder(folder.path / name).record.exists()):
-            options = TrainOptions.of(own | {"network": places.network})
+    runs, failed = _combinations({"seed": seed} | flags), before.failed if before else {}
+    record = SweepRecord(runs, failed, network=network.digest)
+    for name, own in runs.items():
+        options = TrainOptions.of(own | {"network": places.network})
+        if places.resume and RunFolder(folder.path / name).record.exists():
+            own |= {"model": options.model.rpartition(":")[2]} if "model" in own else {}
+        else:
             prefer(choose_backend(options, Cluster()))
             request = request_new_run(options)
-            if len(request.splits.val) < 2:
+            if request.options.val_frac == 0 and len(request.splits.val) < 2:
                 raise CharRNNError("A sweep compares by validation, and there is no text for that.")
+            if "model" in own and request.cell != BUILTIN.get(options.model):
+                own["model"], record.cells[name] = request.cell.name, request.cell
+        own |= options.with_absolute_paths().pick(own.keys() - {"model"})
     for run in (RunFolder(folder.path / name) for name in record.runs if not places.resume):
         if run.path.exists():
             with run.locked():
                 run.move_aside()
     folder.write(record)
     return record
+
+
+def _require_same_network(record: SweepRecord, folder: SweepFolder, network: NetworkFile) -> None:
+    if record.format_version < 3:  # Then only the runs that have started can tell.
+        was_changed = {bool(run.network) for run in folder.records().values()}
+        is_same = was_changed <= {bool(network.digest)}
+    else:
+        is_same = record.network == network.digest
+    if not is_same:
+        raise CharRNNError(
+            f"The sweep in {folder.path} began with another network than "
+            f"{network.path or 'the standard one'}. Name its file with --network."
+        )
+
+
+def _require_no_code(record: SweepRecord, folder: SweepFolder) -> None:
+    for flags in record.runs.values():
+        if ":" in str(flags.get("model")):
+            raise CharRNNError(
+                f"{folder.record} names a Python file, and a stored file never chooses code to "
+                "run. Repeat the sweep's whole command with --resume."
+            )
 
 
 def _combinations(flags: Mapping[str, object]) -> dict[str, dict[str, Setting]]:
@@ -111,17 +151,10 @@ def _combinations(flags: Mapping[str, object]) -> dict[str, dict[str, Setting]]:
         options = TrainOptions.of({**flags, **dict(zip(lists, values, strict=True))})
         name = ",".join(f"{name}={value}" for name, value in options.pick(varied).items())
         name = re.sub(r"[^\w=,.+-]", "_", name)[:120].lower().rstrip(".") or "run"
-        own = _portable(options)
+        own = options.pick(sorted(options.given))
         if own not in runs.values():
             runs[name if name not in runs else f"{name},{len(runs) + 1}"] = own
     return runs
-
-
-def _portable(options: TrainOptions) -> dict[str, Setting]:
-    """The flags that were given, such that the sweep can be resumed from any folder."""
-    own = options.with_absolute_paths().pick(sorted(options.given))
-    file, colon, cell = options.model.rpartition(":")
-    return own | ({"model": f"{Path(file).absolute()}:{cell}"} if colon else {})
 
 
 def _has(options: TrainOptions, flags: dict[str, Setting]) -> bool:

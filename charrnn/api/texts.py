@@ -62,6 +62,6 @@ def _kept(lines: Iterable[str], folder: Path, suffix: str) -> Path:
         path = folder / f"texts-{hashlib.file_digest(spool, 'sha256').hexdigest()[:12]}{suffix}"
         spool.seek(0)
         folder.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
+        with replacing(path, private=True) as file:
             shutil.copyfileobj(spool, file)
     return path

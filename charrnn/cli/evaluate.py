@@ -57,7 +57,7 @@ def _print_lines(model: LanguageModel, flags: Flags) -> Iterator[Score]:
 
 
 def _print_total(score: Score, name: str, as_json: bool) -> None:
-    if not score.chars:
+    if score.chars == score.unknown:
         raise CharRNNError(f"{name} has fewer than two characters that the model knows.")
     figures = _figures(score) | ({} if score.accuracy is None else {"accuracy": score.accuracy})
     if as_json:

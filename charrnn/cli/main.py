@@ -21,7 +21,7 @@ COMMANDS = {
     "prepare": "Read a corpus into the cache, and report on it.",
     "sweep": "Train every combination of some flags' values, and compare them.",
     "runs": "Compare the runs in save folders.",
-    "export": "Write a model as ONNX or as a web page.",
+    "export": "Write a model as ONNX, as a web page, or as a model file.",
 }
 
 

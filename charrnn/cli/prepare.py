@@ -9,7 +9,6 @@ from charrnn.cli.output import json_line, one_line, printable, size_of
 from charrnn.cli.transfer_bar import TransferBar
 from charrnn.errors import describe
 from charrnn.options import DataOptions
-from charrnn.options.commands import OUTPUT
 from charrnn.options.declaring import Options, option
 
 _RARE_BELOW = 10
@@ -20,7 +19,7 @@ class OwnOptions(Options):
     json: bool = option(False, "Print JSON.")
     clear: bool = option(False, "Remove this corpus's cache and downloads.")
     output: str | None = option(
-        None, "Also write the cleaned text, with a blank line between records.", OUTPUT, path=True
+        None, "Also write the cleaned text, with a blank line between records.", path=True
     )
     hdf5: str | None = option(
         None, "Also write torch-rnn's OUT.h5, with OUT.json beside it.", path=True

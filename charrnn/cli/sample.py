@@ -1,5 +1,6 @@
 """charrnn sample"""
 
+import itertools
 import logging
 import sys
 from collections.abc import Iterator
@@ -11,9 +12,9 @@ import charrnn
 from charrnn import CharRNNError
 from charrnn.cli.flags import Flags, Parser, take
 from charrnn.cli.output import as_model_reads, json_line, show
-from charrnn.files import user_output
+from charrnn.files import replacing
 from charrnn.options import SampleOptions
-from charrnn.options.commands import OUTPUT, ModelAndNetwork
+from charrnn.options.commands import ModelAndNetwork
 from charrnn.options.declaring import option
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ class OwnOptions(ModelAndNetwork):
     prime_file: str | None = option(
         None, "Read the prime from this UTF-8 file; `-` is stdin.", path=True
     )
-    output: str | None = option(None, "Write to this file, in UTF-8.", OUTPUT, path=True)
+    output: str | None = option(None, "Write to this file, in UTF-8.", path=True)
     json: bool = option(
         False, "One sample a line, as JSON with its `text`, `log_prob` and `quoted` share."
     )
@@ -60,7 +61,10 @@ def run(flags: Flags, prog: str) -> None:
     if not own.output and sys.stdout.isatty():
         show(pieces, encoding)
         return
-    with user_output(Path(own.output)) if own.output else nullcontext(sys.stdout.buffer) as file:
+    read = map(Path, filter(None, [own.prime_file, flags.get("word_list")]))
+    inputs = itertools.chain(read, model.input_files(flags.get("data")))
+    output = replacing(Path(own.output), named=True, inputs=inputs) if own.output else None
+    with output or nullcontext(sys.stdout.buffer) as file:
         for piece in pieces:
             file.write(piece.encode(encoding))
             file.flush()

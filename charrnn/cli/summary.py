@@ -8,9 +8,11 @@ from pathlib import Path
 
 from charrnn.cli.output import command_line, duration, one_line, sibling_command, size_of
 from charrnn.errors import describe
-from charrnn.events import Started, Stopped
+from charrnn.events import LEARNT_BELOW, Started, Stopped
 from charrnn.options import RUN_LENGTHS, TrainOptions
+from charrnn.urls import redact
 
+_MIN_CHARS_TO_JUDGE = 200  # of validation text
 _NOISE = 0.01  # nats; validation losses closer than this are the same to us
 _NARROW_GAP, _WIDE_GAP = 0.2, 0.7  # nats between training and validation loss
 
@@ -87,16 +89,17 @@ def closing(run: Started, end: Stopped, val_losses: dict[int, float], prog: str)
     if end.reason == "patience":
         lines = [f"\nStopped early at step {end.step:,}, out of --patience."]
     if end.best_val_loss is not None:
-        lines.append(
-            f"Best validation loss: {_loss(end.best_val_loss, run)}, at step {end.best_step:,}."
-        )
+        is_best = end.best_val_loss <= min(val_losses.values(), default=math.inf)
+        name = "Best validation loss" if is_best else "Validation loss"
+        lines.append(f"{name}: {_loss(end.best_val_loss, run)}, at step {end.best_step:,}.")
     elif end.train_loss is not None:
         lines.append(f"Last training loss: {_loss(end.train_loss, run)}.")
     if end.test_loss is not None:
         lines.append(f"Test loss: {_loss(end.test_loss, run)}.")
-    lines += _diagnosis(run, end)
+    can_judge = run.val is not None and run.val.chars >= _MIN_CHARS_TO_JUDGE
+    lines += _diagnosis(run, end) if can_judge else []
     lines += [run.shortfall] if run.shortfall else []
-    if _is_still_falling(end, val_losses):
+    if can_judge and _is_still_falling(end, val_losses):
         name = next(name for name in RUN_LENGTHS if getattr(options, name))
         longer = ["--resume", f"--{name}", f"{2 * getattr(options, name):.12g}", *folder]
         again = command_line([*sibling_command(prog, "train"), *longer])
@@ -105,8 +108,10 @@ def closing(run: Started, end: Stopped, val_losses: dict[int, float], prog: str)
     several += [f"--label={run.labels[0]}"] if run.labels else []
     more = command_line([*sibling_command(prog, "sample"), *folder, *several])
     report = Path(options.save_dir, "report.html")
-    lines.append(f"\n{textwrap.indent(end.sample, '  ')}\n")
-    lines += _copying(run, end.quoted)
+    if end.sample.strip():
+        lines.append(f"\n{textwrap.indent(end.sample, '  ')}\n")
+    else:
+        lines.append("The model wrote nothing new. Sample with --allow_copies to see its copies.")
     lines.append(f"{'See the run' if network else 'Try it'} in a browser:  {report}")
     return "\n".join([*lines, f"Generate more:  {more}"])
 
@@ -115,6 +120,11 @@ def _diagnosis(run: Started, end: Stopped) -> list[str]:
     best, last, train = end.best_val_loss, end.val_loss, end.train_loss
     if best is None or last is None or train is None:
         return []
+    if train < LEARNT_BELOW * (end.unigram_loss or 0) <= best:
+        return [
+            f"On new text it does no better than counting characters ({end.unigram_loss:.3f}), so "
+            "the model that has learnt the training text is kept. Add text."
+        ]
     if end.best_step == 0:
         return [
             "Nothing beat the model that it started from, so that is kept. Lower --learning_rate."
@@ -141,14 +151,6 @@ def _is_still_falling(end: Stopped, val_losses: dict[int, float]) -> bool:
     return gain > _NOISE and end.val_loss - end.train_loss < _NARROW_GAP
 
 
-def _copying(run: Started, share: float | None) -> list[str]:
-    if not share:
-        return [] if share is None else ["None of that sample is quoted from the text."]
-    flags = "--novel or --max_quote 25" if run.train.records else "--max_quote 25"
-    advice = "" if run.options.tokens == "word" else f"Sample with {flags} to stop that."
-    return [f"{share:.0%} of that sample is quoted from the text. {advice}"]
-
-
 def _loss(nats: float, run: Started) -> str:
     bits = nats / math.log(2)
     per_token = f", about {bits * run.chars_per_token:.2f} per token" * (
@@ -168,4 +170,4 @@ def _shortest(path: Path) -> str:
 def _source(options: TrainOptions) -> str:
     if options.data_dir is not None:
         return str(Path(options.data_dir, "input.txt"))
-    return options.data[0] if len(options.data) == 1 else f"{len(options.data)} sources"
+    return redact(options.data[0]) if len(options.data) == 1 else f"{len(options.data)} sources"

@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +15,10 @@ import numpy as np
 from filelock import FileLock
 
 from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.corpus import Corpus
+from charrnn.corpus.corpus import QUOTE_INDEX, Corpus
 from charrnn.corpus.hdf5 import Hdf5Reader, is_hdf5, tokens_file
 from charrnn.corpus.ids import read_ids, write_ids
-from charrnn.corpus.parts import Part, PartsReader, find_parts
+from charrnn.corpus.parts import Part, PartsReader, find_parts, parts_left_open
 from charrnn.corpus.streams import count_ids
 from charrnn.corpus.tokenizer import END
 from charrnn.errors import CharRNNError, describe
@@ -26,6 +26,7 @@ from charrnn.files import remove_partial_files, replacing, write_error, write_js
 from charrnn.options import DataOptions
 from charrnn.options.data import AFTER_READING, FILE_LISTS
 from charrnn.options.declaring import Setting
+from charrnn.ownership import is_ours
 from charrnn.sources import example
 from charrnn.sources.choosing import is_plain_text
 from charrnn.sources.download import downloaded
@@ -39,7 +40,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 TEXT, VOCAB, IDS, HASHES = "input.txt", "vocab.pkl", "data.npy", "records.npy"
 STAMP, LOCK = ".charrnn-stamp.json", ".charrnn-cache.lock"
-_FILES = STAMP, IDS, VOCAB, HASHES
+_FILES = STAMP, IDS, VOCAB, HASHES, QUOTE_INDEX
 
 # The rest say where the text is or how to split it, which the cache doesn't depend on.
 _READING = [
@@ -76,6 +77,13 @@ class _Stamp:
 
 def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
     """The corpus, from its cache if that was made from these very bytes and options."""
+    corpus = _prepare(options, progress)
+    for note in corpus.notes:
+        log.warning("%s", note)
+    return corpus
+
+
+def _prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
     if options.data_dir is None:
         files = find_files(options, progress)
     elif Path(options.data_dir, TEXT).is_file():
@@ -89,48 +97,72 @@ def prepare(options: DataOptions, progress: Progress = quietly) -> Corpus:
     is_as_ever = options.reads_as_v1 or all(
         is_hdf5(path) or is_plain_text(path, options) for path in files
     )
-    sources = _fingerprint(inputs, options.label_by)
+    sources = _fingerprint(inputs, options)
     if len(parts[0].files) < len(files):
         sources += str([len(part.files) for part in parts])
-    made_from = _Origin(
-        _reading_options(options), sources, 1 if is_as_ever else options.data_version
-    )
+    if len(files) > 1 or not is_as_ever:  # Then the names of the files may give the split.
+        sources += str(parts_left_open(options))
+    readers = 1 if is_as_ever else options.data_version
+    made_from = _Origin(_reading_options(options), sources, readers)
     with writing_cache(folder), FileLock(folder / LOCK):
         stamp = _read_stamp(folder)
         if not stamp or stamp.made_from != made_from:
             stamp = _build(parts, folder, made_from, progress)
-        corpus = _load(folder, stamp)
-    for note in corpus.notes:
-        log.warning("%s", note)
-    return corpus
+        for name in _FILES:  # An earlier release left them readable by everyone.
+            with suppress(OSError):
+                (folder / name).chmod(0o600)
+        return _load(folder, stamp)
+
+
+def find_cached(options: DataOptions, sha256: str) -> Corpus | None:
+    """The very corpus that a run had, if the cache still holds it."""
+    stamp = _read_stamp(folder := cache_folder(options))
+    return _load(folder, stamp) if stamp and stamp.corpus.sha256 == sha256 else None
+
+
+def has_cache(options: DataOptions) -> bool:
+    return (cache_folder(options) / STAMP).exists()
 
 
 def find_again(options: DataOptions, sha256: str) -> Corpus | None:
-    """The very corpus that a run had: from its cache, or from its files. Nothing is downloaded."""
-    stamp = _read_stamp(folder := cache_folder(options))
-    if stamp and stamp.corpus.sha256 == sha256:
-        return _load(folder, stamp)
+    """A run's corpus from its cache, or else whatever its files hold now, which the caller can
+    tell by the hash. Nothing is downloaded."""
     with suppress(CharRNNError):
-        if not any(map(is_url, options.data)) and (corpus := prepare(options)).sha256 == sha256:
-            return corpus
+        return find_cached(options, sha256) or (
+            None if any(map(is_url, _names(options))) else _prepare(options)
+        )
     return None
 
 
-def files_of(options: DataOptions) -> set[Path]:
-    """Those that the corpus is made from, and kept in."""
-    kept = [cache_folder(options) / name for name in _FILES]
-    read = find_files(options) if options.data_dir is None else [Path(options.data_dir, TEXT)]
-    read += [path for each in options.held_out() if each for path in find_files(each)]
-    return {path.resolve() for path in kept + read}
+def files_of(options: DataOptions) -> Iterator[Path]:
+    """Those that the corpus is made from and kept in, as far as they exist."""
+    yield from (cache_folder(options) / name for name in _FILES)
+    if options.data_dir is not None:
+        yield Path(options.data_dir, TEXT)
+    for name in (*options.data, *options.val_data, *options.test_data):
+        with suppress(CharRNNError):
+            for path in downloaded(name) if is_url(name) else find_files(DataOptions(data=(name,))):
+                yield from [path, path.with_suffix(".json")] if is_hdf5(path) else [path]
+
+
+def _names(options: DataOptions) -> tuple[str, ...]:
+    return *options.sources, *options.val_data, *options.test_data
 
 
 def cache_folder(options: DataOptions) -> Path:
     is_alone = not (options.val_data or options.test_data)  # data.npy stands for input.txt alone
-    if options.data_dir is not None and is_alone and not write_error(Path(options.data_dir)):
+    if options.data_dir is not None and is_alone and _can_hold_cache(Path(options.data_dir)):
         return Path(options.data_dir)
-    names = *options.sources, *options.val_data, *options.test_data
+    names = _names(options)
     places = [redact(name) if is_url(name) else str(Path(name).resolve()) for name in names]
     return corpus_folder(json.dumps([places, _reading_options(options)]))
+
+
+def _can_hold_cache(folder: Path) -> bool:
+    """Not if it is read-only, or if the user has files there with the cache's names."""
+    taken = [folder / name for name in _FILES if (folder / name).exists()]
+    is_free = all(os.access(path, os.R_OK) and is_ours(path) for path in taken)
+    return is_free and not write_error(folder)
 
 
 def clear(options: DataOptions) -> list[Path]:
@@ -155,6 +187,7 @@ def clear(options: DataOptions) -> list[Path]:
 
 def _build(parts: list[Part], folder: Path, made_from: _Origin, progress: Progress) -> _Stamp:
     remove_partial_files(*(folder / name for name in _FILES))
+    (folder / QUOTE_INDEX).unlink(missing_ok=True)
     (files, options), max_vocab = parts[0], _most_characters(parts[0].options)
     reader = (
         Hdf5Reader(files, options, progress)
@@ -170,7 +203,7 @@ def _build(parts: list[Part], folder: Path, made_from: _Origin, progress: Progre
             f"and the cleaning flags left nothing. {' '.join(reader.notes)}".strip()
         )
     if reader.has_records:
-        with replacing(folder / HASHES) as file:
+        with replacing(folder / HASHES, private=True) as file:
             np.save(file, np.concatenate(reader.hashes))
     own_splits = reader.own_splits if isinstance(reader, Hdf5Reader) else None
     given = reader.sizes if isinstance(reader, PartsReader) and any(reader.sizes[1:]) else None
@@ -247,11 +280,16 @@ def _contents(folder: Path, has_records: bool) -> str:
     return _fingerprint(folder / name for name in [VOCAB, IDS] + [HASHES] * has_records)
 
 
-def _fingerprint(files: Iterable[Path], label_by: str | None = None) -> str:
+def _fingerprint(files: Iterable[Path], options: DataOptions | None = None) -> str:
+    """It covers each file's path within a folder that was named, since --members, the labels and
+    the split may depend on that."""
     digest = hashlib.sha256()
+    folders = list(map(Path, _names(options))) if options else []
     for path in files:
-        if label_by == "folder":
+        if options and options.label_by == "folder":
             digest.update(os.fsencode(path.absolute().parent.name))
+        within = (path.relative_to(folder) for folder in folders if folder in path.parents)
+        name = next(within, Path(path.name)).as_posix()
         with path.open("rb") as file:
-            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
+            digest.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

@@ -1,21 +1,17 @@
-"""A prepared corpus, and its split into training, validation and test parts."""
+"""A prepared corpus."""
 
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from charrnn.arrays import Ints
 from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.streams import Passages, RecordStream, Stream, find_records
+from charrnn.corpus.streams import RecordStream, Stream, find_records
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.options import DataOptions
 
-DEFAULT_VAL_FRAC = 0.05
-MOST_DEFAULT_VAL_CHARS = 100_000  # more would slow validation and tell little more
-_PAGE = 2500  # characters: so many that the odd join between two held-out pages hardly counts
+QUOTE_INDEX = ".charrnn-quotes.npz"  # in the cache, beside a large corpus
 
 
 class Splits(NamedTuple):
@@ -55,76 +51,16 @@ class Corpus:
         """The tokens in each record that are not its text."""
         return 1 + bool(self.tokenizer.labels)
 
-    def split_for(self, options: DataOptions) -> Splits:
-        return self.split(options.val_frac, options.test_frac, options.val_spread)
+    @cached_property
+    def record_stream(self) -> RecordStream:
+        assert self.tokenizer.end_id is not None
+        return find_records(self.ids, self.tokenizer.end_id, self._specials)
 
-    def split(
-        self, val_frac: float | None = None, test_frac: float = 0.0, val_spread: bool = False
-    ) -> Splits:
+    def given_sizes(self, options: DataOptions) -> tuple[int, int | None]:
+        """The size of the text that is ours to split, and of a validation part that came with it.
+        Any text after these two is a test part."""
         if self.given_parts:
-            return self._split_as_given(self.given_parts, val_frac, test_frac, val_spread)
-        total = len(self.ids)
-        own = self.own_splits if val_frac is None and not test_frac else None
-        if val_frac is None:
-            val_frac = min(DEFAULT_VAL_FRAC, MOST_DEFAULT_VAL_CHARS / total, (1 - test_frac) / 2)
-        val, test = (
-            Fraction(str(share)).limit_denominator(10**7) for share in (val_frac, test_frac)
-        )
-        borders = [int(total * (1 - val - test)), int(total * (1 - test))]
-        if own:
-            borders = [own[0], own[0] + own[1]]
-        if self.tokenizer.end_id is None:
-            if val_spread and not own:
-                return _split_by_pages(self.ids, *borders)
-            return Splits(*map(Stream, np.split(self.ids, borders)))
-
-        records = find_records(self.ids, self.tokenizer.end_id, self._specials)
-        if not own:
-            return _split_in_turn(records, val, test)
-        first, second = records.starts.searchsorted(borders)
-        return Splits(
-            *map(records.select, (slice(first), slice(first, second), slice(second, None)))
-        )
-
-    def _split_as_given(
-        self, sizes: list[int], val_frac: float | None, test_frac: float, val_spread: bool
-    ) -> Splits:
-        """A part that has no files of its own is cut from the training text, as usual."""
-        parts = np.split(self.ids, np.cumsum(sizes[:2]))
-        train, val, test = (replace(self, ids=ids, given_parts=None) for ids in parts)
-        cut = train.split(0 if sizes[1] else val_frac, test_frac, val_spread)
-        return Splits(
-            cut.train,
-            val.split(0).train if sizes[1] else cut.val,
-            test.split(0).train if sizes[2] else cut.test,
-        )
-
-
-def _split_by_pages(ids: Ints, train_size: int, test_start: int) -> Splits:
-    """Cut the text into equal stretches, and hold out the last page of each. A collection's last
-    work is then learnt like the others, and an index at the end doesn't choose the best model."""
-    val_size = test_start - train_size
-    pages = max(val_size // _PAGE, 1)
-    train, val = (np.arange(pages + 1) * size // pages for size in (train_size, val_size))
-    return Splits(
-        Passages(ids, starts=train[:-1] + val[:-1], lengths=np.diff(train)),
-        Passages(ids, starts=train[1:] + val[:-1], lengths=np.diff(val)),
-        Stream(ids[test_start:]),
-    )
-
-
-def _split_in_turn(records: RecordStream, val: Fraction, test: Fraction) -> Splits:
-    """Give records to the parts in turn, so that every part spans a sorted file evenly."""
-    held_out = _evenly(records.records, val + test)
-    tested = _evenly(len(held_out), test / (val + test or 1))
-    trained = np.ones(records.records, bool)
-    trained[held_out] = False
-    parts = trained, np.delete(held_out, tested), held_out[tested]
-    return Splits(*map(records.select, parts))
-
-
-def _evenly(count: int, share: Fraction) -> Ints:
-    """The indices at which `share` of the items so far reaches the next whole number."""
-    share = share.limit_denominator(10**7)
-    turns = np.arange(1, int(count * share) + 1, dtype=np.int64)
-    return (turns * share.denominator - 1) // max(share.numerator, 1)
+            return self.given_parts[0], self.given_parts[1] or None
+        if self.own_splits and options.val_frac is None and not options.test_frac:
+            return self.own_splits[0], self.own_splits[1]
+        return len(self.ids), None

@@ -17,7 +17,7 @@ from charrnn.corpus.cleaning import Cleaning
 from charrnn.corpus.corpus import Corpus, Splits
 from charrnn.corpus.tokenizer import END, Tokenizer, record_hash
 from charrnn.errors import CharRNNError
-from charrnn.files import user_output
+from charrnn.files import check_write, replacing
 from charrnn.options import DataOptions
 from charrnn.options.data import AFTER_READING
 from charrnn.sources.progress import Progress
@@ -46,17 +46,9 @@ def tokens_file(path: Path) -> Path:
 
 
 def check_output(path: Path) -> None:
-    """The tokens must not replace a JSON file of the user's, such as the corpus itself."""
     if not is_hdf5(path):
         raise CharRNNError(f"--hdf5 takes a name that ends in .h5, not {path}.")
-    tokens = path.with_suffix(".json")
-    if tokens.is_file() and b'"token_to_idx"' not in _start_of(tokens):
-        raise CharRNNError(f"The tokens would replace {tokens}. Give --hdf5 another name.")
-
-
-def _start_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(100)
+    check_write(path.with_suffix(".json"))
 
 
 def write_hdf5(corpus: Corpus, splits: Splits, path: Path) -> None:
@@ -65,8 +57,10 @@ def write_hdf5(corpus: Corpus, splits: Splits, path: Path) -> None:
     if corpus.tokenizer.labels:
         raise CharRNNError("torch-rnn's format has no place for labels. Leave them out for --hdf5.")
     id_type = np.uint8 if len(corpus.tokenizer) < 256 else np.uint32
-    with user_output(path) as file, _ErrorsHeld(file) as held, h5py.File(held, "w") as h5:
-        h5.attrs[_CLEANING] = json.dumps(dataclasses.asdict(corpus.cleaning))
+    output = replacing(path, private=True, named=True)
+    with output as file, _ErrorsHeld(file) as held, h5py.File(held, "w") as h5:
+        cleaning = dataclasses.replace(corpus.cleaning, remove=())  # What was removed is private.
+        h5.attrs[_CLEANING] = json.dumps(dataclasses.asdict(cleaning))
         for name, stream in splits._asdict().items():
             opening = 1 if stream.records else 0  # a stream's first END belongs to no record
             size = len(stream) - opening
@@ -80,7 +74,7 @@ def write_hdf5(corpus: Corpus, splits: Splits, path: Path) -> None:
         held.check()
         tokens = dict(enumerate(corpus.tokenizer.names, start=1))
         tables = {"token_to_idx": {name: at for at, name in tokens.items()}, "idx_to_token": tokens}
-        with user_output(path.with_suffix(".json")) as beside:
+        with replacing(path.with_suffix(".json")) as beside:
             beside.write(json.dumps(tables, indent=1).encode() + b"\n")
 
 

@@ -13,7 +13,7 @@ from charrnn.arrays import Ints
 from charrnn.corpus.labels import Labels
 from charrnn.corpus.tokenizer import END, LABEL, UNKNOWN, Tokenizer, code_points
 from charrnn.errors import CharRNNError
-from charrnn.files import replacing, write_bytes
+from charrnn.files import replacing
 from charrnn.pickles import read_characters
 from charrnn.sources.limits import MAX_VOCAB_SIZE
 
@@ -31,9 +31,12 @@ def write_ids(
     ids_file: Path,
     max_vocab: int | None = None,
     labels: Labels | None = None,
+    *,
+    named: bool = False,
 ) -> Encoded:
     """Ids go by frequency, which is known only at the end. So a first pass counts the characters
-    and sets them aside on the disk, and a second numbers them; the sources are read only once."""
+    and sets them aside on the disk, and a second numbers them; the sources are read only once.
+    The two files are `named` if the user chose them."""
     digest, slices = hashlib.sha256(), 0
     seen: list[int] = []  # code points, in order of first appearance
     count_by_code = np.zeros(0x110000, np.int64)
@@ -61,12 +64,13 @@ def write_ids(
         id_by_code[seen] = ids
         header = {"descr": ids.dtype.str, "fortran_order": False, "shape": (int(counts.sum()),)}
         spool.seek(0)
-        with replacing(ids_file) as file:
+        with replacing(ids_file, private=True, named=named) as file:
             np.lib.format.write_array_header_1_0(file, header)
             for _ in range(slices):
                 file.write(id_by_code.take(np.load(spool)).data)
             ids_file.unlink(missing_ok=True)  # old ids must never lie beside the new vocabulary
-            write_bytes(vocab_file, pickle.dumps(tokenizer.names, protocol=2))
+            with replacing(vocab_file, private=True, named=named) as vocabulary:
+                pickle.dump(tokenizer.names, vocabulary, protocol=2)
     return Encoded(np.bincount(ids, counts).astype(np.int64).tolist(), digest.hexdigest())
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,7 @@ from charrnn.sources.choosing import Chosen, choose
 from charrnn.sources.confined import Confined
 from charrnn.sources.progress import Progress, quietly
 from charrnn.sources.records import Record, SeenHashes, cut_text
+from charrnn.sources.source import Source
 
 _CHUNK_CHARS = 1 << 19
 
@@ -36,6 +37,7 @@ class Reader:
         progress: Progress = quietly,
         *,
         trims_records: bool = True,
+        select: Callable[[list[Source]], list[Source]] = list,
     ) -> None:
         self.options, self.cleaning = options, Cleaning.of(options)
         self._clean_record = self.cleaning.apply_to_record if trims_records else self.cleaning.apply
@@ -45,7 +47,7 @@ class Reader:
         self._left_out: Counter[str] = Counter()
         self._confined = Confined()
         with ExitStack() as stack:
-            sources = open_sources(files, options, stack, progress)
+            sources = select(open_sources(files, options, stack, progress))
             self._chosen = choose(sources, options, self._notes.append)
             self._stack = stack.pop_all()
         self.names = [each.source.name for each in self._chosen]

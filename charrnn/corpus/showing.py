@@ -6,7 +6,7 @@ from pathlib import Path
 from charrnn.arrays import Ints
 from charrnn.corpus.corpus import Corpus
 from charrnn.corpus.tokenizer import END, LABEL, UNKNOWN
-from charrnn.files import user_output
+from charrnn.files import replacing
 
 _SHOWN, _SHOWN_CHARS, _LOOKED_AT = 3, 200, 100_000
 _BLOCK = 1 << 18
@@ -25,7 +25,7 @@ def write_text(corpus: Corpus, path: Path) -> None:
     """With a blank line between records, and without their labels."""
     encoding = "latin-1" if corpus.cleaning.raw_bytes else "utf-8"
     ids = corpus.ids[:-1] if corpus.records else corpus.ids
-    with user_output(path) as file:
+    with replacing(path, private=True, named=True) as file:
         for start in range(0, len(ids), _BLOCK):
             text = _text(corpus, ids[start : start + _BLOCK]).replace(END, "\n\n")
             file.write(text.encode(encoding, "replace"))

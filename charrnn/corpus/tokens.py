@@ -9,6 +9,7 @@ import numpy as np
 
 from charrnn.corpus.corpus import Corpus, Splits
 from charrnn.corpus.letters import APOSTROPHES
+from charrnn.corpus.splitting import Split
 from charrnn.corpus.streams import Stream, find_records
 from charrnn.corpus.tokenizer import END, LABEL, SPELL, Tokenizer
 from charrnn.corpus.word_tokenizer import WordTokenizer, cut_between_words, piece_pattern
@@ -17,14 +18,14 @@ from charrnn.options import DataOptions
 DEFAULT_MOST_TOKENS = 10_000
 
 
-def tokenizer_for(corpus: Corpus, options: DataOptions) -> Tokenizer:
+def tokenizer_for(corpus: Corpus, split: Split, options: DataOptions) -> Tokenizer:
     """Words come from the training part alone. One that is seen only once is spelt out, which
     teaches the model what to expect of those that it has never seen."""
     chars = corpus.tokenizer
     if options.tokens == "char":
         return chars
     pattern, counts = re.compile(piece_pattern(chars.tokens)), Counter[str]()
-    for text in _texts(corpus.split_for(options).train, chars):
+    for text in _texts(split.streams(corpus).train, chars):
         counts.update(pattern.findall(text))
     del counts[END], counts[LABEL]
     most = options.max_vocab or DEFAULT_MOST_TOKENS
@@ -37,9 +38,9 @@ def tokenizer_for(corpus: Corpus, options: DataOptions) -> Tokenizer:
     return WordTokenizer([*words, *(spelt or [f"{SPELL} "]), *special], chars.has_records)
 
 
-def splits_for(corpus: Corpus, options: DataOptions, tokenizer: Tokenizer) -> Splits:
+def splits_for(corpus: Corpus, split: Split, tokenizer: Tokenizer) -> Splits:
     """With that tokenizer's ids. The parts have the same text, whatever the tokens are."""
-    splits = corpus.split_for(options)
+    splits = split.streams(corpus)
     if not tokenizer.has_words:
         return splits.renumbered(corpus.tokenizer, tokenizer)
     return Splits(*(_as_words(part, corpus.tokenizer, tokenizer) for part in splits))

@@ -1,12 +1,13 @@
 """This process's place in a cluster, as TF_CONFIG gives it, and waiting for the others."""
 
+import ipaddress
 import json
 import logging
 import os
 import socket
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from charrnn.errors import CharRNNError
@@ -57,15 +58,7 @@ def wait_for_workers(cluster: Cluster) -> None:
     """TensorFlow would wait in silence, and deaf to Ctrl-C. So each worker first holds its port
     open until it has found the others' open. One that has gone on has TensorFlow on its port."""
     missing, began, is_said = list(cluster.addresses), time.monotonic(), False
-    _, port = missing.pop(cluster.place)
-    both = socket.has_dualstack_ipv6()
-    try:
-        family = socket.AF_INET6 if both else socket.AF_INET
-        own = socket.create_server(("", port), family=family, dualstack_ipv6=both)
-    except OSError as error:
-        message = f"Can't open port {port} from TF_CONFIG: {error.strerror}. Name a free one."
-        raise CharRNNError(message) from error
-    with own:
+    with _listen(*missing.pop(cluster.place), others=missing):
         while missing := [each for each in missing if not _answers(each)]:
             names, waited = ", ".join(f"{h}:{p}" for h, p in missing), time.monotonic() - began
             if waited > WAIT_SECONDS:
@@ -77,6 +70,31 @@ def wait_for_workers(cluster: Cluster) -> None:
                 log.info("Waiting up to %d s for %s.", WAIT_SECONDS, names)
                 is_said = True
             time.sleep(0.2)
+
+
+def _listen(host: str, port: int, others: list[tuple[str, int]]) -> socket.socket:
+    """On the address that TF_CONFIG names, and on no other."""
+    try:
+        family, address = _resolve(host, port)
+        if _is_loopback(host) and not all(_is_loopback(other) for other, _ in others):
+            raise OSError(0, "other computers can't reach it, as it is a loopback address here")
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        raise CharRNNError(
+            f"Can't open {host}:{port} from TF_CONFIG: {error.strerror}. "
+            "Name a free port and an address of this computer."
+        ) from error
+
+
+def _resolve(host: str, port: int) -> tuple[int, tuple[Any, ...]]:
+    family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    return family, address
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(OSError):  # Another worker's name may not exist until it has started.
+        return ipaddress.ip_address(_resolve(host, 0)[1][0]).is_loopback
+    return False
 
 
 def _address(name: str) -> tuple[str, int]:

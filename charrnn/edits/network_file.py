@@ -1,21 +1,25 @@
 """model.py: where it is, whether its network is the standard one, and its `Model`."""
 
 import ast
+import dataclasses
+import re
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from charrnn.edits.running import errors_located_in, run_file
-from charrnn.edits.source import defines, source_of
+from charrnn.edits.source import defines, digest_of, source_of
 from charrnn.errors import CharRNNError
 from charrnn.framework import start_keras
+from charrnn.store.saved_model import SavedModel
 
 if TYPE_CHECKING:
     from charrnn.network import BaseModel
 
 _PACKAGE = Path(__file__).parent.parent
 _STANDARD = _PACKAGE / "network" / "model.py"
+_MAX_STORED_SOURCE = 1_000_000  # characters
 
 
 class NetworkFile:
@@ -50,15 +54,23 @@ class NetworkFile:
         standard = source_of(ast.parse(_STANDARD.read_bytes()), "Model")
         return None if source in (standard, "from charrnn.network.model import Model") else source
 
-    def has_source(self, source: str | None) -> bool:
-        """Whether this is the network that a model was trained with; None is the standard one."""
-        if source is None or self.changed_source is None:
-            return source == self.changed_source
-        # Parsed again, because each version of Python lays code out in its own way.
-        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            if len(source) <= 2 * len(self.changed_source):
-                return source_of(ast.parse(source), "Model") == self.changed_source
-        return False
+    @property
+    def digest(self) -> str | None:
+        """What a stored file keeps of a changed network. It can be compared, but not run."""
+        return digest_of(self.changed_source) if self.changed_source else None
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the user chose it, rather than it being the model.py beside train.py."""
+        path = self.path
+        return bool(path and not (path.name == "model.py" and path.with_name("train.py").exists()))
+
+    def matches(self, stored: str) -> bool:
+        """Whether this is the changed network that a model was trained with."""
+        if not self.changed_source:
+            return False
+        as_in_format_2 = _as_digest(source_of(self._tree, "Model", with_calls=False))
+        return _as_digest(stored) in (self.digest, as_in_format_2)
 
     def defines(self, name: str) -> bool:
         return defines(self._tree, name)
@@ -83,10 +95,28 @@ class NetworkFile:
         return found
 
 
-def file_for(source: str, named: str | None, model: Path, copy: Path) -> NetworkFile:
+def with_digest(model: SavedModel) -> SavedModel:
+    """Format 2 stored a changed network's source, which a new file must not pass on."""
+    if not model.changes:
+        return model
+    digest = _as_digest(model.changes.digest)
+    return dataclasses.replace(model, changes=model.changes._replace(digest=digest))
+
+
+def _as_digest(stored: str) -> str:
+    """The digest of a source from format 2 is marked, since that left out top-level calls."""
+    if re.fullmatch("(2:)?[0-9a-f]{16}", stored):
+        return stored
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        if len(stored) <= _MAX_STORED_SOURCE:
+            return f"2:{digest_of(stored)}"
+    return ""
+
+
+def file_for(digest: str, named: str | None, model: Path, copy: Path) -> NetworkFile:
     """The file that a changed model was trained with. Its folder's `copy` is never run unasked."""
     found = NetworkFile.find(named)
-    if found.has_source(source):
+    if found.matches(digest):
         return found
     problem = f"{found.path} now defines another" if found.path else "that file is not here"
     advice = "Name the file that it was trained with: --network FILE"

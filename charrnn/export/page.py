@@ -5,11 +5,9 @@ import dataclasses
 import hashlib
 import html
 import json
-import logging
 import re
 from collections.abc import Sequence
 from importlib import resources
-from pathlib import PurePath
 from typing import TypeVar
 
 import numpy as np
@@ -22,16 +20,13 @@ from charrnn.store.run_folder import RunFolder
 from charrnn.store.run_record import RunRecord
 from charrnn.store.saved_model import SavedModel
 
-log = logging.getLogger(__name__)
-
 MOST_REPORT_PARAMETERS = 4_000_000  # a page of 21 MB, which can still be mailed
 MOST_PAGE_PARAMETERS = 50_000_000  # browsers cap a string near 500 MB
 
 _SCRIPTS = (
-    *("common.js", "vocabulary.js", "network.js", "reading.js", "known_records.js"),
+    *("common.js", "vocabulary.js", "network.js", "reading.js"),
     *("playground.js", "writers.js", "features.js", "colouring.js", "history.js", "main.js"),
 )
-_MOST_HASHED_RECORDS = 2_000_000  # 11 MB of the page
 _MOST_POINTS, _MOST_SAMPLES = 600, 50
 
 Row = TypeVar("Row")
@@ -56,12 +51,13 @@ def _render(model: SavedModel, folder: RunFolder | None, title: str | None, embe
         return (resources.files("charrnn.export") / "web" / name).read_text("utf-8")
 
     script = "\n".join(map(source, _SCRIPTS))
-    record = _record_of(folder)
+    record = folder.record_of(model) if folder else None
+    data = _data(model.shared(), folder if record else None, record, embeds)
     pieces = {
-        "title": html.escape(title or _default_title(record)),
+        "title": html.escape(title or "A character RNN"),
         "style": source("style.css"),
         # With no "<" in it, nothing in the data can close its element.
-        "data": json.dumps(_data(model, folder, record, embeds)).replace("<", "\\u003c"),
+        "data": json.dumps(data).replace("<", "\\u003c"),
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
@@ -74,15 +70,15 @@ def _data(
     model: SavedModel, folder: RunFolder | None, record: RunRecord | None, embeds: bool
 ) -> dict[str, object]:
     metrics, samples = (folder.metrics.read(), folder.samples.read()) if folder else ([], [])
+    # A later step may have memorised more than the model that is shared.
+    samples = [row for row in samples if row.get("checked") and row["step"] <= model.step]
     curves = {
         "train_loss": [
             (r["step"], round(r["train_loss"], 4)) for r in metrics if "train_loss" in r
         ],
         "val_loss": [(r["step"], round(r["val_loss"], 4)) for r in metrics if "val_loss" in r],
     }
-    weights = {name: _base64(array, "<f4") for name, array in model.weights.items() if embeds}
-    hashes = model.record_hashes
-    has_hashes = embeds and hashes is not None and len(hashes) <= _MOST_HASHED_RECORDS
+    weights = {name: _base64(array) for name, array in model.weights.items() if embeds}
     run = record and {"steps": record.step, "seconds": record.seconds, "testLoss": record.test_loss}
     sizes, tokenizer = dataclasses.asdict(model.architecture), model.tokenizer
     return {
@@ -94,9 +90,8 @@ def _data(
         "labels": model.tokenizer.labels,
         "wordPattern": tokenizer.pattern.pattern if isinstance(tokenizer, WordTokenizer) else None,
         "plainForms": PLAIN_FORMS,
-        "recordHashes": _base64(np.asarray(hashes) >> 32, "<u4") if has_hashes else None,
         "run": run,
-        "start": model.origin or (record and record.start),
+        "start": model.origin or None,
         "cleaning": dataclasses.asdict(model.cleaning),
         "longestRecord": model.longest_record if model.has_records else None,
         "settings": {name: v for name, v in model.settings.items() if v not in (None, ())},
@@ -108,8 +103,8 @@ def _data(
     }
 
 
-def _base64(array: np.ndarray, dtype: str) -> str:
-    return base64.b64encode(array.astype(dtype).tobytes()).decode()
+def _base64(array: np.ndarray) -> str:
+    return base64.b64encode(array.astype("<f4").tobytes()).decode()
 
 
 def _thinned(rows: Sequence[Row], most: int) -> Sequence[Row]:
@@ -117,19 +112,3 @@ def _thinned(rows: Sequence[Row], most: int) -> Sequence[Row]:
     if len(rows) <= most:
         return rows
     return [rows[index * (len(rows) - 1) // (most - 1)] for index in range(most)]
-
-
-def _record_of(folder: RunFolder | None) -> RunRecord | None:
-    try:
-        return folder.read_record() if folder else None
-    except CharRNNError as error:  # the model itself is sound
-        log.warning("%s", error)
-        return None
-
-
-def _default_title(record: RunRecord | None) -> str:
-    """Named after the corpus, without its path."""
-    sources = record.options.sources if record else ()
-    if len(sources) != 1:
-        return "A character RNN"
-    return f"A character RNN of {PurePath(sources[0].partition('?')[0]).name}"

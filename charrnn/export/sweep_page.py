@@ -1,15 +1,19 @@
 """A sweep's runs on one page: every validation curve, and a table that links to each run's own."""
 
 import html
+import re
 from importlib import resources
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 
+from charrnn.cells.builtin import BUILTIN
 from charrnn.files import write_bytes
+from charrnn.options import TrainOptions
+from charrnn.options.declaring import shared_values
 from charrnn.store.run_folder import RunFolder
-from charrnn.store.sweep_folder import SweepFolder
+from charrnn.store.sweep_folder import SweepFolder, SweepRecord
 
 Curve = list[tuple[int, float]]
 
@@ -23,15 +27,18 @@ svg line { stroke: var(--line); }
 """
 
 
-def write_sweep_page(folder: SweepFolder, runs: list[tuple[Path, int | None]]) -> None:
+def write_sweep_page(
+    folder: SweepFolder, sweep: SweepRecord, runs: list[tuple[Path, int | None]]
+) -> None:
     """The `runs` come best first, each with its rank."""
     records, curves, rows = folder.records(), {}, []
     for number, (path, rank) in enumerate(runs):
         colour, record = f"hsl({(215 + 137.5 * number) % 360:.1f} 65% 48%)", records[path]
         metrics = RunFolder(path).metrics.read()
         curves[colour] = [(row["step"], row["val_loss"]) for row in metrics if "val_loss" in row]
-        name = html.escape(path.name.replace(",", ", "))
-        if RunFolder(path).report.exists():
+        label, is_public = _label(path.name, sweep)
+        name = html.escape(label)
+        if is_public and RunFolder(path).report.exists():  # A folder is named after its values.
             name = f'<a href="{quote(path.name)}/report.html">{name}</a>'
         loss = "-" if record.best_val_loss is None else f"{record.best_val_loss:.4f}"
         mark = " best" if rank == 1 else " *" if not rank and record.best_val_loss else ""
@@ -40,7 +47,7 @@ def write_sweep_page(folder: SweepFolder, runs: list[tuple[Path, int | None]]) -
         cells = key + name, loss + mark, f"{record.step:,}", f"{record.seconds:.0f} s", state
         rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>")
     style = (resources.files("charrnn.export") / "web" / "style.css").read_text("utf-8")
-    title = html.escape(f"Sweep: {folder.path.resolve().name}")
+    title = "Sweep: runs side by side"
     apart = "* was measured on other validation text. " * any(" *<" in row for row in rows)
     page = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -51,6 +58,22 @@ def write_sweep_page(folder: SweepFolder, runs: list[tuple[Path, int | None]]) -
 <p class="hint">{apart}Losses are in nats for each character; lower is better.</p></section></main>
 """
     write_bytes(folder.report, page.encode("utf-8", "replace"))
+
+
+def _label(name: str, sweep: SweepRecord) -> tuple[str, bool]:
+    """The flags in which a run differs from others, and whether its folder's name may be shared.
+    A private value is shown as its number, in the order in which the values were given."""
+    flags, parts = sweep.runs[name], []
+    shared = shared_values(TrainOptions, flags)
+    if flags.get("model") in BUILTIN and name not in sweep.cells:
+        shared["model"] = flags["model"]
+    for flag in filter(flags.__contains__, TrainOptions.names()):
+        values = list(dict.fromkeys(str(run.get(flag)) for run in sweep.runs.values()))
+        if len(values) > 1:
+            value = shared[flag] if flag in shared else f"#{values.index(str(flags[flag])) + 1}"
+            parts.append(f"{flag}={value}")
+    is_public = shared.keys() >= set(re.findall(r"(\w+)=", name))
+    return ", ".join(parts) or "run", is_public
 
 
 def _chart(curves: dict[str, Curve]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from charrnn.arrays import Floats
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.inference.generation import Draft
-from charrnn.inference.network import Network, log_softmax
+from charrnn.inference.network import Network, finite_logits, log_softmax
 from charrnn.inference.priming import Primed
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def beam_search(
     beam, finished = [Draft("", 0.0, False, label)], list[Draft]()
     places = [guide.start] if guide else []
     for _ in range(0 if guide and guide.is_over(guide.start) else most):
-        log_probs = tokenizer.allowed(log_softmax(network.step(ids, state)), ids)
+        log_probs = tokenizer.allowed(log_softmax(finite_logits(network.step, ids, state)), ids)
         totals = np.array([[draft.log_prob] for draft in beam]) + log_probs
         promise = totals + list(map(guide.bias, places)) if guide else totals
         children, next_places = list[tuple[Draft, int, int]](), []

@@ -8,7 +8,7 @@ import numpy as np
 from charrnn.arrays import Floats, Ints
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.inference.filters import Chooser
-from charrnn.inference.network import Network, log_chance
+from charrnn.inference.network import Network, finite_logits, log_chance
 from charrnn.inference.priming import Primed
 from charrnn.inference.steering import NOTHING, Steering
 
@@ -70,7 +70,7 @@ class Writer:
         return list(map(Draft, texts, log_probs.tolist(), ended.tolist(), self._labels))
 
     def _step(self) -> tuple[Ints, Floats]:
-        logits = self._read(self._ids)
+        logits = finite_logits(self._read, self._ids)
         allowed = self._tokenizer.allowed(logits, self._ids)
         if self._steering:
             self._ids = self._steering.choose(self._chooser, allowed, self._ids)

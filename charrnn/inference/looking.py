@@ -1,13 +1,14 @@
 """What goes on inside a model as it reads."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.corpus.tokenizer import Tokenizer
-from charrnn.inference.network import Network, log_chance
+from charrnn.inference.network import Network, finite_logits, log_chance
 
 _ROWS_AT_ONCE = 256
 
@@ -49,4 +50,4 @@ def embed(network: Network, openings: Sequence[list[int]], texts: Sequence[Ints]
 
 def _steps(network: Network, rows: Ints, state: Floats) -> Iterator[Floats]:
     """The logits [B, V] after each of the ids [B, T], while `state` follows along."""
-    return map(network.stepper(state), np.ascontiguousarray(rows.T))
+    return map(partial(finite_logits, network.stepper(state)), np.ascontiguousarray(rows.T))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
+from charrnn.errors import CharRNNError
 
 Stepper = Callable[[Ints], Floats]
 
@@ -38,6 +39,18 @@ class Network(ABC):
         """The logits for a fixed input, by which a network can be told from another."""
         ids = (np.arange(32) * 7 % min(self.vocab_size, 30))[None]
         return self.read(ids, self.zero_state(1))[0, :, :64]
+
+
+def finite_logits(forward: Callable[..., Floats], *inputs: Ints | Floats) -> Floats:
+    """Call the network. After an overflow, its text and its scores would be meaningless."""
+    with np.errstate(all="ignore"):
+        logits = forward(*inputs)
+    if not (np.abs(logits.max(axis=-1)) < 1e30).all():  # A network may forbid tokens with -inf.
+        raise CharRNNError(
+            "The network overflowed: its logits are huge or NaN. Use an earlier checkpoint, or "
+            "train with a lower --learning_rate or a cell whose state is bounded."
+        )
+    return logits
 
 
 def log_chance(logits: Floats, ids: Ints) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from charrnn.arrays import Floats, Ints
 from charrnn.corpus.lookalikes import unknown_with_hints
 from charrnn.errors import CharRNNError
-from charrnn.inference.network import Network, log_chance, log_softmax
+from charrnn.inference.network import Network, finite_logits, log_chance, log_softmax
 from charrnn.store.saved_model import SavedModel
 
 _PRIME_BLOCK = 1024
@@ -58,5 +58,6 @@ def prime_model(
     log_probs, block = np.zeros(len(ids)), max(_PRIME_BLOCK // len(ids), 1)
     for start in range(0, ids.shape[1] - 1, block):
         part = ids[:, start : start + block + 1]
-        log_probs += log_chance(network.read(part[:, :-1], state), part[:, 1:]).sum(axis=1)
+        logits = finite_logits(network.read, part[:, :-1], state)
+        log_probs += log_chance(logits, part[:, 1:]).sum(axis=1)
     return Primed(text, ids[:, -1], state, labels, np.exp(log_softmax(log_probs)))

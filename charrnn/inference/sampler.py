@@ -1,25 +1,24 @@
 """From a request to whole samples: batches, beam search, and drawing again until records fit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from charrnn.corpus.tokenizer import record_hash
 from charrnn.errors import CharRNNError
 from charrnn.inference.beam import beam_search
+from charrnn.inference.constraints.choosing import guide_for
 from charrnn.inference.filters import Chooser
 from charrnn.inference.generation import Draft, Writer
 from charrnn.inference.network import Network
 from charrnn.inference.priming import prime_model
 from charrnn.inference.steering import Steering, pair_odds
+from charrnn.inference.training_text import TrainingText
 from charrnn.options import SampleOptions
 from charrnn.store.saved_model import SavedModel
-
-if TYPE_CHECKING:
-    from charrnn.inference.training_text import TrainingText
 
 # Samples are drawn in blocks, so that memory doesn't grow with their number.
 _MOST_ROWS, _MOST_LOGITS, _MOST_TOKENS = 1024, 1 << 20, 1 << 24
@@ -42,16 +41,13 @@ class Sample(str):
 
 
 class Sampler:
-    """`text` is called only if a constraint needs the training text."""
-
     def __init__(
         self,
         model: SavedModel,
         network: Network,
         options: SampleOptions,
-        text: Callable[[], "TrainingText"],
+        text: TrainingText,
     ) -> None:
-        _check(model, options)
         self._model, self._options, self._rng = model, options, np.random.default_rng(options.seed)
         is_bare = bool(options.pattern or options.lines)
         # A word's token has its space, so that is left for the model to write.
@@ -61,6 +57,7 @@ class Sampler:
         self._prime = self._primed.text
         if options.max_length and len(self._prime) > options.max_length:
             raise CharRNNError("The prime alone is longer than --max_length.")
+        self._text = text
         self._misses, self._given = Counter[str](), set[int]()
 
         self._room = steps = options.n  # tokens to write: at the most, and as a rule
@@ -71,12 +68,9 @@ class Sampler:
         elif options.lines and "n" not in options.given:
             self._room, steps = options.lines * _ROOM_FOR_A_LINE, options.lines * 40
         rows = options.beam_width or options.num_samples
-        self._network, self._guide = network.suited_to(rows, steps, writing=True), None
-        if options.has_constraints or owes_space:
-            from charrnn.inference.constraints.choosing import guide_for  # slow to import
-
-            odds = partial(pair_odds, self._network, self._primed, model.tokenizer.end_id)
-            self._guide = guide_for(model, options, self._prime, self._room, text, odds, owes_space)
+        self._network = network.suited_to(rows, steps, writing=True)
+        odds = partial(pair_odds, self._network, self._primed, model.tokenizer.end_id)
+        self._guide = guide_for(model, options, self._prime, self._room, text, odds, owes_space)
 
     def stream(self) -> Iterator[str]:
         """One sample in pieces. A record or a beam's best is known only when it is whole."""
@@ -136,10 +130,10 @@ class Sampler:
             self._misses["too long"] += 1
         elif len(text) < (options.min_length or 1):
             self._misses["too short"] += 1
+        elif (options.novel or not options.allow_copies) and self._text.has_record(text):
+            self._misses["in the corpus"] += 1
         elif not options.novel:
             return True
-        elif model.knows_record(text):
-            self._misses["in the corpus"] += 1
         elif (key := record_hash(model.cleaning.trim_record(text))) in self._given:
             self._misses["repeats"] += 1
         else:
@@ -151,21 +145,23 @@ class Sampler:
         misses = ", ".join(f"{count:,} {why}" for why, count in self._misses.most_common())
         if self._misses["too short"] and not self._options.pattern:
             advice = f"Plan for the length with --pattern '.{{{self._options.min_length or 1},}}'"
+        elif self._misses["in the corpus"] and not self._options.novel:
+            advice = f"To allow the corpus's own records, give --allow_copies. {advice}"
         return CharRNNError(
             f"Gave up after finding {found:,} of {self._options.num_samples:,} samples"
             f"{misses and f'; the last tries were {misses}'}. {advice}, or ask for less."
         )
 
 
-def _check(model: SavedModel, options: SampleOptions) -> None:
+def check_request(model: SavedModel, options: SampleOptions) -> None:
     for name in ("novel", "min_length", "max_length"):
         if getattr(options, name) and not model.has_records:
-            other = "--max_quote keeps it from copying" if name == "novel" else "-n sets the length"
+            other = "--max_quote limits copying" if name == "novel" else "-n sets the length"
             raise CharRNNError(
                 f"--{name} is for records, and this model was trained on running text, where "
                 f"{other}. Train with --records to get whole records."
             )
-    for name in ("pattern", "real_words", "word_list", "max_quote") * model.tokenizer.has_words:
+    for name in ("pattern", "real_words", "word_list") * model.tokenizer.has_words:
         if getattr(options, name):
             raise CharRNNError(
                 f"--{name} is for models of characters. This one writes whole words, all of them "

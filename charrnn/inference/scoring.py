@@ -11,7 +11,7 @@ import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.corpus.tokenizer import Tokenizer
-from charrnn.inference.network import Network, log_chance, log_softmax
+from charrnn.inference.network import Network, finite_logits, log_chance, log_softmax
 
 _ROWS_AT_ONCE = 1024
 _UNKNOWN_NATS = math.log(0x110000)  # as if it were drawn blindly from all of Unicode
@@ -19,9 +19,9 @@ _UNKNOWN_NATS = math.log(0x110000)  # as if it were drawn blindly from all of Un
 
 @dataclass(frozen=True)
 class Score:
-    """`loss` is the mean negative log-likelihood, in nats, of the `chars` that were predicted:
-    each after the first. `unknown` characters were left out. With nothing to predict the loss is
-    NaN, or infinite if that is because the characters were unknown."""
+    """`loss` is the mean negative log-likelihood, in nats, of `chars` characters: each after the
+    first. Of these, `unknown` are not in the vocabulary, and count as a blind guess from all of
+    Unicode. With nothing to predict, the loss is NaN."""
 
     loss: float
     chars: int
@@ -35,10 +35,8 @@ class Score:
 
     @property
     def surprise(self) -> float:
-        """The loss with the unknown characters counted in, at a high price. Rank texts by this."""
-        known = self.loss * self.chars if self.chars else 0
-        count = self.chars + self.unknown
-        return (known + _UNKNOWN_NATS * self.unknown) / count if count else math.nan
+        """The loss, under the name that `evaluate --per_line` gives it for ranking."""
+        return self.loss
 
     @property
     def label(self) -> str | None:
@@ -68,7 +66,8 @@ class Score:
             totals += loss, each.chars, each.unknown, each.tokens, each.accuracy or 0, is_judged
         loss, chars, unknown, tokens, right, judged = totals.tolist()
         accuracy = right / judged if judged else None
-        return replace(_score(loss, int(chars), int(unknown), int(tokens)), accuracy=accuracy)
+        mean = loss / chars if chars else math.nan
+        return Score(mean, int(chars), int(unknown), accuracy=accuracy, tokens=int(tokens))
 
 
 class Scorer:
@@ -109,8 +108,6 @@ class Scorer:
                 predicted = body if closing else body[1:]
                 count = tokenizer.count_chars(predicted)
                 unknown = len(text + closing) - tokenizer.count_chars(body)
-                if closing and unknown == len(text) > 0:  # its end alone says nothing of it
-                    count = 0
                 total = any_label - np.logaddexp.reduce(by_label)
                 score = _score(total, count, unknown, len(predicted))
                 chances = zip(labels, np.exp(log_softmax(by_label)).tolist(), strict=False)
@@ -139,12 +136,14 @@ class Scorer:
 
     def _losses(self, ids: Ints, state: Floats) -> Floats:
         """[B, T] for ids [B, T + 1]."""
-        return -log_chance(self._network.read(ids[:, :-1], state), ids[:, 1:])
+        return -log_chance(finite_logits(self._network.read, ids[:, :-1], state), ids[:, 1:])
 
 
 def _score(total: float, count: int, unknown: int, tokens: int) -> Score:
-    loss = float(total / count) if count else math.inf if unknown else math.nan
-    return Score(loss, count, unknown, tokens=tokens)
+    """`total` is the summed loss of the `count` known characters, which came in `tokens`."""
+    total, count = total + _UNKNOWN_NATS * unknown, count + unknown
+    loss = float(total / count) if count else math.nan
+    return Score(loss, count, unknown, tokens=tokens + unknown)
 
 
 def _overlapping(pieces: Iterable[Ints], span: int) -> Iterator[Ints]:

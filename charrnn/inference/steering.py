@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
-from charrnn.errors import CharRNNError
 from charrnn.inference.filters import Chooser
-from charrnn.inference.network import Network, log_softmax
+from charrnn.inference.network import Network, finite_logits, log_softmax
 from charrnn.inference.priming import Primed
 
 if TYPE_CHECKING:
@@ -42,8 +41,8 @@ class Steering:
                 if np.isneginf(logits[row]).all():
                     break
                 (ids[row],) = chooser.choose(logits[[row]], last_ids[[row]])
-            if not following and place.needs:  # the search that saw a way out has its limits
-                raise CharRNNError("The constraints leave too few texts to find. Leave one out.")
+            if not following and (place.needs or guide.only_forbids):
+                raise guide.dead_end()  # The search that saw a way out has its limits.
             if not following or guide.hides(following):
                 ids[row] = NOTHING
             self._places[row] = following or place._replace(room=0)
@@ -57,7 +56,7 @@ def pair_odds(network: Network, primed: Primed, end_id: int | None, group_of: In
     ids, state, counts = start.last_ids, start.state.copy(), np.zeros((groups, groups))
     read = network.stepper(state)
     for _ in range(_TRIAL_STEPS):
-        logits = read(ids)
+        logits = finite_logits(read, ids)
         counts += members[ids].T @ (np.exp(log_softmax(logits)) @ members)
         ids = (logits + rng.gumbel(size=logits.shape)).argmax(-1)
         if (ended := ids == end_id).any():

@@ -1,18 +1,12 @@
 """The options of the commands that start from a trained model."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from charrnn.errors import CharRNNError
-from charrnn.options.declaring import Check, Options, one_of, option
+from charrnn.options.declaring import Options, one_of, option
 
-OUTPUT = Check(
-    lambda name: (
-        not (Path(name).is_dir() or os.path.realpath(name).lower().endswith(".safetensors"))
-    ),
-    "the name of a file, and not of a model",
-)
+EXPORT_FORMATS = "onnx", "html", "safetensors"
 # The data options that say how to read a text to be scored. The model's cleaning says the rest.
 READING = (
     *("data", "members", "format", "encoding", "records", "record_separator", "field"),
@@ -35,16 +29,16 @@ class ModelAndNetwork(ModelChoice):
 @dataclass(frozen=True)
 class ExportOptions(ModelChoice):
     format: str | None = option(
-        None, "`onnx` or `html`; left out, --output's extension says.", one_of("onnx", "html")
+        None,
+        "`onnx`, `html`, or `safetensors` for a model file; left out, --output's extension says.",
+        one_of(*EXPORT_FORMATS),
     )
-    output: str | None = option(
-        None, "The file to write; left out, model.onnx or model.html.", OUTPUT, path=True
-    )
+    output: str | None = option(None, "The file to write; left out, model.FORMAT.", path=True)
     title: str | None = option(None, "The page's title.")
 
     @property
     def chosen_format(self) -> str:
         kind = self.format or Path(self.output or "").suffix.lower().removeprefix(".")
-        if kind not in ("onnx", "html"):
-            raise CharRNNError("Choose what to write with --format onnx or --format html.")
+        if kind not in EXPORT_FORMATS:
+            raise CharRNNError("Choose what to write with --format onnx, html or safetensors.")
         return kind

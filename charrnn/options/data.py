@@ -66,6 +66,7 @@ class DataOptions(Options):
         f"The files' format, where their names don't tell: {', '.join(FORMAT_NAMES[1:])}. "
         "`text` reads them as they stand.",
         one_of(*FORMAT_NAMES),
+        shared=True,
     )
     encoding: str = option(
         "utf-8",
@@ -77,6 +78,7 @@ class DataOptions(Options):
         "Cut plain text into records: `line`, `paragraph` or `file`. "
         "`none` reads even tables as running text.",
         one_of("line", "paragraph", "file", "none"),
+        shared=True,
     )
     record_separator: str | None = option(
         None, "Cut plain text into records wherever this text stands.", NOT_EMPTY
@@ -91,41 +93,57 @@ class DataOptions(Options):
         None, "The column or key that holds each record's label.", NOT_EMPTY
     )
     label_by: str | None = option(
-        None, "Label each record with the name of its `file` or `folder`.", one_of("file", "folder")
+        None,
+        "Label each record with the name of its `file` or `folder`.",
+        one_of("file", "folder"),
+        shared=True,
     )
 
-    lowercase: bool = option(False, "Make all letters lower case.")
-    newlines_to_spaces: bool = option(False, "Turn each line break into a space.")
+    lowercase: bool = option(False, "Make all letters lower case.", shared=True)
+    newlines_to_spaces: bool = option(False, "Turn each line break into a space.", shared=True)
     remove: tuple[str, ...] = option((), "Regular expressions whose matches in a line are deleted.")
-    unescape_html: bool = option(False, "Turn `&amp;` and the like into characters.")
+    unescape_html: bool = option(False, "Turn `&amp;` and the like into characters.", shared=True)
     verbatim: bool = option(
-        False, "Keep carriage returns, byte-order marks and decomposed accents."
+        False, "Keep carriage returns, byte-order marks and decomposed accents.", shared=True
     )
-    skip: int = option(0, "Leave out this many characters, or records, at the start.", NOT_NEGATIVE)
-    max_chars: int | None = option(None, "Stop reading after this many characters.", POSITIVE)
-    min_length: int | None = option(None, "Leave out shorter records.", NOT_NEGATIVE)
-    max_length: int | None = option(None, "Leave out longer records.", POSITIVE)
-    dedupe: bool = option(False, "Leave out repeated records.")
+    skip: int = option(
+        0, "Leave out this many characters, or records, at the start.", NOT_NEGATIVE, shared=True
+    )
+    max_chars: int | None = option(
+        None, "Stop reading after this many characters.", POSITIVE, shared=True
+    )
+    min_length: int | None = option(None, "Leave out shorter records.", NOT_NEGATIVE, shared=True)
+    max_length: int | None = option(None, "Leave out longer records.", POSITIVE, shared=True)
+    dedupe: bool = option(False, "Leave out repeated records.", shared=True)
     tokens: str = option(
-        "char", "What the model reads at a time: a `char` or a `word`.", one_of("char", "word")
+        "char",
+        "What the model reads at a time: a `char` or a `word`.",
+        one_of("char", "word"),
+        shared=True,
     )
     max_vocab: int | None = option(
         None,
         "The most tokens to keep; for words, 10,000 unless given. Rarer ones are never sampled.",
         Check(lambda size: size >= 3, "3 or more"),
+        shared=True,
     )
 
     val_frac: float | None = option(
         None,
-        "The share held out for validation: a twentieth, up to 100,000 characters. 0 turns it off.",
+        "The fraction held out for validation: about 5%, up to 100,000 characters. 0 turns it off.",
         BELOW_ONE,
         auto=True,
+        shared=True,
     )
-    test_frac: float = option(0.0, "The share held out to be scored once, at the end.", BELOW_ONE)
-    val_spread: bool = option(
-        False,
-        "Validate on pages from all through running text, not on its end. A run does so by itself, "
-        "unless it has --val_frac, --test_frac or --no_val_spread.",
+    test_frac: float = option(
+        0.0, "The share held out to be scored once, at the end.", BELOW_ONE, shared=True
+    )
+    val_spread: bool | None = option(
+        None,
+        "Validate on pages from all through running text, not on its end. This is the default, "
+        "unless you give --val_frac or --test_frac.",
+        auto=True,
+        shared=True,
     )
 
     def __post_init__(self) -> None:
@@ -196,6 +214,12 @@ class DataOptions(Options):
     def cut_flag(self) -> str | None:
         """The flag with which the user, and not a model, asked for text to be cut."""
         return min(self.given & CUT_FLAGS, default=None) if self.cuts_text else None
+
+    @property
+    def spreads_validation(self) -> bool:
+        if self.val_spread is None:
+            return self.val_frac is None and not self.test_frac
+        return self.val_spread
 
     @property
     def has_labels(self) -> bool:

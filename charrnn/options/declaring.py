@@ -7,6 +7,7 @@ import numbers
 import os
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import NamedTuple, Self, TypeVar
@@ -51,9 +52,14 @@ def option(
     *,
     auto: bool = False,
     path: bool = False,
+    shared: bool = False,
 ) -> Default:
-    """With `auto`, the value is chosen for each run, and `default` only stands in until then."""
-    metadata = {"help": text, "check": check, "auto": auto, "path": path}
+    """With `auto`, the value is chosen for each run, and `default` only stands in until then.
+
+    Only a `shared` option is written into the files that people pass on, such as the model and the
+    HTML report. It must be a number or a fixed choice, so that it can't hold the user's own text.
+    """
+    metadata = {"help": text, "check": check, "auto": auto, "path": path, "shared": shared}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -65,6 +71,7 @@ class Option(NamedTuple):
     check: Check | None
     auto: bool
     path: bool
+    shared: bool
 
     @property
     def flag(self) -> str:
@@ -120,6 +127,18 @@ def declared(options: type[Options]) -> list[Option]:
             (kind,) = origins & {tuple} or origins
             found.append(Option(field.name, kind, field.default, **field.metadata))  # type: ignore[arg-type]
     return found
+
+
+def shared_values(options: type[Options], values: Mapping[str, Setting]) -> dict[str, Setting]:
+    """The allow-list for shared files: only valid values of the options that are `shared`."""
+    allowed = {}
+    for option in declared(options):
+        if option.shared and option.name in values:
+            with suppress(CharRNNError):
+                if values[option.name] is not None:
+                    _checked(option, values[option.name])
+                allowed[option.name] = values[option.name]
+    return allowed
 
 
 def is_blank(value: object) -> bool:

@@ -49,7 +49,12 @@ class SampleOptions(Options):
         None, "Use only this file's words; with --real_words, both.", NOT_EMPTY, path=True
     )
     max_quote: int | None = option(
-        None, "Repeat no more than N characters of the training text in a row.", between(1, 1000)
+        None,
+        "Repeat at most N characters of the training text in a row; left out, 29.",
+        between(1, 1000),
+    )
+    allow_copies: bool = option(
+        False, "Allow the training text's records, long passages, handles, links and numbers."
     )
     data: tuple[str, ...] = option(
         (), "Where the training text is now, if its run can't find it.", NOT_EMPTY, path=True
@@ -58,7 +63,7 @@ class SampleOptions(Options):
     lines: int | None = option(
         None, "End running text after this many lines.", between(1, 1_000_000)
     )
-    novel: bool = option(False, "Leave out records that are in the corpus, and repeats.")
+    novel: bool = option(False, "Write only records that are new, and each of them once.")
     min_length: int | None = option(None, "Draw again while a record is shorter.", NOT_NEGATIVE)
     max_length: int | None = option(None, "Draw again while a record is longer.", POSITIVE)
     seed: int | None = option(None, "The same seed gives the same text.", SEED)
@@ -77,8 +82,3 @@ class SampleOptions(Options):
     @property
     def is_random(self) -> bool:
         return bool(self.sample and self.temperature and self.top_k != 1)
-
-    @property
-    def has_constraints(self) -> bool:
-        names = "pattern", "real_words", "word_list", "max_quote", "stop", "lines"
-        return any(self.pick(names).values())

@@ -19,6 +19,7 @@ from charrnn.options.declaring import (
     declared,
     one_of,
     option,
+    shared_values,
 )
 from charrnn.urls import is_url, redact
 
@@ -71,28 +72,44 @@ class TrainOptions(DataOptions):
         "logs", "Where TensorBoard's events go, in a folder named after the run.", path=True
     )
     resume: bool = option(
-        False, "Go on with the run in --save_dir, or start it. A greater length extends it."
+        False,
+        "Continue the run in --save_dir, or with --data start it. A greater length extends it.",
     )
     init_from: str | None = option(
         None, "Start a new run from this model or run's folder, or from `starter`.", path=True
     )
-    from_scratch: bool = option(False, "Start from random weights, even where the starter suits.")
-    preset: str | None = option(
-        None, "`classic` is the whole recipe of char-rnn-tensorflow.", one_of(*PRESETS)
+    from_scratch: bool = option(
+        False, "Start from random weights, even where the starter suits.", shared=True
     )
-    seed: int | None = option(None, "Left out, one is drawn, printed and stored.", SEED, auto=True)
+    preset: str | None = option(
+        None, "`classic` is the whole recipe of char-rnn-tensorflow.", one_of(*PRESETS), shared=True
+    )
+    seed: int | None = option(
+        None, "Left out, one is drawn, printed and stored.", SEED, auto=True, shared=True
+    )
 
-    num_epochs: int | None = option(None, "The run's length, in passes over the text.", POSITIVE)
-    max_steps: int | None = option(None, "The run's length, in steps.", POSITIVE, auto=True)
+    num_epochs: int | None = option(
+        None, "The run's length, in passes over the text.", POSITIVE, shared=True
+    )
+    max_steps: int | None = option(
+        None, "The run's length, in steps.", POSITIVE, auto=True, shared=True
+    )
     minutes: float | None = option(
-        None, "The run's length by the clock. Such a run doesn't repeat bit for bit.", POSITIVE
+        None,
+        "The run's length by the clock. Such a run doesn't repeat bit for bit.",
+        POSITIVE,
+        shared=True,
     )
     patience: int | None = option(
-        None, "Stop after this many validations without a better loss.", POSITIVE
+        None, "Stop after this many validations without a better loss.", POSITIVE, shared=True
     )
-    val_every: int = option(100, "Steps between validations and samples.", POSITIVE, auto=True)
-    save_every: int = option(1000, "Steps between checkpoints.", POSITIVE)
-    save_minutes: float = option(2.0, "The most minutes between checkpoints.", POSITIVE)
+    val_every: int = option(
+        100, "Steps between validations and samples.", POSITIVE, auto=True, shared=True
+    )
+    save_every: int = option(1000, "Steps between checkpoints.", POSITIVE, shared=True)
+    save_minutes: float = option(
+        2.0, "The most minutes between checkpoints.", POSITIVE, shared=True
+    )
 
     model: str = option(
         "lstm",
@@ -100,70 +117,108 @@ class TrainOptions(DataOptions):
     )
     network: str | None = option(None, NETWORK_HELP, path=True)
     rnn_size: int = option(
-        128, "Units in each layer, and in the embedding.", between(1, 16_384), auto=True
+        128,
+        "Units in each layer, and in the embedding.",
+        between(1, 16_384),
+        auto=True,
+        shared=True,
     )
-    num_layers: int = option(2, "Recurrent layers.", between(1, 100))
-    skip_connections: bool = option(True, "From the second layer on, add its input to its output.")
+    num_layers: int = option(2, "Recurrent layers.", between(1, 100), shared=True)
+    skip_connections: bool = option(
+        True, "From the second layer on, add its input to its output.", shared=True
+    )
 
-    batch_size: int = option(50, "Rows in a batch, over all devices.", POSITIVE, auto=True)
+    batch_size: int = option(
+        50, "Rows in a batch, over all devices.", POSITIVE, auto=True, shared=True
+    )
     seq_length: int = option(
-        50, "Characters that gradients flow back through.", POSITIVE, auto=True
+        50, "Characters that gradients flow back through.", POSITIVE, auto=True, shared=True
     )
     sampling: str = option(
         "consecutive",
         "`consecutive`: rows continue and carry their state. `random`: shuffled windows.",
         one_of("consecutive", "random"),
+        shared=True,
     )
     shuffle_buffer: int | None = option(
-        None, "With random sampling, shuffle within this many windows, not all.", POSITIVE
+        None,
+        "With random sampling, shuffle within this many windows, not all.",
+        POSITIVE,
+        shared=True,
     )
-    jitter: bool = option(True, "Shift the rows each epoch, so that the text's tail is used too.")
+    jitter: bool = option(
+        True, "Shift the rows each epoch, so that the text's tail is used too.", shared=True
+    )
     state_reset: float = option(
-        0.05, "The chance, at each step, that a row starts again from a zero state.", between(0, 1)
+        0.05,
+        "The chance, at each step, that a row starts again from a zero state.",
+        between(0, 1),
+        shared=True,
     )
 
     optimizer: str = option(
-        "muon", "`muon`, `adamw`, or the original's `adam`.", one_of("muon", "adamw", "adam")
+        "muon",
+        "`muon`, `adamw`, or the original's `adam`.",
+        one_of("muon", "adamw", "adam"),
+        shared=True,
     )
-    learning_rate: float = option(0.01, "The highest rate, on Adam's scale.", POSITIVE, auto=True)
+    learning_rate: float = option(
+        0.01, "The highest rate, on Adam's scale.", POSITIVE, auto=True, shared=True
+    )
     schedule: str = option(
         "linear",
         "`linear`: warm up, hold, fall to zero. `exponential`: the original's. Or `constant`.",
         one_of("linear", "exponential", "constant"),
+        shared=True,
     )
     decay_rate: float = option(
-        0.97, "The exponential schedule's factor for each epoch; giving it selects that.", POSITIVE
+        0.97,
+        "The exponential schedule's factor for each epoch; giving it selects that.",
+        POSITIVE,
+        shared=True,
     )
     weight_decay: float = option(
-        0.05, "Decoupled weight decay; none with `adam`, unless given.", NOT_NEGATIVE
+        0.05, "Decoupled weight decay; none with `adam`, unless given.", NOT_NEGATIVE, shared=True
     )
-    grad_clip: float = option(5.0, "The largest global norm of the gradient.", POSITIVE)
-    dropout: float = option(0.0, "The share dropped of each layer's output.", BELOW_ONE, auto=True)
+    grad_clip: float = option(
+        5.0, "The largest global norm of the gradient.", POSITIVE, shared=True
+    )
+    dropout: float = option(
+        0.0, "The share dropped of each layer's output.", BELOW_ONE, auto=True, shared=True
+    )
     weight_dropout: float = option(
-        0.0, "The share dropped of the recurrent weights.", BELOW_ONE, auto=True
+        0.0, "The share dropped of the recurrent weights.", BELOW_ONE, auto=True, shared=True
     )
     output_keep_prob: float = option(
-        1.0, "The share kept of each layer's output and of the embedding.", UP_TO_ONE
+        1.0, "The share kept of each layer's output and of the embedding.", UP_TO_ONE, shared=True
     )
-    input_keep_prob: float = option(1.0, "The share kept of each layer's input.", UP_TO_ONE)
+    input_keep_prob: float = option(
+        1.0, "The share kept of each layer's input.", UP_TO_ONE, shared=True
+    )
 
     backend: str = option(
         "auto",
         "`tensorflow` or `torch`. `auto` is TensorFlow, unless that is missing or only PyTorch "
         "reaches the GPU.",
         one_of("auto", "tensorflow", "torch"),
+        shared=True,
     )
     device: str = option("auto", "`auto`, `cpu`, `gpu`, or several as `gpu:0,1`.", _DEVICE)
     kernel: str = option(
         "auto",
         "`fused` (any cell, on a CPU), `keras` (the plain layers) or `auto`.",
         one_of("auto", "fused", "keras"),
+        shared=True,
     )
     threads: int | None = option(
-        None, "Processor threads; left out, all that may be used.", between(1, 1024), auto=True
+        None,
+        "Processor threads; left out, all that may be used.",
+        between(1, 1024),
+        auto=True,
+        shared=True,
     )
     precision: str = option(
-        "float32", "`mixed` computes in float16, for GPUs.", one_of("float32", "mixed")
+        "float32", "`mixed` computes in float16, for GPUs.", one_of("float32", "mixed"), shared=True
     )
 
     def __post_init__(self) -> None:
@@ -196,8 +251,15 @@ class TrainOptions(DataOptions):
         return self.replace(**lists, **found)
 
     def without_paths(self) -> dict[str, Setting]:
-        """For a model file, which may be shared."""
         return self.pick(name for name in self.names() if name not in self.paths())
+
+    def shared(self) -> dict[str, Setting]:
+        return shared_values(type(self), self.without_paths())
+
+    @classmethod
+    def private(cls) -> set[str]:
+        """The options that are stored in run.json alone."""
+        return {option.name for option in declared(cls) if not option.shared}
 
     @classmethod
     def paths(cls) -> set[str]:

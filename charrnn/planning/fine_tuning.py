@@ -10,7 +10,7 @@ from charrnn.cells import Cell
 from charrnn.corpus.corpus import Corpus
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.edits.cell_lookup import find_cell
-from charrnn.edits.network_file import NetworkFile
+from charrnn.edits.network_file import NetworkFile, file_for
 from charrnn.errors import CharRNNError, describe
 from charrnn.options import RUN_LENGTHS, DataOptions, TrainOptions
 from charrnn.options.declaring import Setting
@@ -49,9 +49,10 @@ def inherit(flags: TrainOptions) -> tuple[SavedModel, TrainOptions]:
 
     if flags.init_from == STARTER:
         return model, TrainOptions.of(sizes | cell)
-    saved = _saved_options(path)
+    saved = _saved_options(model, path)
     if not (saved.names_text or flags.names_text):
         raise CharRNNError(f"{path} doesn't say what it was trained on. Name the text with --data.")
+    model.require_separator(flags.given)
     kept = saved.given
     if (
         flags.names_text
@@ -67,6 +68,13 @@ def inherit(flags: TrainOptions) -> tuple[SavedModel, TrainOptions]:
 
 def sizes_of(model: SavedModel) -> dict[str, Setting]:
     return {name: getattr(model.architecture, name) for name in _SIZES}
+
+
+def require_its_network(model: SavedModel, flags: TrainOptions, network: NetworkFile) -> None:
+    """A changed network may be changed further, but never becomes the standard one unasked."""
+    if model.changes and not network.changed_source and not network.is_named:
+        path = Path(flags.init_from or "")
+        file_for(model.changes.digest, flags.network, path, RunFolder.around(path).network_copy)
 
 
 def same_cell(
@@ -87,8 +95,8 @@ def _differs(asked: str, path: Path, has: object) -> CharRNNError:
     )
 
 
-def _saved_options(path: Path) -> TrainOptions:
-    if record := RunFolder(path).read_record():
+def _saved_options(model: SavedModel, path: Path) -> TrainOptions:
+    if path.is_dir() and (record := RunFolder(path).record_of(model)):
         if record.state != "finished":
             log.warning(
                 "The run in %s is unfinished. --resume would go on with it exactly; "

@@ -4,6 +4,7 @@ preset; the recipe fills in the rest."""
 import dataclasses
 import logging
 import secrets
+from pathlib import Path
 
 from charrnn.cells import Cell
 from charrnn.corpus.cache import prepare
@@ -15,11 +16,16 @@ from charrnn.options import TrainOptions
 from charrnn.options.data import CUT_FLAGS
 from charrnn.options.train import STARTER
 from charrnn.planning import fine_tuning, starter
+from charrnn.planning.held_out import (
+    Ancestry,
+    ancestry_of,
+    without_unsure_test,
+    without_unsure_validation,
+)
 from charrnn.planning.request import Request
 from charrnn.sources.example import or_example
 from charrnn.sources.progress import Progress, quietly
 from charrnn.store.lookup import STARTER_FILE, load_model
-from charrnn.store.saved_model import SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +40,7 @@ def request_new_run(
     if flags.init_from is not None:
         flags = fine_tuning.with_start_located(flags)
         start, handed_on = fine_tuning.inherit(flags)
+        fine_tuning.require_its_network(start, flags, network)
         cell = fine_tuning.same_cell(start, flags, cell, network)
         options = flags.over(handed_on)
     options = or_example(options.over_preset())
@@ -41,26 +48,26 @@ def request_new_run(
         options = options.replace(given=options.given - (CUT_FLAGS - flags.given))
     cell = cell or find_cell(options.model, network)
     options = options.replace(model=cell.name).unless_given(seed=secrets.randbelow(1_000_000))
-    options = options.unless_given(val_spread=_may_spread_validation(options, start))
+    parent = start if options.init_from != STARTER else None
+    ancestry = ancestry_of(parent, Path(options.init_from or "")) if parent else Ancestry()
+    if parent and not ancestry.history:
+        options = without_unsure_test(options)
+    options = options.replace(val_spread=options.spreads_validation)
 
     corpus = prepare(options, progress)
-    tokenizer = tokenizer_for(corpus, options)
+    if parent and not ancestry.history:
+        options = without_unsure_validation(options, parent, ancestry, corpus)
+    split = ancestry.split_for(corpus, options)
+    tokenizer = tokenizer_for(corpus, split, options)
     if start:
         fine_tuning.require_same_kind(start, corpus, options)
         if options.init_from != STARTER:
             tokenizer = fine_tuning.extend_tokenizer(start, tokenizer)
-    request = Request(options, cell, network, corpus, tokenizer, start)
+    request = Request(options, cell, network, corpus, split, tokenizer, start, ancestry=ancestry)
     _require_text(request)
     request = _with_starter(request)
     _check_options(request)
     return request
-
-
-def _may_spread_validation(options: TrainOptions, start: SavedModel | None) -> bool:
-    """Not if the user chose the split, or the model may have read all but this text's end."""
-    if options.val_frac is not None or options.test_frac:
-        return False
-    return not start or options.init_from == STARTER or bool(start.settings.get("val_spread"))
 
 
 def _with_starter(request: Request) -> Request:
@@ -94,6 +101,11 @@ def _check_options(request: Request) -> None:
     if options.shuffle_buffer and options.sampling != "random":
         raise CharRNNError("--shuffle_buffer is for random windows. Add --sampling random.")
     if len(val) < 2 and options.patience:
-        raise CharRNNError("--patience needs validation text, and there is none. Raise --val_frac.")
+        raise CharRNNError(
+            "--patience needs validation text, and there is none. Add text, or raise --val_frac."
+        )
     if len(test) < 2 and options.test_frac:
-        log.warning("The test part is too small to score. Raise --test_frac.")
+        advice = "Raise --test_frac."
+        if request.ancestry.history:
+            advice = "It can only come from text that the model has not trained on."
+        log.warning("The test part is too small to score, so there is no test loss. %s", advice)

@@ -1,14 +1,13 @@
 """What the user asked for, read and checked. Only the devices are still to be seen."""
 
-from dataclasses import dataclass, replace
+import secrets
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-
-import numpy as np
 
 from charrnn.cells import Cell
 from charrnn.corpus.batches import count_batches
 from charrnn.corpus.corpus import Corpus, Splits
-from charrnn.corpus.showing import preview
+from charrnn.corpus.splitting import Split
 from charrnn.corpus.tokenizer import Tokenizer
 from charrnn.corpus.tokens import splits_for
 from charrnn.edits.network_file import NetworkFile
@@ -16,6 +15,7 @@ from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
 from charrnn.options.train import STARTER
 from charrnn.planning import recipe, starter, starter_recipe
+from charrnn.planning.held_out import Ancestry
 from charrnn.planning.memory import require_memory
 from charrnn.planning.plan import Hardware, Plan, Resumed
 from charrnn.store.saved_model import SavedModel
@@ -29,14 +29,16 @@ class Request:
     cell: Cell
     network: NetworkFile
     corpus: Corpus
+    split: Split
     tokenizer: Tokenizer  # the model's, which may know more than the corpus's
     start: SavedModel | None = None
     resumed: Resumed | None = None
     distance: float | None = None  # of the text from a start that has the starter in it
+    ancestry: Ancestry = field(default_factory=Ancestry)
 
     @cached_property
     def splits(self) -> Splits:
-        return splits_for(self.corpus, self.options, self.tokenizer)
+        return splits_for(self.corpus, self.split, self.tokenizer)
 
     def settled_options(self, hardware: Hardware | None = None) -> TrainOptions:
         """With no hardware, for a first look: what it refuses, any devices would."""
@@ -65,22 +67,26 @@ class Request:
                 options = self.options.replace(init_from=None)
                 return replace(self, options=options, start=None, distance=None).plan(hardware)
         options, corpus = self.settled_options(hardware), self.corpus
-        hashes = corpus.record_hashes
-        if hashes is not None:
-            earlier = self.start.record_hashes if self.start else None
-            hashes = np.unique(hashes) if earlier is None else np.union1d(hashes, earlier)
         template = SavedModel(
             recipe.architecture(options, self.cell, len(self.tokenizer)),
             weights={},
             tokenizer=self.tokenizer,
             cleaning=corpus.cleaning,
             settings=options.without_paths() | {"start": self._origin()},
-            record_hashes=hashes,
             longest_record=corpus.longest_record,
+            run_id=self.resumed.record.id if self.resumed else secrets.token_hex(8),
         )
-        text = self.splits, corpus.sha256, preview(corpus)
         return Plan(
-            options, *text, self.network, template, self.start, self.resumed, self._shortfall()
+            options=options,
+            corpus=corpus,
+            split=self.split,
+            splits=self.splits,
+            ancestry=self.ancestry,
+            network=self.network,
+            template=template,
+            start=self.start,
+            resumed=self.resumed,
+            shortfall=self._shortfall(),
         )
 
     def _origin(self) -> str:
@@ -109,4 +115,4 @@ class Request:
         advice = f"Add text, to {enough:,} or more"
         if origin == "scratch" and (reason := starter.ruled_out_by(self.options, self.network)):
             advice += f"; or, for Latin letters, leave out {reason} to begin from the starter"
-        return f"{chars:,} characters are few for {start}, so it will babble or quote. {advice}."
+        return f"{chars:,} characters are few for {start}, so it will babble. {advice}."

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from charrnn.errors import CharRNNError, describe
 from charrnn.options import DataOptions
+from charrnn.ownership import is_cache_file, is_run_file
 from charrnn.sources.download import download
-from charrnn.sources.own_files import is_own_file
 from charrnn.sources.progress import Progress, quietly
 from charrnn.sources.source import reading
 from charrnn.urls import is_url
@@ -25,7 +25,7 @@ def find_files(options: DataOptions, progress: Progress = quietly) -> list[Path]
         found = [download(name, options, progress)] if is_url(name) else _expand(name, options)
         for path in found:
             files.setdefault(path.resolve(), path)  # a file named twice is read once
-    texts = [path for real, path in files.items() if not is_own_file(real)]
+    texts = [path for real, path in files.items() if not (is_run_file(real) or is_cache_file(real))]
     if files and not texts:
         raise CharRNNError(
             f"There is no text in {describe(list(map(str, files.values())), 3)}: a run or its "

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from charrnn.errors import CharRNNError
+from charrnn.options import TrainOptions
 from charrnn.store.model_file import MALFORMED, DamagedFileError, Extras, read_model, write_model
 from charrnn.store.run_record import RunRecord
 from charrnn.store.saved_model import SavedModel
@@ -42,10 +43,10 @@ def position_of(extras: Extras) -> Position:
 
 
 def run_of(model: SavedModel, extras: Extras) -> RunRecord:
-    """In case run.json is lost. Its plan is the model's settings, which have no paths."""
+    """In case run.json is lost. Its plan is the model's settings, which have no private options."""
     run = msgspec.convert(extras.values["run"], dict[str, object])
-    plan = {name: value for name, value in model.settings.items() if name != "start"}
-    return RunRecord.from_json(run | {"plan": plan})
+    plan = {name: value for name, value in model.settings.items() if name in TrainOptions.names()}
+    return RunRecord.from_json(run | {"plan": plan | {"model": model.architecture.model}})
 
 
 def by_step(folder: Path) -> dict[int, Path]:
@@ -59,7 +60,8 @@ def save(
 ) -> Path:
     folder.mkdir(exist_ok=True)
     path = folder / f"step-{model.step:08d}.safetensors"
-    values = {"position": dataclasses.asdict(at), "run": run.to_json() | {"plan": None}}
+    private: dict[str, object] = {"plan": None, "name": "", "ancestors": []}
+    values = {"position": dataclasses.asdict(at), "run": run.to_json() | private}
     write_model(path, model, Extras(tensors, dict(values)))
     # Old ones go last. Later ones are damaged, or we would have resumed from them.
     found = by_step(folder)

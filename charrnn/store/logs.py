@@ -30,6 +30,7 @@ class Preview(TypedDict, total=False):
     step: Required[int]
     val_loss: Figure
     text: Required[str]
+    checked: bool  # against the training text. Before version 3, a sample could quote it.
 
 
 Row = TypeVar("Row", Metrics, Preview)

@@ -5,6 +5,7 @@ from pathlib import Path
 from charrnn.errors import CharRNNError
 from charrnn.options.train import STARTER
 from charrnn.store.model_file import MODEL_NAME, read_model
+from charrnn.store.run_folder import RunFolder
 from charrnn.store.saved_model import SavedModel
 
 STARTER_FILE = Path(__file__).with_name("starter.safetensors")
@@ -25,15 +26,13 @@ def load_model(path: Path) -> SavedModel:
     """From a model file, a checkpoint, a run's folder or a save folder of the original."""
     if not path.exists():
         raise CharRNNError(f"There is no {path}. {_ADVICE}")
-    if not path.is_dir():
-        return read_model(path)[0]
-    if (path / MODEL_NAME).exists():
-        return read_model(path / MODEL_NAME)[0]
-    # Imported only now, so that sampling starts sooner.
-    from charrnn.store import original
-    from charrnn.store.run_folder import RunFolder
+    folder = RunFolder.around(path) if not path.is_dir() else RunFolder(path)
+    if not path.is_dir() or folder.model.exists():
+        model = read_model(folder.model if path.is_dir() else path)[0]
+        record = folder.record_of(model, warns=True)
+        return model.with_private(record.options) if record else model
+    from charrnn.store import original  # Imported only now, so that sampling starts sooner.
 
-    folder = RunFolder(path)
     if original.is_save_folder(path):
         return original.read_save_folder(path)
     advice = _ADVICE

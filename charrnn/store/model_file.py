@@ -21,7 +21,7 @@ from charrnn.files import write_bytes
 from charrnn.options.declaring import Setting
 from charrnn.store.saved_model import Changes, SavedModel
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL_NAME = "model.safetensors"  # in a run's folder
 _HEADER, _HASHES, _PROBE = "charrnn", "record_hashes", "probe"
 # What reading and checking JSON can raise. msgspec's own error is a ValueError.
@@ -51,8 +51,9 @@ class _Sizes:
 
 @dataclass(frozen=True)
 class _ChangedNetwork:
-    source: str
     weights: list[str]
+    digest: str = ""
+    source: str = ""  # Version 2 has this in place of the digest.
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,17 @@ class _Header:
     training: dict[str, object]
     cell: Cell | None = None  # version 1 only names it
     network: _ChangedNetwork | None = None
+    has_records: bool = False  # Before version 3, the records' hashes show it.
+    run_id: str = ""
 
 
 def write_model(path: Path, model: SavedModel, extras: Extras | None = None) -> None:
-    extras, changes = extras or Extras(), model.changes
-    optional = {_HASHES: model.record_hashes, _PROBE: changes.probe if changes else None}
+    write_bytes(path, model_bytes(model, extras))
+
+
+def model_bytes(model: SavedModel, extras: Extras | None = None) -> bytes:
+    model, extras, changes = model.shared(), extras or Extras(), model.changes
+    optional = {_PROBE: changes.probe if changes else None}
     tensors = {
         name: np.require(tensor, requirements="C")
         for name, tensor in {**model.weights, **extras.tensors, **optional}.items()
@@ -89,11 +96,13 @@ def write_model(path: Path, model: SavedModel, extras: Extras | None = None) -> 
         model.val_loss,
         extras.values,
         model.architecture.cell,
-        _ChangedNetwork(changes.source, list(model.weights)) if changes else None,
+        _ChangedNetwork(list(model.weights), changes.digest) if changes else None,
+        model.has_records,
+        model.run_id,
     )
     text = json.dumps(dataclasses.asdict(header))
     metadata = {_HEADER: text, "crc32": _checksum(text, tensors)}
-    write_bytes(path, safetensors.numpy.save(tensors, metadata))
+    return safetensors.numpy.save(tensors, metadata)
 
 
 def read_model(path: Path) -> tuple[SavedModel, Extras]:
@@ -131,19 +140,20 @@ def _take_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
     if not header.network and architecture.num_layers > len(tensors):
         raise ValueError("it has too few tensors")
     names = header.network.weights if header.network else architecture.weight_shapes()
-    hashes = tensors.pop(_HASHES, None)
+    hashes, network = tensors.pop(_HASHES, None), header.network
     weights = {name: tensors.pop(name) for name in names if name in tensors}
     model = SavedModel(
         architecture,
         {name: w.astype(np.float32) if w.dtype == np.float16 else w for name, w in weights.items()},
-        tokenizer_named(header.vocabulary, records=hashes is not None),
+        tokenizer_named(header.vocabulary, records=header.has_records or hashes is not None),
         header.cleaning,
         header.settings,
         hashes,
         header.longest_record,
         header.step,
         header.val_loss,
-        Changes(header.network.source, tensors.pop(_PROBE)) if header.network else None,
+        Changes(network.digest or network.source, tensors.pop(_PROBE)) if network else None,
+        header.run_id,
     )
     model.check()
     return model

@@ -1,16 +1,20 @@
 """The folder of a run: its record, its lock, and the moving aside of the run before."""
 
 import json
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from charrnn.errors import CharRNNError
-from charrnn.files import remove_partial_files, write_json
+from charrnn.files import check_write, remove_partial_files, write_json
 from charrnn.store.logs import Log, Metrics, Preview
 from charrnn.store.model_file import MALFORMED, MODEL_NAME, DamagedFileError, require_known_version
 from charrnn.store.run_record import RunRecord
+from charrnn.store.saved_model import SavedModel
+
+log = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -23,11 +27,12 @@ class RunFolder:
         self.metrics = Log(self.path / "metrics.jsonl", Metrics)
         self.samples = Log(self.path / "samples.jsonl", Preview)
         self.report = self.path / "report.html"
+        self.split = self.path / ".charrnn-split.npz"
         self.previous = self.path / "previous"
         self._lock = self.path / ".charrnn-run.lock"
         self._moving = self.previous / ".moving"
         logs = self.metrics.path, self.samples.path
-        self._parts = self.record, self.checkpoints, *logs, self.report, self.model
+        self._parts = self.record, self.checkpoints, *logs, self.report, self.model, self.split
 
     @classmethod
     def around(cls, model: Path) -> "RunFolder":
@@ -48,6 +53,30 @@ class RunFolder:
         except MALFORMED as error:
             message = f"{self.record} is damaged ({error}). --resume with --data restores it."
             raise DamagedFileError(message) from error
+
+    def record_of(self, model: SavedModel, *, warns: bool = False) -> RunRecord | None:
+        """The folder's record, if this run made the model. Model files get copied around."""
+        try:
+            record = self.read_record()
+        except (CharRNNError, OSError) as error:  # The model itself is still usable.
+            if warns:
+                log.warning("%s", error)
+            return None
+        if not record or record.id != model.run_id:
+            return None
+        if record.id:
+            return record
+        # Before version 3 a run had no id, but a validation loss is as good as one.
+        if model.val_loss not in (None, record.best_val_loss) and not any(
+            row.get("val_loss") == model.val_loss for row in self.metrics.read()
+        ):
+            return None
+        return record if record.options.seed == model.settings.get("seed") else None
+
+    def check_writable(self) -> None:
+        """A run replaces or moves these files, so none of them may be the user's own."""
+        for path in self._parts:
+            check_write(path)
 
     def write_record(self, record: RunRecord) -> None:
         write_json(self.record, record.to_json())

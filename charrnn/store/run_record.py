@@ -1,7 +1,8 @@
 """run.json: what a run was asked to do, and how far it has come."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 import msgspec
@@ -10,7 +11,7 @@ from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
 from charrnn.options.data import DATA_VERSION
 from charrnn.store.logs import Figure
-from charrnn.store.model_file import FORMAT_VERSION
+from charrnn.store.model_file import FORMAT_VERSION, MALFORMED
 
 State = Literal["running", "stopped", "finished"]
 
@@ -30,6 +31,17 @@ class RunRecord:
     seconds: Figure = 0.0
     best_val_loss: Figure | None = None
     test_loss: Figure | None = None
+    id: str = ""  # a random name that its models have too; empty before version 3
+    # The runs whose weights it inherited, as `to_json` gives them, to find their texts by.
+    ancestors: list[dict[str, object]] = field(default_factory=list)
+
+    def earlier(self) -> list[Self]:
+        """The `ancestors` that can be read."""
+        found = []
+        for values in self.ancestors:
+            with suppress(*MALFORMED):
+                found.append(self.from_json(values))
+        return found
 
     def to_json(self) -> dict[str, object]:
         plan, chosen = self.options.pick(self.options.names()), sorted(self.options.given)
@@ -42,11 +54,12 @@ class RunRecord:
         """Anything wrong is a ValueError or a KeyError."""
         plan = msgspec.convert(values["plan"], dict[str, object])
         chosen = msgspec.convert(values["chosen"], frozenset[str])
-        if missing := (chosen | {"rnn_size"}) - plan.keys() - TrainOptions.paths():
+        if missing := (chosen | {"rnn_size"}) - plan.keys() - TrainOptions.private():
             raise ValueError(f"its plan has no {min(missing)}")
         version = values.get("data_version", 2)
         if plan.get("format", "v1") == "v1":  # Format 2 marked a run from format 1 with this.
             plan, chosen, version = plan | {"format": None}, chosen - {"format"}, 1
+        plan = {"val_spread": False} | plan  # Some runs of format 2 are older than this option.
         if version not in range(1, DATA_VERSION + 1):
             raise ValueError(f"its data_version is {version!r}")
         try:

@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import closing, suppress
 
+from charrnn.corpus.showing import preview
 from charrnn.corpus.streams import Stream
 from charrnn.devices.base import BaseDevices
 from charrnn.devices.cluster import Cluster
@@ -98,7 +99,7 @@ def _require_agreement(plan: Plan, devices: BaseDevices) -> None:
     names = set(plan.options.names()) - MAY_CHANGE - {"init_from"}
     view: dict[str, object] = {
         **plan.options.pick([*names, "save_every", "save_minutes", "precision"]),
-        "the data": plan.data_sha256,
+        "the data": plan.corpus.sha256,
         "the network": [plan.template.architecture.cell.operations, plan.network.changed_source],
         "the starting step": plan.start and plan.start.step,
     }
@@ -123,7 +124,7 @@ def _started(plan: Plan, loop: Loop, saver: RunSaver) -> Started:
         vocab_size=plan.template.architecture.vocab_size,
         chars_per_token=(val if len(val) > 1 else train).chars_per_token,
         labels=plan.template.tokenizer.labels,
-        preview=plan.preview,
+        preview=preview(plan.corpus),
         parameters=loop.trainer.parameters,
         start=plan.template.origin,
         shortfall=plan.shortfall,

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import re
-import socket
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +33,7 @@ class FolderLogs:
             case Stepped():
                 self._folder.metrics.append(_measured(event))
             case Sampled():
-                self._folder.samples.append(_measured(event))
+                self._folder.samples.append(_measured(event) | {"checked": True})
 
 
 class TensorBoardLog:
@@ -48,7 +47,7 @@ class TensorBoardLog:
             match event:
                 case Started():
                     self._open(Path(event.options.log_dir, event.name))
-                    settings = json.dumps(event.options.without_paths(), indent=1)
+                    settings = json.dumps(event.options.shared(), indent=1)
                     self._write(event.step, _as_text("settings", settings))
                 case Stepped():
                     figures = _measured(event).items()
@@ -67,8 +66,8 @@ class TensorBoardLog:
 
     def _open(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
-        self._writer = RecordWriter((folder / name).open("wb"))
+        name = f"events.out.tfevents.{time.time():.6f}.charrnn"
+        self._writer = RecordWriter((folder / name).open("xb"))
         version = event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")
         self._writer.write(version.SerializeToString())
 

@@ -3,14 +3,14 @@
 import math
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from charrnn.corpus.batches import Batches
 from charrnn.errors import CharRNNError
-from charrnn.events import Callback, Sampled, Saved, Stepped, Stopped
+from charrnn.events import LEARNT_BELOW, Callback, Sampled, Saved, Stepped, Stopped
 from charrnn.inference.preview import shown
-from charrnn.inference.training_text import TrainingText
 from charrnn.options import RUN_LENGTHS
 from charrnn.options.declaring import Setting
 from charrnn.planning.plan import Plan
@@ -22,7 +22,7 @@ from charrnn.training.saving import RunSaver
 from charrnn.training.signals import ASKED, StopRequest
 from charrnn.training.snapshots import Snapshots
 from charrnn.training.trainer import BaseTrainer, StepResult
-from charrnn.training.validation import first_losses, mean_loss
+from charrnn.training.validation import first_losses, mean_loss, unigram_loss
 
 REPORT_EVERY = 10
 
@@ -130,8 +130,23 @@ class Loop:
             if at.validations_since_best == self.options.patience:
                 at.ended = at.ended or "patience"
         model = self.snapshots.take(at.step, loss)
-        self.saver.keep_if_best(model)
+        self.saver.keep_if_best(model, anyway=loss is not None and self._replaces_noise())
         return model
+
+    def _replaces_noise(self) -> bool:
+        """With little text and many characters, validation can be at its best before the network
+        has learnt anything. Such a model gives way to any that has learnt the training text."""
+        best, train = self.saver.best, self.plan.splits.train
+        if not best or (best.val_loss or 0) < LEARNT_BELOW * self._unigram_loss:
+            return False
+        train_loss = first_losses(self.trainer, train)[1].mean() / train.chars_per_token
+        vocab_size = self.plan.template.architecture.vocab_size
+        return bool(train_loss < LEARNT_BELOW * unigram_loss(train, train, vocab_size))
+
+    @cached_property
+    def _unigram_loss(self) -> float:
+        train, val, _ = self.plan.splits
+        return unigram_loss(train, val, self.plan.template.architecture.vocab_size)
 
     def _report(self, result: StepResult, epoch: int, rate: float, validates: bool) -> None:
         """The only place, saves aside, where the host waits for a value from the device."""
@@ -168,7 +183,6 @@ class Loop:
             self.trainer.set_weights(best.weights)
             test_loss = mean_loss(self.trainer, self.plan.splits.test)
         texts = self.snapshots.sample(best, self.options.seed or 0, 400) if at.ended else []
-        corpus = TrainingText(best, best.tokenizer, self.plan.splits)
         return Stopped(
             reason=at.ended or ("callback" if signal == ASKED else "signal"),
             step=at.step,
@@ -179,7 +193,8 @@ class Loop:
             val_loss=at.val_loss,
             test_loss=test_loss,
             sample=shown(best, texts),
-            quoted=corpus.quoted(texts) if texts else None,
+            quoted=self.snapshots.text.quoted(texts) if texts else None,
+            unigram_loss=self._unigram_loss if len(self.plan.splits.val) > 1 else None,
             signal=0 if signal == ASKED else signal,
         )
 

@@ -29,6 +29,7 @@ def run(
             require_writable_folder(folder.path, "--save_dir")
             if existed:
                 stack.enter_context(folder.locked())
+                folder.check_writable()
 
         if not (request := _request(flags, cell, folder, cluster, callback)):
             return None

@@ -60,8 +60,9 @@ class Trainer(BaseTrainer):
         dropout = self._dropout(SeededMasks(self.options.seed or 0, step, replica, replicas))
         with tf.GradientTape() as tape:
             loss, state = self.model.mean_loss(x, y, state, dropout)
+            objective = self._with_penalties(loss) / replicas
             loss /= replicas
-            scaled = loss * self.loss_scale.value if self._mixed else loss
+            scaled = objective * self.loss_scale.value if self._mixed else objective
         weights = [variable.value for variable in self.model.trainable_variables]
         gradients = tape.gradient(scaled, weights, unconnected_gradients="zero")
         # Dense, since a sparse gradient's norm is taken without adding up repeated characters.

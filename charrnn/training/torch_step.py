@@ -39,7 +39,8 @@ class Trainer(BaseTrainer):
         self._state = state.detach()
         weights = [variable.value for variable in self.model.trainable_variables]
         scale = self.loss_scale.value if self._mixed else 1.0
-        gradients = torch.autograd.grad(loss * scale, weights, materialize_grads=True)
+        objective = self._with_penalties(loss) * scale
+        gradients = torch.autograd.grad(objective, weights, materialize_grads=True)
         return loss.detach(), [each / scale for each in gradients] if self._mixed else [*gradients]
 
     @torch.no_grad()

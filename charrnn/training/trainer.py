@@ -106,6 +106,10 @@ class BaseTrainer(ABC):
         ):
             yield
 
+    def _with_penalties(self, loss: keras.KerasTensor) -> keras.KerasTensor:
+        """Add the layers' regularisers and `add_loss` terms. The reported loss leaves them out."""
+        return sum((keras.ops.cast(penalty, "float32") for penalty in self.model.losses), loss)
+
     def _dropout(self, masks: Masks) -> Dropout:
         options = self.options
         return Dropout(

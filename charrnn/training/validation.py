@@ -11,6 +11,7 @@ from charrnn.training.trainer import BaseTrainer
 _ROWS, _STEPS = 20, 100
 _WARM_UP = 200
 _SHORTEST_ROW = 1000
+_MAX_COUNTED = 1_000_000
 
 
 def mean_loss(trainer: BaseTrainer, stream: Stream) -> float:
@@ -35,3 +36,16 @@ def first_losses(trainer: BaseTrainer, stream: Stream) -> tuple[Ints, Floats]:
     """A quick look: ids [B, T + 1] from the text's start, and their losses [B, T]."""
     ids = stream.take(np.arange(_ROWS * (_STEPS + 1)).reshape(_ROWS, -1) % len(stream))
     return ids, trainer.scorer(_ROWS)(ids)
+
+
+def unigram_loss(train: Stream, scored: Stream, vocab_size: int) -> float:
+    """The loss on `scored` of a model that only counts the training text's tokens. A network that
+    does no better has learnt nothing."""
+
+    def counts(stream: Stream) -> Floats:
+        positions = np.linspace(0, len(stream) - 1, min(len(stream), _MAX_COUNTED))
+        return np.bincount(stream.take(positions.astype(np.int64)), minlength=vocab_size) * 1.0
+
+    smoothed, wanted = counts(train) + 0.5, counts(scored)
+    loss = -np.log(smoothed / smoothed.sum()) @ wanted / wanted.sum()
+    return float(loss) / scored.chars_per_token

@@ -3,11 +3,12 @@
 class Colouring {
   static MOST_CHARACTERS = 5000;
   static FULL_COLOUR_BITS = 10;
+  static UNKNOWN_BITS = Math.log2(0x110000); // as in `evaluate`: a blind guess from all of Unicode
   static CLEAR_FIT = 0.5;
 
-  constructor(network, vocabulary, separator) {
+  constructor(network, vocabulary) {
     // A mark is one character or word: its `text`, and if the model knows it, its `bits` and `units`.
-    Object.assign(this, { network, vocabulary, separator, job: 0, marks: [], chosen: -1 });
+    Object.assign(this, { network, vocabulary, job: 0, marks: [], chosen: -1 });
     byId("layer").max = network.sizes.num_layers;
     byId("unit").max = network.sizes.rnn_size;
     onTyping("passage", () => {
@@ -44,7 +45,7 @@ class Colouring {
   cut(text) {
     if (this.vocabulary.end === null) return [text];
     const blankLines = this.vocabulary.ids.has("\n") ? /\n\s*\n/ : "\n";
-    const records = text.split(this.separator && text.includes(this.separator) ? this.separator : blankLines);
+    const records = text.split(blankLines);
     return records.map((record) => record.trim()).filter(Boolean);
   }
 
@@ -137,7 +138,9 @@ class Colouring {
     const { num_layers, rnn_size } = this.network.sizes;
     if (byUnit && !isUnitSound) return `Choose a layer from 1 to ${num_layers}, and a unit from 1 to ${rnn_size}.`;
     const lengths = this.marks.filter((mark) => mark.bits !== undefined).map((mark) => (mark.isEnd ? 1 : [...mark.text].length));
-    const mean = values.reduce((a, b) => a + b, 0) / lengths.reduce((a, b) => a + b, 0);
+    const unknown = [...this.marks.filter((mark) => !mark.units).map((mark) => mark.text).join("")].length;
+    const bits = values.reduce((a, b) => a + b, unknown * Colouring.UNKNOWN_BITS);
+    const mean = bits / lengths.reduce((a, b) => a + b, unknown);
     const figure = byUnit ? remark : values.length ? `${mean.toFixed(2)} bits a character, on average.` : "";
     return figure + (this.isCut ? ` These are the first ${Colouring.MOST_CHARACTERS} characters.` : "");
   }

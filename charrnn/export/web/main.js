@@ -18,13 +18,14 @@ const asTime = (seconds) => (seconds < 100 ? `${seconds.toFixed(0)} s` : `${(sec
 
 const data = JSON.parse(byId("data").textContent);
 const { architecture: sizes, run } = data;
+const isBest = data.valLoss && data.curves.val_loss.every(([, loss]) => loss > data.valLoss - 1e-4);
 describe(byId("facts"), {
   Network: `${sizes.num_layers} × ${sizes.rnn_size} ${sizes.model.toUpperCase()}`,
   Parameters: grouped(data.parameters),
   Vocabulary: grouped(sizes.vocab_size - data.labels.length),
   "Started from": STARTS[data.start] ?? null,
   "Trained for": run && `${grouped(run.steps)} steps, ${asTime(run.seconds)}`,
-  "This model": `step ${grouped(data.step)}${data.valLoss ? ", the best on validation" : ""}`,
+  "This model": `step ${grouped(data.step)}${isBest ? ", the best on validation" : ""}`,
   "Validation loss": asLoss(data.valLoss),
   "Test loss": run && asLoss(run.testLoss),
 });
@@ -38,7 +39,8 @@ if (data.weights) {
     byId("length").defaultValue = 100;
     byId("odds-name").firstChild.textContent = "Odds for the next word, at temperature ";
   }
-  const colouring = new Colouring(network, vocabulary, data.settings.record_separator);
+  addEventListener("unhandledrejection", ({ reason }) => (byId("problem").textContent = reason.message));
+  const colouring = new Colouring(network, vocabulary);
   const Writer = vocabulary.end === null ? TextWriter : RecordWriter;
   new Writer(network, vocabulary, (text) => colouring.suggest(text), data).write();
 } else {

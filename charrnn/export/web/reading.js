@@ -54,6 +54,7 @@ class Reading {
     for (const row of this.rows) {
       if (row.odds) row.logChance += Math.log(row.odds[id] + Number.MIN_VALUE);
       row.odds = softmax(this.network.step(id, row.state));
+      if (row.odds.some(Number.isNaN)) throw new RangeError("The network overflowed, so it can't go on.");
     }
     return this;
   }

@@ -41,15 +41,13 @@ class TextWriter extends Playground {
 class RecordWriter extends Playground {
   static MOST_MISSES = 200;
 
-  constructor(network, vocabulary, onWritten, { longestRecord, recordHashes }) {
+  constructor(network, vocabulary, onWritten, { longestRecord }) {
     super(network, vocabulary, onWritten);
     this.longest = Math.max(2 * longestRecord, 500);
-    this.isKnown = recordHashes === null ? () => false : knownRecords(recordHashes);
     byId("prime-name").textContent = "Start each one with";
     byId("length-name").textContent = "How many";
     byId("length").defaultValue = Math.min(Math.max(Math.floor(200 / longestRecord), 2), 10);
     byId("write-hint").textContent = "Write adds new ones to the list, which you can edit.";
-    byId("novel-choice").hidden = recordHashes === null;
   }
 
   context() {
@@ -72,9 +70,7 @@ class RecordWriter extends Playground {
     while (count > 0 && misses < (this.temperature ? RecordWriter.MOST_MISSES : 1)) {
       const record = await this.drawRecord(random, goOn);
       if (record === null) return;
-      const stored = vocabulary.cleaning.raw_bytes ? vocabulary.split(record).join("") : record;
-      const isOld = listed.has(record) || (byId("novel").checked && this.isKnown(stored.trim()));
-      misses = record && !isOld ? 0 : misses + 1;
+      misses = record && !listed.has(record) ? 0 : misses + 1;
       if (misses) continue;
       this.add(record);
       listed.add(record);

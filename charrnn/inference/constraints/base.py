@@ -15,15 +15,17 @@ NEVER = np.inf
 class Constraint(ABC, Generic[State]):
     flag: str  # for messages
     start: State  # after the prime
-    states_recur = True  # so that a search gains by remembering them
+    states_recur = True  # If not, there are too many to remember, and `needs` is never asked.
 
     @abstractmethod
-    def after(self, state: State, token: int) -> State: ...
+    def after(self, state: State, token: int) -> State | None:
+        """None forbids the token. That suits a rule which seldom applies, as it is checked only
+        for the token that was drawn."""
 
-    @abstractmethod
-    def needs(self, state: State) -> Floats:
+    def needs(self, state: State) -> Floats | float:
         """[V]: the fewest tokens that must follow each token before the text may end. NEVER
         forbids the token."""
+        return 0.0
 
     def start_needs(self) -> float:
         """The fewest tokens that must follow the prime."""

@@ -11,7 +11,6 @@ from charrnn.inference.constraints.base import Constraint
 from charrnn.inference.constraints.endings import Lines, SpaceFirst, Stop
 from charrnn.inference.constraints.guide import Guide
 from charrnn.inference.constraints.pattern import Pattern
-from charrnn.inference.constraints.quotes import NoQuotes
 from charrnn.inference.constraints.words import Words, find_words, require_spaced_script
 from charrnn.inference.training_text import TrainingText
 from charrnn.options import SampleOptions
@@ -25,10 +24,10 @@ def guide_for(
     options: SampleOptions,
     prime: str,
     room: int,
-    text: Callable[[], TrainingText],
+    text: TrainingText,
     pair_odds: Callable[[Ints], Floats],
     owes_space: bool = False,
-) -> Guide:
+) -> Guide | None:
     tokenizer, constraints = model.tokenizer, list[Constraint[Any]]()
     if owes_space:
         constraints.append(SpaceFirst(tokenizer))
@@ -43,11 +42,10 @@ def guide_for(
         flag = "--word_list" if options.word_list else "--real_words"
         require_spaced_script(flag, tokenizer)
         words = _listed_words(Path(options.word_list), model) if options.word_list else set()
-        words |= text().words if options.real_words else set()
+        words |= text.words if options.real_words else set()
         constraints.append(Words(flag, words, tokenizer, model.cleaning.raw_bytes, prime))
-    if options.max_quote:
-        constraints.append(NoQuotes(text().runs(options.max_quote + 1), tokenizer, prime))
-    return Guide(constraints, tokenizer, room)
+    constraints += text.constraints(prime, options.max_quote, options.allow_copies)
+    return Guide(constraints, tokenizer, room) if constraints else None
 
 
 def _pattern(source: str, model: SavedModel, prime: str, room: int) -> Pattern:

@@ -37,43 +37,51 @@ class Guide:
         self._led_out: dict[tuple[Hashable, ...], int] = {}  # a token, by a place's outline
         needs = max(each.start_needs() for each in constraints)
         self.start = Place(tuple(each.start for each in constraints), room, needs)
+        self.only_forbids = not any(self._recur)  # Then no constraint can end the text.
         if needs and not self._has_way_out(self.start):
-            flags = " and ".join(each.flag for each in constraints)
-            raise CharRNNError(
-                f"No text of up to {room:,} more characters was found that meets {flags}. "
-                "Leave one out, or ask for less."
-            )
+            raise self.dead_end()
+
+    def dead_end(self) -> CharRNNError:
+        flags = " and ".join(dict.fromkeys(constraint.flag for constraint in self._constraints))
+        return CharRNNError(
+            f"No text of up to {self.start.room:,} more characters was found that meets {flags}. "
+            "Leave one out, or ask for less."
+        )
 
     def is_over(self, place: Place) -> bool:
-        return self._needs(place.states)[1] >= place.room
+        return self._needs(self._outline(place))[1] >= place.room
 
     def bias(self, place: Place) -> Floats:
         """To add to the logits [V]: minus infinity for the tokens that may not come next."""
         pairs = zip(self._constraints, place.states, strict=True)
         lean = sum(each.lean(state, place.room) for each, state in pairs)
-        return np.where(self._needs(place.states)[0] < place.room, lean, -np.inf)
+        return np.where(self._needs(self._outline(place))[0] < place.room, lean, -np.inf)
 
     def after(self, place: Place, token: int) -> Place | None:
         """None if each constraint could still be met from there, but not all of them at once."""
         following = self._step(place, token)
-        is_sure = not following.needs or len(self._constraints) == 1
-        return following if is_sure or self._has_way_out(following) else None
+        if not following or not following.needs or len(self._constraints) == 1:
+            return following
+        return following if self._has_way_out(following) else None
 
     def hides(self, place: Place) -> bool:
         pairs = zip(self._constraints, place.states, strict=True)
         return any(each.hides(state) for each, state in pairs)
 
-    def _joint_needs(self, states: tuple[Hashable, ...]) -> tuple[Floats, float]:
+    def _joint_needs(self, outline: tuple[Hashable, ...]) -> tuple[Floats, float]:
         """For each token, and their least."""
         needs = self._writable
-        for each, state in zip(self._constraints, states, strict=True):
-            needs = np.maximum(needs, each.needs(state))
+        constraints = itertools.compress(self._constraints, self._recur)
+        for constraint, state in zip(constraints, outline, strict=True):
+            needs = np.maximum(needs, constraint.needs(state))
         return needs, float(needs.min())
 
-    def _step(self, place: Place, token: int) -> Place:
+    def _step(self, place: Place, token: int) -> Place | None:
         pairs = zip(self._constraints, place.states, strict=True)
         states = tuple(each.after(state, token) for each, state in pairs)
-        return Place(states, place.room - 1, float(self._needs(place.states)[0][token]))
+        if None in states:
+            return None
+        return Place(states, place.room - 1, float(self._needs(self._outline(place))[0][token]))
 
     def _search(self, start: Place) -> bool:
         """Look for any text that ends well: depth first, and without the network."""
@@ -85,7 +93,9 @@ class Guide:
                 if not tokens:
                     break
                 del path[-1], tokens[-1]
-            elif not (following := self._step(place, token)).needs:
+            elif not (following := self._step(place, token)):
+                continue
+            elif not following.needs:
                 outlines = (self._outline(each) for each, _ in path)
                 self._led_out.update(zip(outlines, [*tokens, token], strict=True))
                 return True
@@ -97,7 +107,7 @@ class Guide:
 
     def _onward(self, place: Place) -> Iterator[int]:
         """The tokens that may come: one that has led out before, then the nearest to an end."""
-        needs = self._needs(place.states)[0]
+        needs = self._needs(self._outline(place))[0]
         known = self._led_out.get(self._outline(place))
         if known is not None and needs[known] < place.room:
             yield known

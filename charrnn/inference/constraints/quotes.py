@@ -1,68 +1,103 @@
-"""--max_quote: no long run of the training text is repeated."""
+"""No long passage of the training text is repeated."""
 
 from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 
-from charrnn.arrays import Floats, Ints
+from charrnn.arrays import Ints
 from charrnn.corpus.tokenizer import Tokenizer, code_points
-from charrnn.inference.constraints.base import NEVER, Constraint
+from charrnn.inference.constraints.base import Constraint
 
-_BASE = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2^64
+_BASE = 0x9E3779B97F4A7C15  # It is odd, so it has an inverse modulo 2^64.
 
 
-class Runs:
-    """All of a text's runs of one length, as sorted hashes: 8 bytes for each character. Equal runs
-    have equal hashes, so none is missed."""
+class NgramIndex:
+    """A text's n-grams of one length, as sorted hashes of 8 bytes each.
 
-    def __init__(self, chunks: Iterable[str], length: int, most_chars: int) -> None:
-        self.length, held, count = length, "", 0
-        hashes = np.empty(most_chars, np.uint64)
+    With `squeezes`, a character counts at most twice in a row, so indentation and ruled lines are
+    no quotations.
+    """
+
+    def __init__(self, hashes: Ints, length: int, squeezes: bool = False) -> None:
+        self.hashes, self.length, self.squeezes = hashes, length, squeezes
+        self._powers = _powers(_BASE, length)
+
+    @classmethod
+    def of(
+        cls,
+        chunks: Iterable[str],
+        length: int,
+        max_chars: int,
+        *,
+        stride: int = 1,
+        squeezes: bool = False,
+    ) -> Self:
+        """With a `stride`, only every so many n-grams are kept. A copy is then found once it is
+        `stride - 1` characters longer."""
+        hashes, count, position = np.empty(max_chars // stride + 1, np.uint64), 0, 0
+        held: Ints = np.empty(0, np.uint32)
         for chunk in chunks:
-            found = _hashes(code_points(text := held + chunk), length)
-            hashes[count : count + len(found)] = found
-            held, count = text[len(found) :], count + len(found)
-        self._hashes = hashes[:count]
-        self._hashes.sort()
+            codes = np.concatenate([held, code_points(chunk)])
+            codes = codes[_counted(codes, squeezes)]
+            found = _hashes(codes, length)
+            kept = found[-position % stride :: stride]
+            hashes[count : count + len(kept)] = kept
+            held, count, position = codes[len(found) :], count + len(kept), position + len(found)
+        hashes[:count].sort()
+        return cls(hashes[:count], length, squeezes)
 
-    def hold(self, hashes: Ints) -> np.ndarray:
-        if not len(self._hashes):
-            return np.zeros(len(hashes), bool)
-        return self._hashes.take(self._hashes.searchsorted(hashes), mode="clip") == hashes
+    def __contains__(self, ngram: str) -> bool:
+        return len(ngram) == self.length and bool(self._hold(code_points(ngram) @ self._powers))
 
-    def share_of(self, text: str) -> float:
-        """How much of `text` lies in such runs."""
-        starts = self.hold(_hashes(code_points(text), self.length))
-        covered = np.convolve(starts, np.ones(self.length)) if starts.any() else starts
-        return np.count_nonzero(covered) / max(len(text), 1)
+    def copied(self, text: str) -> np.ndarray:
+        """For each character of `text`, whether it lies in one of the n-grams."""
+        codes = code_points(text)
+        counted = _counted(codes, self.squeezes)
+        starts = self._hold(_hashes(codes[counted], self.length))
+        if not starts.any():
+            return np.zeros(len(text), bool)
+        return np.convolve(starts, np.ones(self.length))[counted.cumsum() - 1] > 0
+
+    def _hold(self, hashes: Ints) -> np.ndarray:
+        if not len(self.hashes):
+            return np.zeros(np.shape(hashes), bool)
+        return self.hashes.take(self.hashes.searchsorted(hashes), mode="clip") == hashes
 
 
 class NoQuotes(Constraint[str]):
-    """None of the `runs` is written. Its state is the text's end: one character short of a run."""
+    """None of the n-grams is written. Its state is the end of the text so far."""
 
-    flag, states_recur = "--max_quote", False
+    states_recur = False
 
-    def __init__(self, runs: Runs, tokenizer: Tokenizer, prime: str) -> None:
-        self._runs, self._tokenizer, self._most = runs, tokenizer, runs.length - 1
-        self._powers = _powers(_BASE, runs.length)
-        codes = np.array([ord(token[0]) for token in tokenizer.tokens], np.uint64)
-        self._as_last = codes * self._powers[-1]
-        self.start = prime[-self._most :]
+    def __init__(self, flag: str, ngrams: NgramIndex, tokenizer: Tokenizer, prime: str) -> None:
+        self.flag, self._ngrams, self._tokenizer = flag, ngrams, tokenizer
+        self.start = ""
+        for char in prime[-10 * ngrams.length :]:
+            self.start = self._extended(self.start, char)
 
-    def after(self, state: str, token: int) -> str:
-        return (state + self._tokenizer.tokens[token])[-self._most :]
+    def after(self, state: str, token: int) -> str | None:
+        for char in self._tokenizer.readable([token]):
+            before, state = state, self._extended(state, char)
+            if (state != before or not self._ngrams.squeezes) and state in self._ngrams:
+                return None
+        return state
 
-    def needs(self, state: str) -> Floats:
-        if len(state) < self._most:
-            return np.zeros(len(self._as_last))
-        is_quote = self._runs.hold(self._as_last + code_points(state) @ self._powers[:-1])
-        if self._tokenizer.end_id is not None:
-            is_quote[self._tokenizer.end_id] = False
-        return np.where(is_quote, NEVER, 0)
+    def _extended(self, state: str, char: str) -> str:
+        if self._ngrams.squeezes and state.endswith(2 * char):
+            return state
+        return (state + char)[-self._ngrams.length :]
+
+
+def _counted(codes: Ints, squeezes: bool) -> np.ndarray:
+    counted = np.ones(len(codes), bool)
+    if squeezes:
+        counted[2:] = (codes[2:] != codes[1:-1]) | (codes[2:] != codes[:-2])
+    return counted
 
 
 def _hashes(codes: Ints, length: int) -> Ints:
-    """For each run, the sum of its codes times the powers of the base, in one pass."""
+    """For each n-gram, the sum of its codes times the powers of the base, in one pass."""
     count = max(len(codes) - length + 1, 0)
     sums = np.zeros(len(codes) + 1, np.uint64)
     np.cumsum(codes * _powers(_BASE, len(codes)), out=sums[1:])
