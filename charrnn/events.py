@@ -38,6 +38,8 @@ class Started:
     start: str  # scratch, starter, model, or starter+model for a model that came from the starter
     shortfall: str | None  # if the text is too small for that start, what would help
     changed_network: Path | None  # the file, unless the network is the standard one
+    network_source: str  # the file that defines the network, or "the standard network"
+    loader_source: str  # the class and the file of an edited TextLoader; otherwise empty
     device: str
     kernel: str
     steps_per_epoch: int
@@ -99,8 +101,13 @@ class Stopped:
     sample: str  # from the model that was kept; empty if it could write nothing new
     quoted: float | None  # the fraction of that sample which is copied from the text
     unigram_loss: float | None  # on the validation text, of a model that only counts characters
+    val_losses: dict[int, float]  # by step, over the whole run
     signal: int = 0
 
 
 Event = Reading | Started | Stepped | Sampled | Saved | Stopped
 Callback = Callable[[Event], object]
+
+
+def ignore(event: Event) -> None:
+    """The callback of a caller that shows no progress."""

@@ -129,6 +129,8 @@ def _started(plan: Plan, loop: Loop, saver: RunSaver) -> Started:
         start=plan.template.origin,
         shortfall=plan.shortfall,
         changed_network=plan.network.path if plan.network.changed_source else None,
+        network_source=str(plan.network.path or "the standard network"),
+        loader_source="",
         device=loop.devices.description,
         kernel=loop.devices.kernel,
         steps_per_epoch=loop.batches.per_epoch,

@@ -195,6 +195,11 @@ class Loop:
             sample=shown(best, texts),
             quoted=self.snapshots.text.quoted(texts) if texts else None,
             unigram_loss=self._unigram_loss if len(self.plan.splits.val) > 1 else None,
+            val_losses={
+                row["step"]: row["val_loss"]
+                for row in self.saver.folder.metrics.read()
+                if "val_loss" in row
+            },
             signal=0 if signal == ASKED else signal,
         )
 
