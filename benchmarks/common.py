@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Helpers that the benchmarks share."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from charrnn.kernel.processor import this_processor
+from charrnn.kernel.compiler import host_cpu
 
 CHARRNN = [sys.executable, "-m", "charrnn"]
 
@@ -21,8 +21,8 @@ class Finished(NamedTuple):
 
 
 def run(*command: object) -> Finished:
-    """Run a whole process, and time it from the outside."""
-    began = time.perf_counter()
+    """Run a command, and measure its wall time and peak memory."""
+    start_time = time.perf_counter()
     words = list(map(str, command))
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         output, peak_mb = process.stdout.read().decode(), float("nan")
@@ -32,7 +32,7 @@ def run(*command: object) -> Finished:
             peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     if process.returncode:
         raise SystemExit(f"{' '.join(words)} failed:\n{output}")
-    return Finished(time.perf_counter() - began, peak_mb, output)
+    return Finished(time.perf_counter() - start_time, peak_mb, output)
 
 
 def describe_machine(*packages: str) -> str:
@@ -41,9 +41,9 @@ def describe_machine(*packages: str) -> str:
         names = [line for line in cpuinfo.read_text().splitlines() if line.startswith("model name")]
         processor = names[0].partition(": ")[2] if names else processor
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
-    vectors, design, _ = this_processor()
-    width = f"{vectors}, {32 * this_processor().tile.lanes}-bit vectors"
-    return f"{processor} ({design}; {width}), {os.cpu_count()} cores; {versions}"
+    cpu = host_cpu()
+    width = f"{cpu.simd}, {32 * cpu.tile.lanes}-bit vectors"
+    return f"{processor} ({cpu.name}; {width}), {os.cpu_count()} cores; {versions}"
 
 
 def print_row(*cells: object) -> None:

@@ -1,5 +1,5 @@
-"""The time and memory of `charrnn prepare` for each format that streams, with a text's lines as the
-messages of a chat. Each file is about ten times as large as one that people usually bring.
+"""Measure the time and memory of `charrnn prepare` for each streaming format. The lines of a text
+are used as the messages of a chat. Each file is about ten times as large as a typical one.
 
 python benchmarks/formats.py CORPUS.txt
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from common import CHARRNN, describe_machine, print_header, print_row, run
 
-from charrnn.sources.source import zstd
+from charrnn.data.archives import zstd
 
 Row = dict[str, object]
 
@@ -31,9 +31,10 @@ def messages(lines: list[str], count: int) -> Iterator[Row]:
 def write_json(path: Path, rows: Iterator[Row]) -> None:
     is_wrapped = path.stem.startswith("wrapped")
     with path.open("w", encoding="utf-8") as file:
-        file.write('{"channel": {"name": "all"}, "messages": ' * is_wrapped + "[")
-        file.writelines("," * bool(at) + json.dumps(row, indent=8) for at, row in enumerate(rows))
-        file.write("]" + "}" * is_wrapped)
+        file.write('{"channel": {"name": "all"}, "messages": [' if is_wrapped else "[")
+        for index, row in enumerate(rows):
+            file.write(("," if index else "") + json.dumps(row, indent=8))
+        file.write("]}" if is_wrapped else "]")
 
 
 def write_lines(path: Path, rows: Iterator[Row]) -> None:
@@ -50,7 +51,7 @@ def write_csv(path: Path, rows: Iterator[Row]) -> None:
 
 def write_parquet(path: Path, rows: Iterator[Row]) -> None:
     write_lines(lines := path.with_suffix(".jsonl"), rows)
-    # In another process: one that this starts would count our peak memory as its own.
+    # The conversion has its own process, because a later child would inherit our peak memory.
     code = "import sys, pyarrow.json as j, pyarrow.parquet as p; "
     run(
         CHARRNN[0], "-c", code + "p.write_table(j.read_json(sys.argv[1]), sys.argv[2])", lines, path

@@ -1,8 +1,8 @@
-"""Characters a second when generating and scoring, beside onnxruntime on the same model.
+"""Measure characters per second in generation and scoring, compared with onnxruntime.
 
     python benchmarks/inference.py SAVE_DIR [SAVE_DIR ...]
 
-The models must be of running text. Both sides are timed once they are loaded and compiled.
+The models must be trained on continuous text. Loading and compiling are not timed.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import charrnn
 
 class Case(NamedTuple):
     name: str
-    samples: int  # 0 for scoring
+    samples: int  # Zero means that the case measures scoring.
     length: int
     save_dir: str = ""
 
@@ -30,7 +30,7 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("One sample of 500", 1, 500),  # too short to pay for compiling
+    Case("One sample of 500", 1, 500),  # This is too short for compiling to pay off.
     Case("One sample of 20,000", 1, 20_000),
     Case("100 samples of 500", 100, 500),
     Case("Scoring 20,000", 0, 20_000),
@@ -50,25 +50,26 @@ def charrnn_job(case: Case) -> Job:
 def onnxruntime_job(case: Case) -> Job:
     import onnxruntime
 
-    model, rows = charrnn.load(case.save_dir), max(case.samples, 1)
+    model, batch_size = charrnn.load(case.save_dir), max(case.samples, 1)
     with tempfile.TemporaryDirectory() as folder:
         model.export(Path(folder, "model.onnx"))
         session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))
     tokens, (layers, parts, _, width) = model.vocabulary, session.get_inputs()[1].shape
-    zero_state = np.zeros((layers, parts, rows, width), np.float32)
+    zero_state = np.zeros((layers, parts, batch_size, width), np.float32)
     text = "" if case.samples else case.text()
 
     def generate() -> list[str]:
-        ids, state, drawn = np.zeros((rows, 1), np.int64), zero_state, []
-        shape = case.length, rows, 1, len(tokens)
+        ids, state, sampled = np.zeros((batch_size, 1), np.int64), zero_state, []
+        shape = case.length, batch_size, 1, len(tokens)
         for gumbel in -np.log(np.random.default_rng(0).standard_exponential(shape, "f") + 1e-30):
             logits, state = session.run(None, {"ids": ids, "state": state})
             ids = (logits + gumbel).argmax(-1)
-            drawn.append(ids)
-        return ["".join(tokens[at] for at in row) for row in np.hstack(drawn).tolist()]
+            sampled.append(ids)
+        return ["".join(tokens[index] for index in row) for row in np.hstack(sampled).tolist()]
 
     def score() -> float:
-        ids = np.array(list(map({char: at for at, char in enumerate(tokens)}.get, text)))
+        id_of = {char: index for index, char in enumerate(tokens)}
+        ids = np.array(list(map(id_of.get, text)))
         (logits,), _ = session.run(None, {"ids": ids[None, :-1], "state": zero_state})
         return (np.log(np.exp(logits).sum(-1)) - logits[np.arange(len(logits)), ids[1:]]).mean()
 
@@ -89,14 +90,14 @@ def main() -> None:
             for case in CASES:
                 rounds, rejected = measure(case._replace(save_dir=save_dir))
                 ours, theirs = rates = max(case.samples, 1) * case.length / times_of(rounds)
-                medians = (f"{np.median(each):,.0f}" for each in rates)
+                medians = (f"{np.median(rate):,.0f}" for rate in rates)
                 print_row(case.name, *medians, with_range(ours / theirs), rejected)
 
     sample = *CHARRNN, "sample", "--save_dir", args.save_dirs[0], "-n", 1
     framework = sys.executable, "-c", "import tensorflow"
     pairs = [(run(*sample).seconds, run(*framework).seconds) for _ in range(3)]
     start, importing = map(statistics.median, zip(*pairs, strict=True))
-    print(f"\nsample -n 1: {start:.2f} s, where importing TensorFlow takes {importing:.1f} s")
+    print(f"\nsample -n 1: {start:.2f} s. Importing TensorFlow takes {importing:.1f} s.")
 
 
 if __name__ == "__main__":

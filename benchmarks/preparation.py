@@ -1,4 +1,4 @@
-"""The speed and the memory of `charrnn prepare`, on copies of a text that add up to 50 and 500 MB.
+"""Measure the speed and the memory of `charrnn prepare` on a text repeated to 50 and 500 MB.
 
 python benchmarks/preparation.py CORPUS.txt [flags of prepare]
 """
@@ -26,9 +26,13 @@ def main() -> None:
             first, again = (
                 run(*CHARRNN, "prepare", "--data_dir", folder, *flags) for _ in range(2)
             )
-        rate = f"{size / first.seconds:.0f}"
-        times = (f"{each.seconds:.1f}" for each in (first, again))
-        print_row(f"{size:.0f}", next(times), rate, f"{first.peak_mb:.0f}", next(times))
+        print_row(
+            f"{size:.0f}",
+            f"{first.seconds:.1f}",
+            f"{size / first.seconds:.0f}",
+            f"{first.peak_mb:.0f}",
+            f"{again.seconds:.1f}",
+        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Timing contenders in turn, and keeping only the rounds that nothing disturbed.
+"""Times several contenders in turn, and keeps only the rounds that no other program disturbed.
 
-Each contender lives in a process of its own and sleeps while the others run. A round gives each a
-short turn, so a machine whose speed drifts treats them alike; ratios are taken within a round.
+Each contender has its own process, which sleeps while the others run. In a round, each one runs for
+a short time. Ratios are computed within a round, so a drift in the machine's speed cancels out.
 """
 
 import itertools
@@ -18,12 +18,12 @@ import numpy as np
 import psutil
 
 Job = Callable[[], object]
-Contender = Callable[..., Job]  # from a case to the job that is timed
+Contender = Callable[..., Job]  # It takes a case and returns the job to time.
 
 _MATRIX = 1536
-_MOST_BUSY = 0.4  # cores at work while all of ours sleep
-_MOST_SLOWED = 1.25  # over the same contender's, or the matrix product's, quickest turn
-_MOST_TRIES = 10  # for each round that is wanted
+_MAX_BUSY_CORES = 0.4  # cores in use while all contenders sleep
+_MAX_SLOWDOWN = 1.25  # relative to the fastest turn of the same contender or of the matmul
+_MAX_TRIES = 10  # per requested round
 
 
 class Round(NamedTuple):
@@ -37,23 +37,23 @@ class Round(NamedTuple):
 
 
 def undisturbed(rounds: Sequence[Round]) -> list[Round]:
-    """A neighbour shows in an idle moment, in the matrix rate, or in one contender's time."""
-    quickest = np.min([each.seconds for each in rounds], axis=0)
-    quickest_matrix = min(min(each.matrix_seconds) for each in rounds)
+    """Drop the rounds with busy cores, a slow reference matmul or a slow contender."""
+    fastest = np.min([result.seconds for result in rounds], axis=0)
+    fastest_matmul = min(min(result.matrix_seconds) for result in rounds)
     return [
-        each
-        for each in rounds
-        if each.busy_cores <= _MOST_BUSY
-        and max(each.matrix_seconds) <= _MOST_SLOWED * quickest_matrix
-        and (each.seconds <= _MOST_SLOWED * quickest).all()
+        result
+        for result in rounds
+        if result.busy_cores <= _MAX_BUSY_CORES
+        and max(result.matrix_seconds) <= _MAX_SLOWDOWN * fastest_matmul
+        and (result.seconds <= _MAX_SLOWDOWN * fastest).all()
     ]
 
 
 def quiet_rounds(one_round: Callable[[], Round], count: int) -> tuple[list[Round], int]:
-    """So many undisturbed rounds, and how many others were rejected."""
+    """Return `count` undisturbed rounds, and the number of rejected rounds."""
     rounds = [one_round()]
     while len(kept := undisturbed(rounds)) < count:
-        if len(rounds) == _MOST_TRIES * count:
+        if len(rounds) == _MAX_TRIES * count:
             raise SystemExit(
                 f"Only {len(kept)} of {len(rounds)} rounds were undisturbed, so there is no "
                 "result. Stop other programs, and try again."
@@ -66,7 +66,7 @@ def quiet_rounds(one_round: Callable[[], Round], count: int) -> tuple[list[Round
 def contest(
     contenders: Sequence[Contender], count: int, turn: float
 ) -> Iterator[Callable[[object], tuple[list[Round], int]]]:
-    """Gives a function from a case to its `quiet_rounds`. The processes end with the block."""
+    """Yield a function that returns `quiet_rounds` for a case. The processes end on exit."""
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         gauge, *pools = (
@@ -75,10 +75,10 @@ def contest(
 
         def turns(case: object, seconds: float) -> list[float]:
             pairs = zip(pools, contenders, strict=True)
-            return [pool.submit(_take_turn, each, case, seconds).result() for pool, each in pairs]
+            return [pool.submit(_take_turn, make, case, seconds).result() for pool, make in pairs]
 
         def matrix_seconds() -> float:
-            return gauge.submit(_take_turn, _matrix_product, None, 0.2).result()
+            return gauge.submit(_take_turn, _matmul, None, 0.2).result()
 
         def one_round(case: object) -> Round:
             busy_cores = sum(psutil.cpu_percent(0.2, percpu=True)) / 100
@@ -86,15 +86,15 @@ def contest(
             return Round(seconds, [before, matrix_seconds()], busy_cores)
 
         def measure(case: object) -> tuple[list[Round], int]:
-            turns(case, 0)  # building and compiling
+            turns(case, 0)  # This warm-up builds and compiles the models.
             return quiet_rounds(lambda: one_round(case), count)
 
         yield measure
 
 
 def times_of(rounds: Sequence[Round]) -> np.ndarray:
-    """[contender, round]"""
-    return np.transpose([each.seconds for each in rounds])
+    """Return the seconds as [contender, round]."""
+    return np.transpose([result.seconds for result in rounds])
 
 
 def with_range(ratios: np.ndarray) -> str:
@@ -102,12 +102,12 @@ def with_range(ratios: np.ndarray) -> str:
 
 
 def _take_turn(contender: Contender, case: object, seconds: float) -> float:
-    """The seconds of its quickest job, since a disturbance only ever adds time."""
+    """Return the seconds of the fastest call, because a disturbance can only add time."""
     job, marks = _job(contender, case), [time.perf_counter()]
     while len(marks) < 2 or marks[-1] - marks[0] < seconds:
         job()
         marks.append(time.perf_counter())
-    time.sleep(0.2)  # thread pools spin for a while, and would disturb the next turn
+    time.sleep(0.2)  # Idle thread pools spin for a while, and would disturb the next turn.
     return min(b - a for a, b in itertools.pairwise(marks))
 
 
@@ -118,6 +118,6 @@ def _job(contender: Contender, case: object) -> Job:
     return job
 
 
-def _matrix_product(_: None) -> Job:
+def _matmul(_: None) -> Job:
     matrix = np.ones((_MATRIX, _MATRIX), np.float32)
     return lambda: matrix @ matrix

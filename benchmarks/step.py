@@ -1,9 +1,9 @@
-"""Time a whole training step beside PyTorch's and stock Keras's.
+"""Compare the time of a whole training step with plain PyTorch and plain Keras.
 
 python benchmarks/step.py
-python benchmarks/step.py --device gpu                # our two back ends beside plain PyTorch
-python benchmarks/step.py --backends                  # the same on the processor
-python benchmarks/step.py --cells lstm nas coupled    # beside --kernel keras instead
+python benchmarks/step.py --device gpu                # both back ends against plain PyTorch
+python benchmarks/step.py --backends                  # the same on the CPU
+python benchmarks/step.py --cells lstm nas coupled    # the fused kernel against --kernel keras
 """
 
 import argparse
@@ -24,10 +24,10 @@ from steps import (
     torch_step,
 )
 
+from charrnn.backends.select import can_use_gpu
 from charrnn.cells.builtin import BUILTIN
-from charrnn.devices.choosing import reaches_gpu
 from charrnn.framework import BACKENDS, is_installed
-from charrnn.kernel.processor import this_processor
+from charrnn.kernel.compiler import host_cpu
 
 CASES = [
     Case("lstm", 128),
@@ -37,8 +37,8 @@ CASES = [
     Case("lstm", 384, batch=16),
     Case("lstm", 384, batch=16, optimizer="muon"),
 ]
-# For our kernel, NumPy and its BLAS, and PyTorch's three libraries.
-HELD_TO_AVX2 = {
+# These variables limit the fused kernel, NumPy, its BLAS and PyTorch's three libraries to AVX2.
+AVX2_ONLY = {
     "CHARRNN_VECTORS": "avx2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -49,32 +49,32 @@ HELD_TO_AVX2 = {
 
 
 def layer_flops(case: Case) -> float:
-    """Of the products that we really do: the fused kernel looks the first layer's input up."""
+    """Count the matmuls. The fused kernel replaces the first layer's input matmul by a lookup."""
     columns = (2 * LAYERS - 1) * BUILTIN[case.cell].gates * case.width + VOCAB
     return 6 * case.batch * LENGTH * case.width * columns
 
 
-def beside_peers(count: int, turn: float) -> None:
+def compare_frameworks(count: int, turn: float) -> None:
     ratios = "Over PyTorch (range)", "Over Keras", "Share of matrix rate", "Rounds rejected"
     print_header("Network", "charrnn ms", "PyTorch ms", "Keras ms", *ratios)
     with contest([charrnn_step, torch_step, stock_keras_step], count, turn) as measure:
         for case in CASES:
             rounds, rejected = measure(case)
             ours, torch, keras = times = times_of(rounds)
-            rates = np.array([each.matrix_rate for each in rounds])
-            share = np.median(layer_flops(case) / ours / rates)
+            rates = np.array([result.matrix_rate for result in rounds])
+            fraction = np.median(layer_flops(case) / ours / rates)
             print_row(
                 case,
-                *(f"{1000 * np.median(each):.1f}" for each in times),
+                *(f"{1000 * np.median(seconds):.1f}" for seconds in times),
                 with_range(torch / ours),
                 f"{np.median(keras / ours):.2f}",
-                f"{share:.0%} of {np.median(rates) / 1e9:.0f} GFLOP/s",
+                f"{fraction:.0%} of {np.median(rates) / 1e9:.0f} GFLOP/s",
                 rejected,
             )
 
 
-def back_ends(device: str, count: int, turn: float) -> None:
-    """Those that reach the device, since their CUDA libraries may not fit in one environment."""
+def compare_backends(device: str, count: int, turn: float) -> None:
+    """Compare the back ends that can use the device. Their CUDA libraries may conflict."""
     contenders = {
         "On TensorFlow": (charrnn_step, "tensorflow"),
         "On PyTorch": (charrnn_torch_step, "torch"),
@@ -83,27 +83,27 @@ def back_ends(device: str, count: int, turn: float) -> None:
     steps = {
         name: step
         for name, (step, backend) in contenders.items()
-        if is_installed(backend) and (device == "cpu" or reaches_gpu(backend))
+        if is_installed(backend) and (device == "cpu" or can_use_gpu(backend))
     }
     if not steps:
-        raise SystemExit("Neither TensorFlow nor PyTorch reaches a GPU.")
+        raise SystemExit("Neither TensorFlow nor PyTorch can use a GPU.")
     ratios = [f"{name}, over plain PyTorch" for name in [*steps][:-1]]
     print_header("Network", *(f"{name} ms" for name in steps), *ratios, "Rounds rejected")
     with contest(list(steps.values()), count, turn) as measure:
         for case in CASES[:4]:
             rounds, rejected = measure(case._replace(device=device))
             times = times_of(rounds)
-            medians = (f"{1000 * np.median(each):.1f}" for each in times)
+            medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
             print_row(case, *medians, *(with_range(times[-1] / t) for t in times[:-1]), rejected)
 
 
-def beside_keras_kernel(cells: list[str], count: int, turn: float) -> None:
+def compare_kernels(cells: list[str], count: int, turn: float) -> None:
     print_header("Network", "Fused ms", "`--kernel keras` ms", "Ratio (range)", "Rounds rejected")
     with contest([charrnn_step, charrnn_keras_step], count, turn) as measure:
         for case in (Case(cell, 128, optimizer="muon") for cell in cells):
             rounds, rejected = measure(case)
             fused, keras = times = times_of(rounds)
-            medians = (f"{1000 * np.median(each):.1f}" for each in times)
+            medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
             print_row(case, *medians, with_range(keras / fused), rejected)
 
 
@@ -120,16 +120,16 @@ def main() -> None:
         f"{args.device}: {describe_machine(*filter(is_installed, BACKENDS), 'keras', 'llvmlite')}\n"
     )
     if args.cells:
-        beside_keras_kernel(args.cells, args.rounds, args.turn)
+        compare_kernels(args.cells, args.rounds, args.turn)
         return
     if args.backends or args.device == "gpu":
-        back_ends(args.device, args.rounds, args.turn)
+        compare_backends(args.device, args.rounds, args.turn)
         return
-    beside_peers(args.rounds, args.turn)
-    if this_processor().vectors == "avx512":
-        print("\nWith charrnn and PyTorch held to AVX2:\n")
-        os.environ.update(HELD_TO_AVX2)  # for the new processes
-        beside_peers(args.rounds, args.turn)
+    compare_frameworks(args.rounds, args.turn)
+    if host_cpu().simd == "avx512":
+        print("\nWith charrnn and PyTorch limited to AVX2:\n")
+        os.environ.update(AVX2_ONLY)  # The new processes inherit these.
+        compare_frameworks(args.rounds, args.turn)
 
 
 if __name__ == "__main__":

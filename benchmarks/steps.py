@@ -1,5 +1,7 @@
-"""One training step in each framework: it carries the state, clips the gradient, updates the
-weights, and waits for the device."""
+"""One training step in each framework.
+
+A step keeps the recurrent state, clips the gradients, updates the weights and waits for the device.
+"""
 
 from typing import NamedTuple
 
@@ -13,15 +15,16 @@ class Case(NamedTuple):
     cell: str
     width: int
     batch: int = 50
-    optimizer: str = "adam"  # ours; the others always have Adam
+    optimizer: str = "adam"  # This is charrnn's optimizer. The baselines always use Adam.
     device: str = "cpu"
 
     def __str__(self) -> str:
-        batch = "" if self.batch == 50 else f", {self.batch} rows"
-        return f"{LAYERS} x {self.width} {self.cell}{batch}{', Muon' * (self.optimizer == 'muon')}"
+        batch = "" if self.batch == 50 else f", batch size {self.batch}"
+        optimizer = ", Muon" if self.optimizer == "muon" else ""
+        return f"{LAYERS} x {self.width} {self.cell}{batch}{optimizer}"
 
     def ids(self) -> np.ndarray:
-        """The inputs and the targets."""
+        """Return the inputs and the targets as [2, B, T]."""
         return np.random.default_rng(0).integers(VOCAB, size=(2, self.batch, LENGTH), dtype="i4")
 
 
@@ -30,23 +33,23 @@ def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") 
 
     start_keras(backend)
     from charrnn.architecture import Architecture
-    from charrnn.corpus.batches import Batch
-    from charrnn.devices.cluster import Cluster
-    from charrnn.edits.cell_lookup import find_cell
-    from charrnn.edits.network_file import NetworkFile
+    from charrnn.backends.cluster import Cluster
+    from charrnn.backends.devices import Devices, Trainer
+    from charrnn.network.model import Model
     from charrnn.options import TrainOptions
-    from charrnn.training.backends import Devices, Trainer
+    from charrnn.project import find_cell, find_file
 
     options = TrainOptions(
         optimizer=case.optimizer, batch_size=case.batch, device=case.device, kernel=kernel
     )
     if case.optimizer == "adam":
         options = options.replace(weight_decay=0)
-    cell = find_cell(case.cell, NetworkFile.find(None))
+    cell = find_cell(case.cell, find_file("model.py"))
     sizes = Architecture(cell, case.width, LAYERS, VOCAB)
-    trainer = Trainer(options, sizes, NetworkFile(), Devices(options, cell, Cluster()))
-    batch = Batch(*case.ids(), np.ones(case.batch, np.float32))
-    return lambda: float(trainer.step(batch, 0, 0.002).gradient_norm)
+    devices = Devices(options, cell, Cluster())
+    trainer = Trainer(options, devices.build_model(Model, sizes, options), devices)
+    (x, y), keep_state = case.ids(), np.ones(case.batch, np.float32)
+    return lambda: float(trainer.step(x, y, keep_state, 0, 0.002).gradient_norm)
 
 
 def charrnn_torch_step(case: Case) -> Job:
@@ -84,15 +87,15 @@ def torch_step(case: Case) -> Job:
     import torch
     from torch import nn
 
-    place, width, ids = "cuda" if case.device == "gpu" else "cpu", case.width, case.ids()
+    device, width, ids = "cuda" if case.device == "gpu" else "cpu", case.width, case.ids()
     embedding, head = nn.Embedding(VOCAB, width), nn.Linear(width, VOCAB)
     layers = getattr(nn, case.cell.upper())(width, width, LAYERS, batch_first=True)
-    weights = list(nn.ModuleList([embedding, layers, head]).to(place).parameters())
+    weights = list(nn.ModuleList([embedding, layers, head]).to(device).parameters())
     optimizer, state = torch.optim.Adam(weights, 0.002), None
 
     def step() -> float:
         nonlocal state
-        x, y = torch.from_numpy(ids).to(place).long()
+        x, y = torch.from_numpy(ids).to(device).long()
         outputs, state = layers(embedding(x), state)
         state = tuple(part.detach() for part in state) if case.cell == "lstm" else state.detach()
         optimizer.zero_grad()

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from charrnn import cells
 from charrnn.api.model import LanguageModel, load
 from charrnn.errors import CharRNNError, StopTraining
-from charrnn.inference.sampler import Sample
-from charrnn.inference.scoring import Score
+from charrnn.inference.pipeline import Sample
+from charrnn.inference.score import Score
 
 if TYPE_CHECKING:
     from charrnn import events
-    from charrnn.api.comparing import Run, runs
     from charrnn.api.corpora import Datasets, Prepared, clear_cache, datasets, prepare
-    from charrnn.api.sweeping import sweep
+    from charrnn.api.runs import Run, runs
+    from charrnn.api.sweeps import sweep
     from charrnn.api.training import TrainResult, train
 
 __version__ = "0.3.0"
@@ -44,14 +44,21 @@ __all__ = [
 ]
 
 
+_LAZY_NAMES = {
+    "training": ("TrainResult", "train"),
+    "corpora": ("Datasets", "Prepared", "clear_cache", "datasets", "prepare"),
+    "runs": ("Run", "runs"),
+    "sweeps": ("sweep",),
+}
+
+
 def __getattr__(name: str) -> object:
-    """What sampling doesn't need is imported at its first use, so that sampling starts at once."""
+    """What sampling doesn't need is imported at its first use, so that sampling starts quickly."""
     if name == "events":
         return import_module("charrnn.events")
-    if name in __all__:
-        for part in ("training", "corpora", "comparing", "sweeping"):
-            if found := getattr(import_module(f"charrnn.api.{part}"), name, None):
-                return found
+    for module, names in _LAZY_NAMES.items():
+        if name in names:
+            return getattr(import_module(f"charrnn.api.{module}"), name)
     raise AttributeError(f"module 'charrnn' has no attribute {name!r}")
 
 

@@ -9,7 +9,7 @@ from charrnn.cells.builtin import BUILTIN
 
 
 class Sizes(Protocol):
-    """Such as the original's parsed flags. It may have `skip_connections` too."""
+    """An object such as char-rnn-tensorflow's `args`. It may also have `skip_connections`."""
 
     @property
     def model(self) -> str | Cell: ...
@@ -49,11 +49,11 @@ class Architecture:
         return self.num_layers, self.cell.state_parts, batch_size, self.rnn_size
 
     def skips(self, depth: int) -> bool:
-        """Whether this layer's input is added to its output."""
+        """Check whether this layer adds its input to its output (a residual connection)."""
         return self.skip_connections and depth > 0
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """In Keras's order and layout."""
+        """Return the shapes by name, in the order and layout that Keras uses."""
         width = self.rnn_size
         shapes: dict[str, tuple[int, ...]] = {"embedding": (self.vocab_size, width)}
         for depth in range(self.num_layers):
@@ -64,6 +64,11 @@ class Architecture:
     @property
     def parameters(self) -> int:
         return sum(math.prod(shape) for shape in self.weight_shapes().values())
+
+    @property
+    def flops_per_token(self) -> int:
+        """Each weight outside the embedding costs 2 FLOPs in the forward pass and 4 backward."""
+        return 6 * (self.parameters - self.vocab_size * self.rnn_size)
 
 
 def layer_shapes(cell: Cell, input_width: int, width: int) -> dict[str, tuple[int, ...]]:

@@ -1,4 +1,4 @@
-"""The kinds of NumPy array that the package passes around."""
+"""The types of NumPy array that the package uses."""
 
 import math
 
@@ -9,12 +9,12 @@ Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 Weights = dict[str, Floats]
 
-_FLOATS_IN_A_CACHE_LINE = 16
+_FLOATS_PER_CACHE_LINE = 16
 
 
 def aligned(*shape: int) -> Floats:
-    """An empty float32 array that starts on a cache line, so that no vector straddles two."""
+    """Return an empty float32 array that starts on a cache line, which speeds up vector loads."""
     size = math.prod(shape)
-    room = np.empty(size + _FLOATS_IN_A_CACHE_LINE, np.float32)
-    start = -room.ctypes.data // room.itemsize % _FLOATS_IN_A_CACHE_LINE
-    return room[start : start + size].reshape(shape)
+    buffer = np.empty(size + _FLOATS_PER_CACHE_LINE, np.float32)
+    start = -buffer.ctypes.data // buffer.itemsize % _FLOATS_PER_CACHE_LINE
+    return buffer[start : start + size].reshape(shape)

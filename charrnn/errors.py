@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 
 class CharRNNError(Exception):
-    """A problem that the user can mend. Its message names the cause and the fix."""
+    """A problem that the user can fix. Its message names the cause and the fix."""
 
 
 class StopTraining(Exception):
-    """Raise it in a callback: the run is saved, and `train` returns. `resume=True` goes on."""
+    """Raise it in a callback to save the run and return from `train`. `resume=True` continues."""
 
 
-def describe(items: Sequence[str], most: int = 12) -> str:
-    """A short list for a message, with invisible characters escaped."""
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return " ".join(map(repr, items[:most])) + more
+def describe(items: Sequence[str], limit: int = 12) -> str:
+    """Format a short list for a message, with invisible characters escaped."""
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return " ".join(map(repr, items[:limit])) + more

@@ -1,23 +1,23 @@
-"""What a run announces to the `callbacks` of `charrnn.train`, in the order in which it does."""
+"""The events that a run sends to the `callbacks` of `charrnn.train`, in the order of a run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from charrnn.options import TrainOptions
+from charrnn.options import RunConfig
 
 LEARNT_BELOW = 0.98  # A model has learnt something if its loss is below this times `unigram_loss`.
 
 
 class Size(NamedTuple):
     chars: int
-    records: int | None  # None for running text
+    records: int | None  # None for continuous text
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Many times, while a text is fetched or prepared."""
+    """This is sent repeatedly while a text is downloaded or prepared."""
 
     task: str
     done: int  # bytes
@@ -26,34 +26,34 @@ class Reading:
 
 @dataclass(frozen=True)
 class Started:
-    options: TrainOptions  # each flag as an attribute, with the value that was chosen for it
+    options: RunConfig  # Each flag is an attribute, with its final value.
     train: Size
     val: Size | None
     test: Size | None
     vocab_size: int
-    chars_per_token: float  # of the validation text. Every loss is for one character
+    chars_per_token: float  # in the validation text. Every loss is per character.
     labels: tuple[str, ...]
     preview: tuple[str, ...]  # the first few lines or records
     parameters: int
-    start: str  # scratch, starter, model, or starter+model for a model that came from the starter
-    shortfall: str | None  # if the text is too small for that start, what would help
-    changed_network: Path | None  # the file, unless the network is the standard one
+    start: str  # scratch, starter (the pretrained model), model, or starter+model
+    shortfall: str | None  # a warning, if the text is too small for that start
+    changed_network: Path | None  # the network's file, if its code has been edited
     network_source: str  # the file that defines the network, or "the standard network"
     loader_source: str  # the class and the file of an edited TextLoader; otherwise empty
     device: str
     kernel: str
     steps_per_epoch: int
-    total_steps: int  # 0 if the run goes by the clock
+    total_steps: int  # 0 for a run with --minutes
     step: int  # above 0 if the run is resumed
     name: str  # unique to the run
 
 
 @dataclass(frozen=True)
 class Stepped:
-    """Every ten steps, at each validation, and at the end."""
+    """This is sent every ten steps, at each validation, and at the end."""
 
     step: int
-    total_steps: int  # an estimate if the run goes by the clock
+    total_steps: int  # an estimate for a run with --minutes
     epoch: int
     train_loss: float  # of this step's batch
     val_loss: float | None
@@ -63,10 +63,10 @@ class Stepped:
     seconds: float  # since the run began, without pauses
     seconds_left: float
     seconds_per_step: float
-    validates: bool  # also where there is no text to validate on
+    validates: bool  # This is true at a validation step even if there is no validation text.
 
     def progress_line(self) -> str:
-        """In the form of char-rnn-tensorflow, which people's scripts parse."""
+        """This has char-rnn-tensorflow's format, which people's scripts parse."""
         return (
             f"{self.step}/{self.total_steps} (epoch {self.epoch}), "
             f"train_loss = {self.train_loss:.3f}, time/batch = {self.seconds_per_step:.3f}"
@@ -88,12 +88,12 @@ class Saved:
 
 @dataclass(frozen=True)
 class Stopped:
-    """The last. All has been saved."""
+    """This is the last event. Everything has been saved."""
 
     reason: Literal["finished", "patience", "signal", "callback"]
     step: int
     seconds: float
-    best_step: int  # that of the model which was kept
+    best_step: int  # the step of the model that was kept
     best_val_loss: float | None
     train_loss: float | None
     val_loss: float | None  # the last one measured

@@ -18,7 +18,7 @@ _PARTIAL = ".partial"
 
 
 class WriteError(CharRNNError):
-    """Its cause is the OSError."""
+    """Its `__cause__` is the OSError."""
 
 
 def check_write(path: Path, *, named: bool = False, inputs: Iterable[Path] = ()) -> None:
@@ -69,7 +69,7 @@ def replacing(
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            _rename_patiently(partial, path)
+            _rename_with_retries(partial, path)
     finally:
         if partial.exists():
             partial.unlink()
@@ -77,10 +77,10 @@ def replacing(
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """An error from a write doesn't say which file it was."""
+    """Add the file's name to an error, since a failed write doesn't give it."""
     try:
         yield
-    except BrokenPipeError:  # the reader has all that it wants
+    except BrokenPipeError:  # The reader has closed the pipe, which is no error.
         raise
     except OSError as error:
         raise WriteError(f"Can't write {path}: {error.strerror or error}.") from error
@@ -97,7 +97,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_error(folder: Path) -> OSError | None:
-    """Why a file can't be made in `folder`. Only trying tells; os.access is wrong on Windows."""
+    """Try to create a file in `folder`, and return the error. os.access is wrong on Windows."""
     probe = folder / f".probe.{os.getpid()}{_PARTIAL}"
     try:
         probe.touch()
@@ -116,7 +116,7 @@ def require_writable_folder(folder: Path, flag: str) -> None:
         raise CharRNNError(message) from error
 
 
-def _rename_patiently(source: Path, target: Path) -> None:
+def _rename_with_retries(source: Path, target: Path) -> None:
     """Windows refuses while a sampler or a virus scanner is reading the target."""
     for _ in range(50 if os.name == "nt" else 0):
         with suppress(PermissionError):
@@ -127,7 +127,8 @@ def _rename_patiently(source: Path, target: Path) -> None:
 
 
 def remove_partial_files(*paths: Path) -> None:
-    """Clear what a killed writer of these left; a name may be a glob. Hold their lock for this."""
+    """Delete the temporary files that a killed process left for these paths, which may be globs.
+    The caller must hold the folder's lock."""
     for path in paths:
         for partial in path.parent.glob(f".{path.name}.[0-9]*{_PARTIAL}"):
             partial.unlink(missing_ok=True)

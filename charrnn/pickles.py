@@ -1,4 +1,4 @@
-"""Reading the original's pickles, from Python 2 or 3, so that nothing in them runs."""
+"""Reading char-rnn-tensorflow's pickles, from Python 2 or 3, without running any code in them."""
 
 import pickle
 from pathlib import Path
@@ -10,7 +10,7 @@ from charrnn.errors import CharRNNError
 
 
 def read_characters(path: Path) -> tuple[str, ...]:
-    """From `chars`, or from `(chars, vocab)`. Python 2 may have kept them as single bytes."""
+    """The file holds `chars` or `(chars, vocab)`. Python 2 may have stored single bytes."""
     found = _read_plain(path)
     if isinstance(found, tuple | list) and len(found) == 2 and isinstance(found[1], dict):
         found = found[0]
@@ -20,7 +20,7 @@ def read_characters(path: Path) -> tuple[str, ...]:
 
 
 def read_flags(path: Path) -> dict[str, object]:
-    """From an `argparse.Namespace`. Python 2 kept names and paths as the bytes that were typed."""
+    """The file holds an `argparse.Namespace`. Python 2 stored its names and paths as bytes."""
 
     def text(value: str | bytes) -> str:
         return six.ensure_text(value, errors="surrogateescape")
@@ -34,20 +34,20 @@ def read_flags(path: Path) -> dict[str, object]:
 
 
 def _read_plain(path: Path) -> object:
-    """Numbers, strings, containers and a namespace of them. Anything else is refused."""
+    """Load numbers, strings, containers and a namespace of them. Anything else is refused."""
     try:
         with path.open("rb") as file:
             return _PlainUnpickler(file, encoding="bytes").load()
-    except Exception as error:  # a damaged pickle can raise nearly anything
+    except Exception as error:  # A damaged pickle can raise nearly anything.
         raise CharRNNError(f"Can't read {path}: {error}. Restore it from a copy.") from error
 
 
 class _PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> object:
-        # Nothing is imported: the few names that the original writes get harmless stand-ins.
+        # Nothing is imported: the few names that such a file needs get harmless replacements.
         match module, name:
             case ("argparse", "Namespace") | ("__builtin__" | "builtins", "object"):
                 return SimpleNamespace
-            case ("copy_reg" | "copyreg", "_reconstructor"):  # how Python 2 made an object
+            case ("copy_reg" | "copyreg", "_reconstructor"):  # Python 2 made objects with this.
                 return lambda *_: SimpleNamespace()
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")

@@ -1,4 +1,4 @@
-"""Work for a process of its own, since Keras takes one back end for good.
+"""Trains in a separate process, because Keras cannot change its back end after it has started.
 
 python backend_jobs.py BACKEND DEVICE OUT.npz CASE...
 """
@@ -22,30 +22,29 @@ CASES = {
 
 
 def twenty_steps(device, cell="lstm", operator=False, **options):
-    """The losses, the gradients' norms, and the last weights, state and momenta."""
+    """Return the losses, the gradient norms, and the last weights, state and optimizer state."""
     from helpers import random_model
 
-    from charrnn.corpus.batches import Batch
-    from charrnn.devices.cluster import Cluster
-    from charrnn.edits.network_file import NetworkFile
+    from charrnn.backends.cluster import Cluster
+    from charrnn.backends.devices import Devices, Trainer
+    from charrnn.network.model import Model
     from charrnn.options import TrainOptions
-    from charrnn.training.backends import Devices, Trainer
 
     options, saved = TrainOptions(device=device, batch_size=4, **options), random_model(cell)
     devices = Devices(options, saved.architecture.cell, Cluster())
-    if operator and devices.backend == "torch":  # as a GPU has it
-        from charrnn.devices.on_torch.kernels import Operators
+    if operator and devices.backend == "torch":  # A GPU uses these operators.
+        from charrnn.backends.torch import NativeOps
 
-        devices.fused_kernel = Operators()
-    trainer = Trainer(options, saved.architecture, NetworkFile(), devices)
+        devices.fused_ops = NativeOps()
+    trainer = Trainer(options, devices.build_model(Model, saved.architecture, options), devices)
     trainer.set_weights({name: weight / 2 for name, weight in saved.weights.items()})
-    rng, figures = np.random.default_rng(0), []
+    rng, metrics = np.random.default_rng(0), []
     for step in range(20):
         ids = rng.integers(5, size=(4, 9), dtype=np.int32)
-        batch = Batch(ids[:, :-1], ids[:, 1:], np.float32([1, 0, 1, 1]))
-        figures.append(list(map(float, trainer.step(batch, step, 0.003))))
+        batch = ids[:, :-1], ids[:, 1:], np.float32([1, 0, 1, 1])
+        metrics.append(list(map(float, trainer.step(*batch, step, 0.003))))
     scores = trainer.scorer(4)(ids)
-    return {"figures": np.array(figures), "scores": scores} | trainer.weights() | trainer.tensors()
+    return {"metrics": np.array(metrics), "scores": scores} | trainer.weights() | trainer.tensors()
 
 
 def results(device, names):

@@ -49,9 +49,9 @@ class Result(NamedTuple):
 def cli(capsys):
     """Run a command in this process; it must succeed."""
 
-    def run(*words, status=0):
+    def run(*words, status=0, script=None):
         capsys.readouterr()
-        result = Result(main(list(map(str, words))), *capsys.readouterr())
+        result = Result(main(list(map(str, words)), script=script), *capsys.readouterr())
         assert result.status == status, result.err
         return result
 
@@ -62,8 +62,8 @@ def cli(capsys):
 def refused(cli):
     """Run a command that must fail with a short message, and return that."""
 
-    def run(*words):
-        message = cli(*words, status=2).err.partition("Error: ")[2]
+    def run(*words, script=None):
+        message = cli(*words, status=2, script=script).err.partition("Error: ")[2]
         assert 1 <= len(message.splitlines()) <= 2
         return message
 

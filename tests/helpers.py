@@ -11,22 +11,43 @@ import numpy as np
 
 from charrnn.architecture import Architecture
 from charrnn.cells.builtin import BUILTIN
-from charrnn.corpus.cache import prepare
-from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.splitting import choose_split
-from charrnn.corpus.tokenizer import END, LABEL, SPELL, Tokenizer, record_hash
-from charrnn.corpus.word_tokenizer import WordTokenizer
-from charrnn.edits.network_file import NetworkFile
+from charrnn.data.cache import prepare
+from charrnn.data.cleaning import Cleaning
+from charrnn.data.splits import choose_split
+from charrnn.data.tokenizer import END, LABEL, SPELL, Tokenizer, record_hash
+from charrnn.data.words import WordTokenizer
 from charrnn.options import DataOptions, TrainOptions
 from charrnn.options.data import DATA_VERSION
+from charrnn.project import find_file
 from charrnn.store import checkpoints
-from charrnn.store.model_file import write_model
+from charrnn.store.model_file import SavedModel, write_model
 from charrnn.store.run_folder import RunFolder
-from charrnn.store.saved_model import SavedModel
+from charrnn.training.config import resolve_config
+from charrnn.training.inputs import Environment
 
 ROOT = Path(__file__).parent.parent
 CELLS = list(BUILTIN)
 TINY = {"rnn_size": 16, "batch_size": 10, "seq_length": 10, "seed": 1}
+
+LEAKY = """from charrnn.cells import cell, tanh
+
+@cell(gates=1)
+def leaky(x, r, h):
+    return 0.7 * h + 0.3 * tanh(x[0] + r[0])
+"""
+HEAD, LAST_LAYER = "self.head(x)", "        self.head = Head"
+EDITS = {
+    "relu": {HEAD: "self.head(ops.relu(x))"},
+    "scaled embedding and logits": {
+        HEAD: "self.head(x) / 2",
+        "self.embedding(ids)": "self.embedding(ids) * 2",
+    },
+    "norm and dropout": {
+        LAST_LAYER: "        self.norm = keras.layers.LayerNormalization()\n"
+        f"        self.drop = keras.layers.Dropout(0.2)\n{LAST_LAYER}",
+        HEAD: "self.head(self.drop(self.norm(x)))",
+    },
+}
 
 
 def flags(**options):
@@ -75,6 +96,23 @@ def records_of(*names, **options):
     *records, rest = text_of(*names, **options).split(END)
     assert rest == ""
     return records
+
+
+def resolve(hardware=None, **flags):
+    """The `RunInputs` that a run with these flags would get, without starting Keras or a run."""
+    options = TrainOptions.of(flags)
+    start_devices = (lambda options, *_: (options, hardware)) if hardware else None
+    files = find_file("model.py", options.network), find_file("utils.py")
+    return resolve_config(options, Environment(*files, start_devices=start_devices))[1]
+
+
+def edited(changes, name="mine/model.py", original="model.py"):
+    """Write a copy of a top-level file, in which each key is replaced by its value."""
+    source = (ROOT / original).read_text("utf-8")
+    for old, new in changes.items():
+        assert source.count(old) == 1
+        source = source.replace(old, new)
+    return write(name, source)
 
 
 def zipped(name, members):
@@ -143,15 +181,15 @@ def contents(folder):
 
 def before_step(monkeypatch, step, act):
     """Call `act(trainer)` once, just before the step that follows `step` finished ones."""
-    from charrnn.training.step import Trainer
+    from charrnn.backends.tensorflow import Trainer
 
     real, pending = Trainer.step, [step]
 
-    def step_with_act(trainer, batch, number, rate):
+    def step_with_act(trainer, x, y, keep_state, number, learning_rate):
         if [number] == pending:
             pending.clear()
             act(trainer)
-        return real(trainer, batch, number, rate)
+        return real(trainer, x, y, keep_state, number, learning_rate)
 
     monkeypatch.setattr(Trainer, "step", step_with_act)
 
@@ -163,13 +201,13 @@ def stop_after(monkeypatch, step):
 
 def trainer_for(saved_model, devices=None, **options):
     """With that model's weights."""
-    from charrnn.devices.cluster import Cluster
-    from charrnn.devices.on_tensorflow.placement import Devices
-    from charrnn.training.step import Trainer
+    from charrnn.backends.cluster import Cluster
+    from charrnn.backends.tensorflow import Devices, Trainer
+    from charrnn.network.model import Model
 
     options, sizes = TrainOptions(**options), saved_model.architecture
     devices = devices or Devices(options, sizes.cell, Cluster())
-    trainer = Trainer(options, sizes, NetworkFile(), devices)
+    trainer = Trainer(options, devices.build_model(Model, sizes, options), devices)
     trainer.set_weights(saved_model.weights)
     return trainer
 

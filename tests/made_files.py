@@ -1,4 +1,4 @@
-"""Documents and workbooks, as small as their formats allow."""
+"""Builders for minimal documents and workbooks."""
 
 import io
 import zlib
@@ -21,10 +21,8 @@ def epub(name, chapters, more=None):
 
 
 def pdf(name, pages, password=None, before=b""):
-    writer, names = (
-        pypdf.PdfWriter(),
-        {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Courier"},
-    )
+    writer = pypdf.PdfWriter()
+    names = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Courier"}
     font = DictionaryObject({NameObject(key): NameObject(value) for key, value in names.items()})
     fonts = DictionaryObject({NameObject("/Font"): DictionaryObject({NameObject("/F"): font})})
     for text in pages:
@@ -40,7 +38,7 @@ def pdf(name, pages, password=None, before=b""):
 
 
 def xlsx(name, **sheets):
-    """Each sheet is a list of rows, or has its cells by address."""
+    """Each sheet is a list of rows, or a dict from addresses such as A1 to values."""
     book = openpyxl.Workbook()
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)

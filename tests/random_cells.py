@@ -1,5 +1,6 @@
-"""Cells made of any of the operations that a cell may use."""
+"""Generates random cells from all the operations that a cell may use."""
 
+import dataclasses
 import random
 
 from helpers import CELLS, random_model
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from charrnn.cells import cell, relu, sigmoid, tanh
 
-_MOVES = [
+_OPERATIONS = [
     lambda a, b: a + b,
     lambda a, b: a - b,
     lambda a, b: a * b,
@@ -23,7 +24,7 @@ _MOVES = [
 
 
 def random_function(seed):
-    """A function of (x, r, *state) that works on symbols and on arrays, and how to declare it."""
+    """Return a function of (x, r, *state) for symbols or arrays, with its gates and biases."""
     rng = random.Random(seed)
     gates, parts = rng.randint(1, 4), rng.randint(1, 3)
     products = rng.choice(["x alone", "added", "apart"])
@@ -35,8 +36,8 @@ def random_function(seed):
         inputs = {"x alone": list(x), "added": sums, "apart": [*x, *r, *sums]}[products]
         values = [*inputs, *state]
         for _ in range(rng.randint(0, 14)):
-            values.append(rng.choice(_MOVES)(rng.choice(values[-4:]), rng.choice(values)))
-        # Each part stays small: it is squashed, or is an input or a part as that came.
+            values.append(rng.choice(_OPERATIONS)(rng.choice(values[-4:]), rng.choice(values)))
+        # The state stays bounded: each part is a tanh, an input or an unchanged part.
         others = [rng.choice([tanh(rng.choice(values)), *inputs[:1], *state]) for _ in state[1:]]
         return tanh(values[-1] + inputs[-1]), *others
 
@@ -53,8 +54,17 @@ def random_cell(seed):
     return cell(gates, biases)(function)
 
 
+def swap_operands(original, indices=None):
+    """Swap the operands of every + and *, or only of those at the given indices."""
+    operations = list(original.operations)
+    for index, operation in enumerate(operations):
+        if operation.name in ("add", "mul") and (indices is None or index in indices):
+            operations[index] = operation._replace(sources=operation.sources[::-1])
+    return dataclasses.replace(original, operations=tuple(operations))
+
+
 def tame_model(cell, width=12, vocab_size=5, skips=True):
-    """With weights so small that rounding errors don't grow."""
+    """Return a model whose weights are so small that rounding errors do not grow."""
     model = random_model(
         cell, "".join(map(chr, range(97, 97 + vocab_size))), size=width, skips=skips
     )

@@ -9,7 +9,7 @@ from helpers import ROOT, story, write, zipped
 from made_files import epub
 
 import charrnn
-from charrnn.cells.builtin import BUILTIN
+from charrnn.project import COPIES
 
 PAGES = [
     *ROOT.glob("*.md"),
@@ -31,10 +31,10 @@ def run_examples(name):
 
 
 def test_the_generated_files_are_up_to_date():
-    files = runpy.run_path(ROOT / "docs" / "generate_flags.py")["FILES"]
-    assert len(files) == 2
-    for path, render in files.items():
-        assert (ROOT / path).read_text("utf-8") == render()
+    files = runpy.run_path(ROOT / "scripts" / "generate.py")["generated_files"]()
+    assert {ROOT / "docs/flags.md", *COPIES.values()} <= files.keys()
+    for path, content in files.items():
+        assert path.read_text("utf-8") == content, f"{path} is out of date: run scripts/generate.py"
 
 
 def test_the_python_examples_run(cli):
@@ -43,21 +43,28 @@ def test_the_python_examples_run(cli):
     names = run_examples("python.md")
     first, second = names["fitted"].history["loss"]
     assert second < first
+    assert names["curve"][-1]["train_loss"] < 1
+    assert names["pets"].labels == ("cat", "dog")
+    assert sorted(run.settings["rnn_size"] for run in names["runs"]) == [8, 16]
+    assert names["seen"].hidden.shape == (2, 7, 32)
     cli("export", "--output", "model.onnx")
-    assert run_examples("export.md")["likeliest"] == next(iter(names["odds"]))
-    assert run_examples("migrating.md")["logits"].shape[:2] == (4, 10)
+    assert run_examples("export.md")["most_likely"] == next(iter(names["probs"]))
+
+    names = run_examples("migrating.md")
+    assert names["logits"].shape[:2] == (4, 10)
+    assert charrnn.load("model.safetensors").vocabulary == names["loader"].chars
 
 
 def test_the_examples_of_changing_the_model_run(cli):
     write("book.txt", story(5000))
-    names = run_examples("changing.md")
-    assert names["lstm"] == BUILTIN["lstm"]
-    assert names["c"] == pytest.approx(0.5)
-    assert names["history"][-1]["val_loss"] < 1
+    assert run_examples("changing.md")["h"] == pytest.approx(0.5)
 
     source = (ROOT / "model.py").read_text("utf-8")
-    for old, new in re.findall(r"```diff\n-(.*?)\n\+(.*?)\n```", page("changing.md"), re.DOTALL):
-        source = source.replace(old, new.replace("\n+", "\n"))
+    for diff in re.findall(r"```diff\n(.*?)```", page("changing.md"), re.DOTALL):
+        lines = diff.splitlines(keepends=True)
+        old = "".join(line[1:] for line in lines if line[0] != "+")
+        assert old in source
+        source = source.replace(old, "".join(line[1:] for line in lines if line[0] != "-"))
     source += re.search(r"@cell\(gates=2\).*?(?=```)", page("changing.md"), re.DOTALL)[0]
     network = "--network", write("mine.py", source)
     cli("train", "--data", "book.txt", "--model", "minimal", "--max_steps", 20, *network)
@@ -71,10 +78,8 @@ def test_the_experiments_run(cli):
     commands = "".join(re.findall(r"```sh\n(.*?)```", page("experiments.md"), re.DOTALL))
     for command in re.sub(r"python (\w+)\.py|charrnn (\w+)", r"\1\2", commands).splitlines():
         cli(*shlex.split(command))
-    assert [run.step for run in charrnn.runs("save", "sweep")] == [60] + [30] * 5
-    names = run_examples("experiments.md")
-    assert names["history"][-1]["step"] < 500
-    assert names["seen"].hidden.shape == (2, 5, 32)
+    assert [run.step for run in charrnn.runs("save", "sweep")] == [30] * 6
+    assert Path("loss.svg").exists()
 
 
 def test_each_kind_of_input_is_read_by_its_command(cli):
@@ -90,15 +95,34 @@ def test_each_kind_of_input_is_read_by_its_command(cli):
     zipped("letters.zip", {"a.txt": "a"})
     tweets = 'window.YTD.tweets.part0 = [{"tweet": {"id": 1, "full_text": "a"}}]'
     zipped("twitter.zip", {"data/tweets.js": tweets, "viewer.html": "a"})
-    commands = re.findall(r"`python train\.py (--data(?! http)[^`]*)`", page("data.md"))
-    assert len(commands) == 15
+    commands = re.findall(r"\| `(--data(?! http)[^`]*)` \|", page("data.md"))
+    assert len(commands) == 14
     for command in commands:
         assert json.loads(cli("prepare", *shlex.split(command), "--json").out)["chars"]
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_lead_somewhere(path):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", path.read_text("utf-8")):
-        linked = Path(path.parent, target)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
+        linked = Path(path.parent, target or path.name)
         assert linked.exists(), target
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in linked.read_text("utf-8").lower()
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    for path in ROOT.glob("docs/*.md"):
+        assert f"](docs/{path.name}) |" in readme
+
+
+def test_the_pages_that_the_code_names_exist():
+    for path in [*ROOT.glob("*.py"), *ROOT.glob("charrnn/**/*.py")]:
+        for name in re.findall(r"docs/\w+\.md", path.read_text("utf-8")):
+            assert (ROOT / name).exists(), f"{path} names {name}"
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "kernel.md"])
+def test_the_modules_that_a_page_names_exist(name):
+    folders = ROOT, ROOT / "charrnn", ROOT / "charrnn/kernel"
+    for module in re.findall(r"`([\w/]+(?:\.py|/))`", page(name)):
+        assert any((folder / module).exists() for folder in folders), module

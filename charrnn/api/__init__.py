@@ -1,1 +1,1 @@
-"""The Python API, which ties the parts together. The commands use nothing else."""
+"""The Python API, which ties the other packages together. The commands use nothing else."""

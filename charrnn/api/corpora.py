@@ -1,4 +1,4 @@
-"""A corpus on its own: its figures, its cache, and its splits for a training loop of your own."""
+"""Working with a corpus without training: its statistics, its cache and its splits as datasets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 
-from charrnn.api.keywords import DataFlags, PathName
-from charrnn.api.signatures import takes_flags
+from charrnn.api.keywords import DataFlags, PathName, takes_flags
 from charrnn.errors import CharRNNError
-from charrnn.events import Callback, Reading, Size
+from charrnn.events import Callback, Event, Size, ignore
 from charrnn.files import check_write
 from charrnn.framework import start_keras
 from charrnn.options import DataOptions, TrainOptions
@@ -18,14 +17,14 @@ from charrnn.options import DataOptions, TrainOptions
 if TYPE_CHECKING:
     import tensorflow as tf
 
-# Each function imports what it needs, so that a program that only samples starts sooner.
+    from charrnn.data.corpus import Corpus
 
 
 @dataclass(frozen=True)
 class Prepared:
     size: Size
     splits: dict[str, Size]  # train, val and test
-    counts: dict[str, int]  # of each token, by id
+    counts: dict[str, int]  # how often each token occurs, in the order of the ids
     sha256: str
     cache: Path
     preview: tuple[str, ...]  # the first few lines or records
@@ -49,68 +48,80 @@ def prepare(
     **flags: Unpack[DataFlags],
 ) -> Prepared:
     """Read a corpus into the cache, as `charrnn prepare` does."""
-    from charrnn.corpus import cache, showing, tokens
-    from charrnn.corpus.hdf5 import check_output, write_hdf5
-    from charrnn.corpus.splitting import choose_split
-    from charrnn.corpus.streams import count_ids
-    from charrnn.sources.example import or_example
+    from charrnn.data import cache, words
+    from charrnn.data.corpus import count_ids, preview, write_text
+    from charrnn.data.files import with_example
+    from charrnn.data.hdf5 import check_output, write_hdf5
+    from charrnn.data.splits import choose_split
 
-    options, listeners = or_example(DataOptions.of(flags)), list(callbacks)
+    options, listeners = with_example(DataOptions.of(flags)), list(callbacks)
 
-    def progress(task: str, done: int, total: int | None) -> None:
+    def on_event(event: Event) -> None:
         for listener in listeners:
-            listener(Reading(task, done, total))
+            listener(event)
 
     if hdf5:
         if options.tokens == "word":
-            raise CharRNNError(
-                "torch-rnn's format holds characters. Leave out --tokens for --hdf5."
-            )
+            raise CharRNNError("The HDF5 format stores only characters. Remove --hdf5 or --tokens.")
         check_output(Path(hdf5))
-        options = options.unless_given(val_spread=False)  # as torch-rnn splits its text
-    corpus = cache.prepare(options, progress)
+        options = options.with_defaults(val_spread=False)  # torch-rnn holds out the text's end.
+    corpus = _read_corpus(options, on_event)
     for name in filter(None, (output, hdf5)):
         check_write(Path(name), named=True, inputs=cache.files_of(options))
     split = choose_split(corpus, options)
     splits = split.streams(corpus)
     if output:
-        showing.write_text(corpus, Path(output))
+        write_text(corpus, Path(output))
     if hdf5:
         write_hdf5(corpus, splits, Path(hdf5))
     sizes = {name: Size(part.chars, part.records) for name, part in splits._asdict().items()}
-    tokenizer, seen = tokens.tokenizer_for(corpus, split, options), corpus.counts
+    tokenizer, counts = words.tokenizer_for(corpus, split, options), corpus.counts
     if tokenizer.has_words:
-        parts = tokens.splits_for(corpus, split, tokenizer)
-        seen = count_ids(np.concatenate([part.ids for part in parts]), len(tokenizer))
-    counts = dict(zip(tokenizer.names, seen, strict=True))
-    size, preview = Size(corpus.chars, corpus.records), showing.preview(corpus)
-    return Prepared(size, sizes, counts, corpus.sha256, corpus.folder, preview)
+        parts = words.splits_for(corpus, split, tokenizer)
+        counts = count_ids(np.concatenate([part.ids for part in parts]), len(tokenizer))
+    return Prepared(
+        size=Size(corpus.chars, corpus.records),
+        splits=sizes,
+        counts=dict(zip(tokenizer.names, counts, strict=True)),
+        sha256=corpus.sha256,
+        cache=corpus.folder,
+        preview=preview(corpus),
+    )
 
 
 @takes_flags(DataOptions)
 def clear_cache(**flags: Unpack[DataFlags]) -> list[Path]:
     """Remove a corpus's cache and downloads, and return what was removed."""
-    from charrnn.corpus import cache
-    from charrnn.sources.example import or_example
+    from charrnn.data import cache
+    from charrnn.data.files import with_example
 
-    return cache.clear(or_example(DataOptions.of(flags)))
+    return cache.clear(with_example(DataOptions.of(flags)))
 
 
 @takes_flags(DataOptions)
 def datasets(*, seq_length: int = 50, **flags: Unpack[DataFlags]) -> Datasets:
-    """Prepare a corpus; `flags` are those of `charrnn prepare`, such as `data` and `val_frac`."""
-    from charrnn.corpus import cache, tokens
-    from charrnn.corpus.splitting import choose_split
+    """Return the splits as datasets. `flags` are those of `charrnn prepare`, such as `data`."""
+    from charrnn.data import words
+    from charrnn.data.splits import choose_split
 
     options, length = DataOptions.of(flags), TrainOptions(seq_length=seq_length).seq_length
-    if not options.names_text:
+    if not options.sources:
         raise CharRNNError("Name the text with data= or data_dir=.")
-    corpus = cache.prepare(options)
+    corpus = _read_corpus(options)
     split = choose_split(corpus, options)
     start_keras("tensorflow")
-    from charrnn.devices.on_tensorflow.datasets import windows_dataset
+    from charrnn.backends.tensorflow import windows_dataset
 
-    tokenizer = tokens.tokenizer_for(corpus, split, options)
-    splits = tokens.splits_for(corpus, split, tokenizer)
+    tokenizer = words.tokenizer_for(corpus, split, options)
+    splits = words.splits_for(corpus, split, tokenizer)
     train, val, test = (windows_dataset(stream, length) for stream in splits)
     return Datasets(train, val, test, tokenizer.names)
+
+
+def _read_corpus(options: DataOptions, on_event: Callback = ignore) -> "Corpus":
+    from charrnn.data.loader import read_corpus
+    from charrnn.project import errors_located_in, find_file, loader_class
+
+    file = find_file("utils.py")
+    with errors_located_in(file.path if file.is_edited else None):
+        return read_corpus(loader_class(file), options, on_event, file.cache_key)

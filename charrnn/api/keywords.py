@@ -1,17 +1,36 @@
-"""The flags as typed keyword arguments, for an editor to complete and check.
+"""The flags as keyword arguments, for an editor or a notebook to complete and check."""
 
-Written by docs/generate_flags.py. Change the option classes, not this file.
-"""
-
+import inspect
 import os
-from collections.abc import Sequence
-from typing import TypedDict
+from collections.abc import Callable, Sequence
+from typing import TypedDict, TypeVar
 
 from charrnn.cells import Cell
+from charrnn.options.base import Options, declared
 
 PathName = str | os.PathLike[str]
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
+def takes_flags(options: type[Options]) -> Callable[[Function], Function]:
+    """Add the flags to a function's signature, which `help` and notebooks read at run time."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        for option in declared(options):
+            if option.name not in signature.parameters:
+                default = None if "auto" in option.tags else option.default
+                parameters.append(
+                    inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=default)
+                )
+        vars(function)["__signature__"] = signature.replace(parameters=parameters)
+        return function
+
+    return decorate
+
+
+# scripts/generate.py writes the rest of this file. Change the option classes.
 class ReadingFlags(TypedDict, total=False):
     data: PathName | Sequence[PathName] | None
     members: str | Sequence[str] | None
@@ -28,18 +47,18 @@ class ReadingFlags(TypedDict, total=False):
 
 class DataFlags(ReadingFlags, total=False):
     data_dir: PathName | None
-    val_data: PathName | Sequence[PathName] | None
-    test_data: PathName | Sequence[PathName] | None
+    min_length: int | None
+    max_length: int | None
+    dedupe: bool | None
     lowercase: bool | None
     newlines_to_spaces: bool | None
     remove: str | Sequence[str] | None
     unescape_html: bool | None
     verbatim: bool | None
-    min_length: int | None
-    max_length: int | None
-    dedupe: bool | None
     tokens: str | None
     max_vocab: int | None
+    val_data: PathName | Sequence[PathName] | None
+    test_data: PathName | Sequence[PathName] | None
     val_frac: float | None
     test_frac: float | None
     val_spread: bool | None
@@ -53,13 +72,13 @@ class TrainFlags(DataFlags, total=False):
     from_scratch: bool | None
     preset: str | None
     seed: int | None
-    num_epochs: int | None
-    max_steps: int | None
-    minutes: float | None
-    patience: int | None
-    val_every: int | None
     save_every: int | None
     save_minutes: float | None
+    minutes: float | None
+    num_epochs: int | None
+    max_steps: int | None
+    patience: int | None
+    val_every: int | None
     model: str | Cell | None
     network: PathName | None
     rnn_size: int | None
@@ -89,22 +108,22 @@ class TrainFlags(DataFlags, total=False):
 
 
 class SampleFlags(TypedDict, total=False):
-    sample: int | None
+    label: str | None
     temperature: float | None
+    seed: int | None
+    sample: int | None
     top_k: int | None
     top_p: float | None
     min_p: float | None
     beam_width: int | None
-    label: str | None
     pattern: str | None
     real_words: bool | None
     word_list: PathName | None
-    max_quote: int | None
-    allow_copies: bool | None
-    data: PathName | Sequence[PathName] | None
     stop: str | None
     lines: int | None
+    allow_copies: bool | None
+    max_quote: int | None
+    data: PathName | Sequence[PathName] | None
     novel: bool | None
     min_length: int | None
     max_length: int | None
-    seed: int | None

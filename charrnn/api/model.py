@@ -1,4 +1,4 @@
-"""A trained model at work."""
+"""`load` and `LanguageModel`: the public API for generating and scoring with a trained model."""
 
 import itertools
 import logging
@@ -8,55 +8,66 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, overload
+from typing import TYPE_CHECKING, Self, Unpack, overload
 
 import numpy as np
 
-from charrnn.api.keywords import PathName, ReadingFlags, SampleFlags
-from charrnn.api.signatures import takes_flags
+from charrnn.api.keywords import PathName, ReadingFlags, SampleFlags, takes_flags
 from charrnn.arrays import Floats, Ints, Weights
-from charrnn.corpus.tokenizer import label_key
+from charrnn.data.tokenizer import label_key
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import replacing
-from charrnn.inference.network import Network, finite_logits, log_softmax
-from charrnn.inference.numpy_network import NumpyNetwork
-from charrnn.inference.priming import prime_model
-from charrnn.inference.sampler import Sample, Sampler, check_request
-from charrnn.inference.scoring import Score, Scorer
+from charrnn.inference.generate import prefill
+from charrnn.inference.numpy_model import Network, NumpyNetwork, finite_logits, log_softmax
+from charrnn.inference.pipeline import Pipeline, Sample, check_options
+from charrnn.inference.score import Inspection, Score, Scorer, embed, inspect
 from charrnn.inference.training_text import TrainingText
 from charrnn.options import SampleOptions
-from charrnn.options.commands import ExportOptions
+from charrnn.options.sample import ExportOptions
 from charrnn.store.lookup import load_model, locate
-from charrnn.store.saved_model import SavedModel
+from charrnn.store.model_file import SavedModel
 from charrnn.urls import is_url
 
 if TYPE_CHECKING:
     from charrnn.api.model_inputs import FoundText
-    from charrnn.inference.looking import Inspection
-    from charrnn.sources.records import Record
+    from charrnn.data.formats.text import Record
+    from charrnn.network import BaseModel
 
 log = logging.getLogger(__name__)
 
 
 def load(path: PathName = "save", network: PathName | None = None) -> "LanguageModel":
     """Load a run's folder, a model file, a checkpoint or a save folder of char-rnn-tensorflow.
-    "starter" is the pretrained model in the package, unless a folder has that name.
+    The name "starter" means the pretrained model, unless a folder has that name.
 
-    `network` is for a model that was trained with a changed model.py, and names that file.
+    If the model was trained with an edited model.py, `network` is the path of that file.
     """
     source = locate(os.fspath(path))
     return LanguageModel(load_model(source), source, network)
 
 
 class LanguageModel:
-    """Comes from `charrnn.load` or `charrnn.train`. Only a changed network needs TensorFlow."""
+    """A trained model, as returned by `charrnn.load` or `charrnn.train`. It needs TensorFlow only
+    if its model.py was edited."""
 
     def __init__(
         self, saved: SavedModel, source: Path | None = None, network: PathName | None = None
     ) -> None:
         self._saved, self._source = saved, source
         self._network_file = None if network is None else str(Path(network).expanduser().absolute())
-        self._texts: dict[tuple[str, ...], FoundText] = {}  # by where they were said to be
+        self._texts: dict[tuple[str, ...], FoundText] = {}  # The key is the value of `data`.
+
+    @classmethod
+    def from_keras(cls, model: "BaseModel", chars: Iterable[str]) -> Self:
+        """Wrap a `Model` that you trained in your own loop. `chars` are its tokens in the order of
+        their ids, such as `TextLoader.chars`. The weights are copied."""
+        from charrnn.network.user_code import snapshot_of
+
+        saved, network = snapshot_of(model, chars)
+        wrapped = cls(saved)
+        if saved.changes:
+            wrapped._network = network
+        return wrapped
 
     def __repr__(self) -> str:
         sizes, changed = self._saved.architecture, " (changed)" if self._saved.changes else ""
@@ -66,27 +77,29 @@ class LanguageModel:
         )
 
     def __getstate__(self) -> dict[str, object]:
-        """Machine code and mapped files are made again when they are needed."""
-        return {name: v for name, v in vars(self).items() if name != "_network"} | {"_texts": {}}
+        """Compiled code and memory-mapped files cannot be pickled. They are rebuilt on demand."""
+        state: dict[str, object] = vars(self) | {"_texts": {}}
+        state.pop("_network", None)
+        return state
 
     @property
     def vocabulary(self) -> tuple[str, ...]:
-        """The tokens by id: characters, and perhaps "<end>", "<unk>" and "<label NAME>"."""
+        """The tokens in the order of their ids. "<end>", "<unk>" and "<label NAME>" are special."""
         return self._saved.tokenizer.names
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """Those that it was trained with, the commonest first."""
+        """The labels that the model was trained with, the most frequent first."""
         return self._saved.tokenizer.labels
 
     @property
     def has_records(self) -> bool:
-        """Whether it writes whole records, and not running text."""
+        """Whether the model generates whole records instead of continuous text."""
         return self._saved.has_records
 
     @property
     def reads_bytes(self) -> bool:
-        """Whether its characters, U+0000 to U+00FF, stand for bytes."""
+        """Whether the model's characters, U+0000 to U+00FF, stand for bytes."""
         return self._saved.cleaning.raw_bytes
 
     @overload
@@ -118,8 +131,11 @@ class LanguageModel:
         num_samples: int | None = None,
         **options: Unpack[SampleFlags],
     ) -> Sample | list[Sample]:
-        """The prime and `n` new characters (500), or one whole record; with `num_samples`, a list
-        of them. `options` are the flags of `charrnn sample`, such as `temperature` and `seed`."""
+        """Return the prompt `prime` and `n` new characters (500 by default), or one whole record.
+
+        With `num_samples`, return a list of samples. `options` are the flags of `charrnn sample`,
+        such as `temperature` and `seed`.
+        """
         samples = list(self.samples(prime, n, num_samples=num_samples, **options))
         return samples[0] if num_samples is None else samples
 
@@ -132,39 +148,40 @@ class LanguageModel:
         num_samples: int | None = None,
         **options: Unpack[SampleFlags],
     ) -> Iterator[Sample]:
-        """The samples of `generate`, as they are finished."""
-        return self._sampler(prime=prime, n=n, num_samples=num_samples, **options).samples()
+        """Yield the samples of `generate` as soon as they are finished."""
+        return self._pipeline(prime=prime, n=n, num_samples=num_samples, **options).samples()
 
     @takes_flags(SampleOptions)
     def stream(
         self, prime: str = "", n: int | None = None, **options: Unpack[SampleFlags]
     ) -> Iterator[str]:
-        """The text of `generate`, in pieces as it is written."""
+        """Yield the text of `generate` piece by piece. The loop is in inference/generate.py."""
         if options.get("num_samples") not in (None, 1):
-            raise CharRNNError("stream writes one sample. Use generate for several.")
-        return self._sampler(prime=prime, n=n, **options).stream()
+            raise CharRNNError("stream() generates only one sample. For several, use generate().")
+        return self._pipeline(prime=prime, n=n, **options).stream()
 
     def quoted(self, text: str, data: PathName | Sequence[PathName] | None = None) -> float:
-        """The fraction of `text` that is copied from the training text."""
-        return self._find_text(SampleOptions.of({"data": data}).data).exact().quoted([text])
+        """Return the fraction of `text` that is copied from the training text."""
+        return self._find_text(SampleOptions.of({"data": data}).data).require_exact().quoted([text])
 
     def input_files(self, data: PathName | Sequence[PathName] | None = None) -> Iterator[Path]:
-        """The files that its run was trained on, and those in `data`. No output replaces them."""
+        """Yield the model's training files and those in `data`. Outputs never overwrite them."""
         from charrnn.api.model_inputs import input_files
 
         yield from input_files(self._source, SampleOptions.of({"data": data}).data)
-        yield from map(Path, filter(None, [self._network_file]))
+        if self._network_file:
+            yield Path(self._network_file)
 
     def next_probabilities(self, text: str = "", label: str | None = None) -> dict[str, float]:
-        """The probability of each token after `text`, the likeliest first."""
-        primed = prime_model(self._saved, self._network, text, label)
-        logits = finite_logits(self._network.step, primed.last_ids, primed.state)
-        chances = primed.chances @ np.exp(log_softmax(logits.astype(np.float64)))
-        ranked = np.argsort(-chances, kind="stable")
-        return {self.vocabulary[at]: float(chances[at]) for at in ranked}
+        """Return the probability of each token after `text`, the most likely first."""
+        start = prefill(self._saved, self._network, text, label)
+        logits = finite_logits(self._network.step, start.last_ids, start.state)  # [labels, V]
+        probs = start.label_probs @ np.exp(log_softmax(logits.astype(np.float64)))
+        ranked = np.argsort(-probs, kind="stable")
+        return {self.vocabulary[index]: float(probs[index]) for index in ranked}
 
     @overload
-    def score(  # type: ignore[overload-overlap]  # a str is an iterable of strs too
+    def score(  # type: ignore[overload-overlap]  # A str is also an Iterable[str].
         self, text: str | bytes, *, context: int | None = ...
     ) -> Score: ...
 
@@ -174,141 +191,140 @@ class LanguageModel:
     def score(
         self, text: str | bytes | Iterable[str | bytes], *, context: int | None = None
     ) -> Score | list[Score]:
-        """How well the model predicts `text`, or each of several. To a model of records, a text is
-        one record. With `context`, the state is reset every so many characters."""
-        is_one = isinstance(text, str | bytes) or not isinstance(text, Iterable)
-        texts = list(map(self._cleaned, [text] if is_one else text))
+        """Measure how well the model predicts `text`, or each text of a list.
+
+        A model of records treats each text as one record. With `context`, the state is reset after
+        that many characters.
+        """
+        is_single = isinstance(text, str | bytes) or not isinstance(text, Iterable)
+        texts = list(map(self._clean, [text] if is_single else text))
         with self._scorer(context) as scorer:
-            if context or (is_one and not self.has_records):
-                whole = self._saved.tokenizer.whole
-                scores = [scorer.stream([whole(each)], context) for each in texts]
+            if context or (is_single and not self.has_records):
+                whole = self._saved.tokenizer.with_end_tokens
+                scores = [scorer.stream([whole(cleaned)], context) for cleaned in texts]
             else:
-                scores = list(scorer.each(texts))
-        return scores[0] if is_one else scores
+                scores = list(scorer.separately(texts))
+        return scores[0] if is_single else scores
 
     def score_files(self, *, context: int | None = None, **flags: Unpack[ReadingFlags]) -> Score:
-        """The files in `data` as one text. They are read as the model's own were."""
-        from charrnn.api.reading import reading_for
+        """Score the files in `data` as one text. They are read like the training text."""
+        from charrnn.api.model_inputs import open_for_scoring
 
         with self._scorer(context) as scorer:
             if self.labels:
                 return Score.together(score for _, score in self.score_lines(**flags))
-            with reading_for(self._saved, flags, by_line=False) as reader:
-                # To a model of running text, a table's rows are lines.
-                end = self._saved.tokenizer.ending
+            with open_for_scoring(self._saved, flags, by_line=False) as reader:
+                # A model of continuous text reads the rows of a table as lines.
+                end = self._saved.tokenizer.end_token
                 chunks = reader.chunks(record_end=end or self._saved.cleaning.apply("\n"))
                 return scorer.stream(itertools.chain([end], chunks), context)
 
     def score_lines(self, **flags: Unpack[ReadingFlags]) -> Iterator[tuple["Record", Score]]:
-        """Each line or record of the files in `data`, on its own: its `text`, its `line` number
-        and any `label` that it came with, and its score."""
-        from charrnn.api.reading import reading_for
+        """Score each line or record of the files in `data` on its own.
 
-        with reading_for(self._saved, flags, by_line=True) as reader, self._scorer() as scorer:
+        Yield pairs of a record and its score. A record has `text`, a `line` number and a `label`.
+        """
+        from charrnn.api.model_inputs import open_for_scoring
+
+        with open_for_scoring(self._saved, flags, by_line=True) as reader, self._scorer() as scorer:
             records, copies = itertools.tee(reader.records())
-            scores = scorer.each(record.text for record in copies)
+            scores = scorer.separately(record.text for record in copies)
             for score, record in zip(scores, records, strict=True):
                 if record.label and score.label:
-                    is_right = label_key(record.label) == label_key(score.label)
-                    score = replace(score, accuracy=float(is_right))
+                    is_correct = label_key(record.label) == label_key(score.label)
+                    score = replace(score, accuracy=float(is_correct))
                 yield record, score
 
-    def inspect(self, text: str | bytes) -> "Inspection":
-        """Each token of `text` with its loss, and every layer's output there."""
-        from charrnn.inference.looking import inspect
-
-        (opening,), (ids,) = self._as_ids([text])
-        return inspect(self._network, self._saved.tokenizer, opening, ids)
+    def inspect(self, text: str | bytes) -> Inspection:
+        """Return the tokens of `text`, with the loss and every layer's output at each token."""
+        (prefix,), (ids,) = self._encode([text])
+        return inspect(self._network, self._saved.tokenizer, prefix, ids)
 
     def embed(self, texts: str | Iterable[str]) -> Floats:
-        """The last layer's mean output for each text: [texts, width], or for one, [width]."""
-        from charrnn.inference.looking import embed
-
-        is_one = isinstance(texts, str | bytes)
-        vectors = embed(self._network, *self._as_ids([texts] if is_one else list(texts)))
-        return vectors[0] if is_one else vectors
+        """Return the last layer's mean output: [texts, width], or [width] for a single text."""
+        is_single = isinstance(texts, str | bytes)
+        vectors = embed(self._network, *self._encode([texts] if is_single else list(texts)))
+        return vectors[0] if is_single else vectors
 
     @property
     def weights(self) -> Weights:
-        """Copies, under the names that they have in the model file."""
+        """Copies of the weights, under the names that they have in the model file."""
         return {name: weight.copy() for name, weight in self._saved.weights.items()}
 
     def export(self, path: PathName, format: str | None = None, title: str | None = None) -> None:
-        """Write it as "onnx", "html" or "safetensors". With no `format`, the extension decides."""
-        from charrnn.edits.network_file import with_digest
-        from charrnn.export.formats import exported
+        """Save as "onnx", "html" or "safetensors". Without `format`, the extension decides."""
+        from charrnn.export import export_model
 
         options = ExportOptions.of({"format": format, "output": path, "title": title})
-        content = exported(with_digest(self._saved), self._source, options)
+        content = export_model(self._saved, self._source, options)
         output = Path(options.output or "")
         with replacing(output, named=True, inputs=self.input_files()) as file:
             file.write(content)
 
     def _repr_html_(self) -> str | None:
-        """In a notebook, its page; or None, and so its `repr`, where the page couldn't write."""
-        from charrnn.api.notebook import framed
-        from charrnn.export.page import fits_a_report, page_file
+        """Show the HTML report in a notebook. Return None if the report can't run this model."""
+        from charrnn.api.notebook import to_iframe
+        from charrnn.export.html import fits_in_report, render_page
         from charrnn.store.run_folder import RunFolder
 
-        if not fits_a_report(self._saved):
+        if not fits_in_report(self._saved):
             return None
-        return framed(
-            page_file(self._saved, RunFolder(self._source) if self._source else None, None)
-        )
+        folder = RunFolder(self._source) if self._source else None
+        return to_iframe(render_page(self._saved, folder, None))
 
-    def _as_ids(self, texts: Sequence[object]) -> tuple[list[list[int]], list[Ints]]:
-        """What comes before each text, with its likeliest label, and its own ids."""
-        tokenizer, cleaned = self._saved.tokenizer, list(map(self._cleaned, texts))
-        labels = (
-            [each.label for each in self.score(cleaned)] if self.labels else [None] * len(texts)
-        )
+    def _encode(self, texts: Sequence[object]) -> tuple[list[list[int]], list[Ints]]:
+        """Return each text's prefix, which includes its most likely label, and each text's ids."""
+        tokenizer, cleaned = self._saved.tokenizer, list(map(self._clean, texts))
+        labels: list[str | None] = [None] * len(texts)
+        if self.labels:
+            labels = [score.label for score in self.score(cleaned)]
         with self._scorer() as scorer:
-            ids = [scorer.known_ids(text + tokenizer.ending) for text in cleaned]
-        return list(map(tokenizer.opening, labels)), ids
+            ids = [scorer.encode_known(text + tokenizer.end_token) for text in cleaned]
+        return list(map(tokenizer.start_ids, labels)), ids
 
     @cached_property
     def _network(self) -> Network:
         saved = self._saved
         if not saved.changes:
             return NumpyNetwork(saved.architecture, saved.weights)
-        from charrnn.edits.network_file import file_for
-        from charrnn.framework import start_keras
+        from charrnn.project import find_file, wrong_network
         from charrnn.store.run_folder import RunFolder
 
+        file = find_file("model.py", self._network_file)
+        if file.is_edited:
+            from charrnn.network.user_code import KerasNetwork
+
+            if network := KerasNetwork.load(file, saved):
+                return network
         source = self._source or Path("The model")
-        copy = RunFolder.around(source).network_copy
-        file = file_for(saved.changes.digest, self._network_file, source, copy)
-        start_keras()
-        from charrnn.devices.keras_network import load_changed
+        raise wrong_network(source, file, RunFolder.around(source).network_copy)
 
-        return load_changed(file, saved)
-
-    def _sampler(self, **options: object) -> Sampler:
-        checked, saved = SampleOptions.of(options), self._saved
-        # Greedy sampling asks for the likeliest text, whatever that is. A model of
-        # char-rnn-tensorflow has no settings, and it samples as it did there.
+    def _pipeline(self, **flags: object) -> Pipeline:
+        options, saved = SampleOptions.of(flags), self._saved
+        # Greedy sampling asks for the most likely text, even if that is a copy. A model from
+        # char-rnn-tensorflow has no settings, and samples as it did in that program.
         is_classic = not saved.settings or saved.settings.get("preset") == "classic"
-        if is_classic or not checked.is_random:
-            checked = checked.unless_given(allow_copies=True)
-        check_request(saved, checked)
-        needs_records = checked.novel and saved.record_hashes is None
-        if needs_records or checked.real_words or checked.max_quote:
-            text = self._find_text(checked.data).exact()
-        elif checked.allow_copies:
+        if is_classic or not options.is_random:
+            options = options.with_defaults(allow_copies=True)
+        check_options(saved, options)
+        needs_records = options.novel and saved.record_hashes is None
+        if needs_records or options.real_words or options.max_quote:
+            text = self._find_text(options.data).require_exact()
+        elif options.allow_copies:
             text = TrainingText(saved, [])
         else:
-            text = self._find_text(checked.data).text
-        return Sampler(saved, self._network, checked, text)
+            text = self._find_text(options.data).text
+        return Pipeline(saved, self._network, options, text)
 
     def _find_text(self, data: tuple[str, ...]) -> "FoundText":
         data = tuple(name if is_url(name) else str(Path(name).absolute()) for name in data)
         if data not in self._texts:
-            from charrnn.api.model_inputs import find_text
+            from charrnn.api.model_inputs import find_training_text
 
-            self._texts[data] = find_text(self._saved, self._source, data)
+            self._texts[data] = find_training_text(self._saved, self._source, data)
         return self._texts[data]
 
-    def _cleaned(self, text: object) -> str:
+    def _clean(self, text: object) -> str:
         if isinstance(text, bytes) and self.reads_bytes:
             text = text.decode("latin-1")
         if not isinstance(text, str):
@@ -321,11 +337,12 @@ class LanguageModel:
         if context is not None and context < 1:
             raise CharRNNError(f"--context must be greater than 0, not {context}.")
         if context and self.labels:
-            raise CharRNNError("A model with labels reads each record whole. Leave out --context.")
-        yield (scorer := Scorer(self._network, self._saved.tokenizer))
+            raise CharRNNError("A model with labels scores whole records. Remove --context.")
+        scorer = Scorer(self._network, self._saved.tokenizer)
+        yield scorer
         if scorer.unknown:
             log.warning(
-                "%d characters that the model doesn't know count as blind guesses: %s",
+                "%d characters are not in the vocabulary, and are scored as random guesses: %s",
                 scorer.unknown.total(),
                 describe([char for char, _ in scorer.unknown.most_common()], 30),
             )

@@ -1,26 +1,36 @@
 """Training from Python."""
 
+import hashlib
+import itertools
+import json
+import math
+import os
+import shutil
 import signal
+import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
-from charrnn.api.keywords import TrainFlags
+from charrnn.api.keywords import TrainFlags, takes_flags
 from charrnn.api.model import LanguageModel, load
-from charrnn.api.notebook import LiveBar, is_in_notebook
-from charrnn.api.signatures import takes_flags
+from charrnn.api.notebook import NotebookProgress, is_in_notebook
 from charrnn.cells import Cell
+from charrnn.data.files import NotAPathError
+from charrnn.data.formats.text import fix_surrogates
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Event, Stepped, Stopped
+from charrnn.files import replacing, require_writable_folder
 from charrnn.options import TrainOptions
-from charrnn.store.logs import Metrics
-from charrnn.store.run_folder import RunFolder
+from charrnn.project import not_a_cell
+from charrnn.store.run_folder import Metrics, RunFolder
+from charrnn.training.job import run_job
 
 
 class TrainResult(NamedTuple):
-    model: LanguageModel  # the best on validation
-    history: list[Metrics]  # the rows of metrics.jsonl
+    model: LanguageModel  # This is the best model on validation.
+    history: list[Metrics]  # These are the rows of metrics.jsonl.
 
     def _repr_html_(self) -> str | None:
         return self.model._repr_html_()
@@ -35,54 +45,104 @@ def train(
     callbacks: Iterable[Callback] = (),
     **flags: Unpack[TrainFlags],
 ) -> TrainResult:
-    """Train as `charrnn train` does; the arguments have its flags' names.
+    """Train as `python train.py` does. The arguments have the names of its flags.
 
-    In place of `data`, `texts` is a string of running text, or strings that are records, perhaps
-    with `labels`. `model` may also be a cell. Each of the `callbacks` gets every event of
+    In place of `data`, `texts` is one string of continuous text, or a list of records, which may
+    have `labels`. `model` may also be a cell. Each of the `callbacks` gets every event of
     `charrnn.events`, and may raise `StopTraining`. `verbose` prints a line at each validation, or
-    in a notebook shows a bar. Ctrl-C saves the run, which `resume=True` continues, and raises
-    KeyboardInterrupt.
+    shows a progress bar in a notebook. Ctrl-C saves the run and raises KeyboardInterrupt, and
+    `resume=True` continues it.
     """
     began, signals = time.monotonic(), list[int]()
-    # Imported here, so that a program that only samples starts sooner.
-    from charrnn.api.texts import with_texts
-    from charrnn.edits.cell_lookup import not_a_cell
-    from charrnn.sources.files import NotAPathError
-    from charrnn.training.run import run
-
-    model = flags.get("model")
-    cell = model if isinstance(model, Cell) else None
-    if callable(model) and not cell:
-        raise not_a_cell(getattr(model, "__name__", "The model"))
-    options = TrainOptions.of({**flags, "model": cell.name if cell else model})
+    options, cell = parse_flags(flags)
     if texts is not None:
         options = with_texts(options, texts, labels)
     elif labels is not None:
-        raise CharRNNError("labels= goes with texts=. For a file, give label_field=.")
+        raise CharRNNError("labels= belongs with texts=. For a file, give label_field=.")
     listeners = list(callbacks)
     if verbose:
-        listeners.insert(0, LiveBar() if is_in_notebook() else _print_validation)
+        listeners.insert(0, NotebookProgress() if is_in_notebook() else _print_validation)
 
-    def announce(event: Event) -> None:
+    def emit(event: Event) -> None:
         if isinstance(event, Stopped) and event.reason == "signal":
             signals.append(event.signal)
         for listener in listeners:
             listener(event)
 
     try:
-        best = run(options, cell, announce, began)
+        best = run_job(options, cell, emit, began)
     except NotAPathError as error:
         raise CharRNNError(f"{error} In Python, strings to train on go in texts=.") from error
     for number in signals:
-        signal.raise_signal(number)  # now that all is saved, let it do what it would have
+        signal.raise_signal(number)  # Everything is saved, so the signal can now have its effect.
     folder = Path(options.save_dir)
-    trained = (
-        LanguageModel(best, folder, options.network) if best else load(folder, options.network)
-    )
-    return TrainResult(trained, RunFolder(folder).metrics.read())
+    model = LanguageModel(best, folder, options.network) if best else load(folder, options.network)
+    return TrainResult(model, RunFolder(folder).metrics.read())
+
+
+def parse_flags(flags: Mapping[str, object]) -> tuple[TrainOptions, Cell | None]:
+    """`model` may be a cell, whose name then takes its place in the options."""
+    model = flags.get("model")
+    if isinstance(model, Cell):
+        return TrainOptions.of({**flags, "model": model.name}), model
+    if callable(model):
+        raise not_a_cell(getattr(model, "__name__", "The model"))
+    return TrainOptions.of(flags), None
+
+
+def with_texts(
+    options: TrainOptions, texts: object, labels: Iterable[object] | None
+) -> TrainOptions:
+    """Write the strings into the run's folder, so that the run can be resumed."""
+    if clash := options.given & {"data", "data_dir", "members", "format", "encoding", "field"}:
+        raise CharRNNError(f"{min(clash)}= is for files. Remove it, or remove texts=.")
+    if isinstance(texts, os.PathLike | bytes | Mapping) or not isinstance(texts, Iterable):
+        kind = type(texts).__name__
+        raise CharRNNError(f"texts= takes a string or strings, not a {kind}. A file goes in data=.")
+    if labels is not None and (isinstance(texts, str) or isinstance(labels, str)):
+        raise CharRNNError("labels= takes one label for each of a list of texts.")
+    folder = Path(options.save_dir, "texts")
+    require_writable_folder(folder, "save_dir")
+    if isinstance(texts, str):
+        path = _store([fix_surrogates(texts)], folder, ".text")
+    else:
+        path = _store(_json_lines(texts, labels), folder, ".jsonl")
+    reading = {"data": path, "label_field": None if labels is None else "label"}
+    return TrainOptions.of(options.pick(options.given) | reading)
+
+
+def _json_lines(texts: Iterable[object], labels: Iterable[object] | None) -> Iterator[str]:
+    pairs = itertools.zip_longest(texts, [] if labels is None else labels, fillvalue=...)
+    for number, (text, label) in enumerate(pairs):
+        if labels is not None and (text is ... or label is ...):
+            raise CharRNNError("texts= and labels= differ in length.")
+        if not (isinstance(text, str) or _is_missing(text)):
+            raise CharRNNError(f"texts[{number}] is a {type(text).__name__}, not a string.")
+        row = {"text": text} if labels is None else {"text": text, "label": label}
+        yield json.dumps({key: None if _is_missing(v) else str(v) for key, v in row.items()}) + "\n"
+
+
+def _is_missing(value: object) -> bool:
+    """In pandas, an empty cell is NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _store(lines: Iterable[str], folder: Path, suffix: str) -> Path:
+    """The file is named by its content, so that an earlier run in the folder keeps its own."""
+    with tempfile.TemporaryFile() as spool:
+        spool.writelines(line.encode() for line in lines)
+        if not spool.tell():
+            raise CharRNNError("texts= is empty.")
+        spool.seek(0)
+        path = folder / f"texts-{hashlib.file_digest(spool, 'sha256').hexdigest()[:12]}{suffix}"
+        spool.seek(0)
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(path, private=True) as file:
+            shutil.copyfileobj(spool, file)
+    return path
 
 
 def _print_validation(event: Event) -> None:
     if isinstance(event, Stepped) and event.validates:
-        held_out = "" if event.val_loss is None else f", val_loss = {event.val_loss:.3f}"
-        print(event.progress_line() + held_out, flush=True)
+        val_loss = "" if event.val_loss is None else f", val_loss = {event.val_loss:.3f}"
+        print(event.progress_line() + val_loss, flush=True)

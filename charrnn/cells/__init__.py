@@ -1,7 +1,7 @@
-"""A recurrent cell is one short function; builtin.py has the LSTM's and the others'.
+"""A recurrent cell is one short function. builtin.py has the LSTM, the GRU and a few others.
 
-`@cell` calls the function once, on symbols, and keeps the list of operations that it did. Keras,
-the fused kernel, NumPy, ONNX, the page and the model file all read that list.
+`@cell` traces the function: it calls it once on symbols and records its operations in a list.
+Keras, the fused kernel, NumPy, ONNX, the HTML report and the model file all read that list.
 """
 
 from charrnn.cells.equations import Cell

@@ -1,8 +1,8 @@
-"""The cells that --model knows by name. Each is one time step of one layer.
+"""The cells that --model knows by name. Each computes one time step of one layer.
 
-`x[k]` is gate k's share of the input's product, with its bias, and `r[k]` its share of the product
-with `h`. The arguments after them are the state, which the function returns anew. `h` comes first,
-and is also the layer's output.
+For gate k, `x[k]` is W_k @ input + b_k and `r[k]` is U_k @ h, so `x[k] + r[k]` is the textbook's
+Wx + Uh + b. The remaining arguments are the state, and the function returns the next state. Its
+first part is `h`, which is also the layer's output.
 """
 
 from charrnn.cells.equations import Cell
@@ -12,7 +12,7 @@ from charrnn.errors import CharRNNError
 
 @cell(gates=4)
 def lstm(x: Gates, r: Gates, h: Units, c: Units) -> tuple[Units, Units]:
-    """Long short-term memory: forget some of the memory `c`, write to it, and show some of it."""
+    """Long short-term memory, with an input gate i, a forget gate f and an output gate o."""
     i, f, g, o = (x[k] + r[k] for k in range(4))
     c = sigmoid(f) * c + sigmoid(i) * tanh(g)
     return sigmoid(o) * tanh(c), c
@@ -20,14 +20,14 @@ def lstm(x: Gates, r: Gates, h: Units, c: Units) -> tuple[Units, Units]:
 
 @cell(gates=3, biases=2)
 def gru(x: Gates, r: Gates, h: Units) -> Units:
-    """The gated recurrent unit, with the reset after the product, as cuDNN has it."""
-    keep, reset = sigmoid(x[0] + r[0]), sigmoid(x[1] + r[1])
-    return keep * h + (1 - keep) * tanh(x[2] + reset * r[2])
+    """The gated recurrent unit. As in cuDNN, the reset gate is applied after the matmul."""
+    update, reset = sigmoid(x[0] + r[0]), sigmoid(x[1] + r[1])
+    return update * h + (1 - update) * tanh(x[2] + reset * r[2])
 
 
 @cell(gates=1)
 def rnn(x: Gates, r: Gates, h: Units) -> Units:
-    """The plain cell, with no gate to protect what it knows."""
+    """The plain (Elman) RNN, which has no gates to protect its state."""
     return tanh(x[0] + r[0])
 
 
@@ -50,13 +50,13 @@ def mingru(x: Gates, r: Gates, h: Units) -> Units:
     return (1 - write) * h + write * x[1]
 
 
-BUILTIN = {each.name: each for each in (lstm, gru, rnn, nas, mingru)}
+BUILTIN = {builtin.name: builtin for builtin in (lstm, gru, rnn, nas, mingru)}
 
 
 def standard_cell(name: str) -> Cell:
-    """For older files, which name their cell and don't hold its equations."""
+    """Return the cell for an older model file, which stores a name instead of the equations."""
     if BUILTIN[name].standard != name:
         raise CharRNNError(
-            f"This model needs the standard {name}, which was changed in {__file__}."
+            f"This model needs the standard {name}, which was changed in {__file__}. Undo that."
         )
     return BUILTIN[name]

@@ -1,4 +1,4 @@
-"""A cell's backward pass, by the chain rule. Keras has its own; this one is the fused kernel's."""
+"""Derives a cell's backward pass by the chain rule. Only the fused kernel needs this."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Differentiable(Protocol):
 
 Value = TypeVar("Value", bound=Differentiable)
 
-# From the gradient d of an operation's result y, the gradients of its sources a and b.
+# Each rule takes the gradient d of the result y, and returns those of the operands a and b.
 _RULES: dict[str, Callable[..., tuple[object, ...]]] = {
     "add": lambda d, y, a, b: (d, d),
     "sub": lambda d, y, a, b: (d, d * -1),
@@ -32,60 +32,66 @@ _RULES: dict[str, Callable[..., tuple[object, ...]]] = {
 def input_gradients(
     cell: Cell, values: Sequence[Value], d_outputs: Sequence[Value]
 ) -> dict[tuple[str, int], Value]:
-    """The gradients of the inputs that the cell reads, such as ("x", 2) or ("state", 0), from every
-    operation's result and the gradients of the next state."""
+    """Return the gradient of every input that the cell reads, such as ("x", 2) or ("state", 0).
+
+    `values` has the result of every operation, and `d_outputs` has the gradients of the next state.
+    """
     gradients: dict[int, Value] = {}
 
-    def add(place: int, gradient: Value) -> None:
-        gradients[place] = gradients[place] + gradient if place in gradients else gradient
+    def add(index: int, gradient: Value) -> None:
+        gradients[index] = gradients[index] + gradient if index in gradients else gradient
 
-    for place, gradient in zip(cell.outputs, d_outputs, strict=True):
-        add(place, gradient)
-    found = {}
-    for place, (name, sources, constant) in reversed(list(enumerate(cell.operations))):
-        if place in gradients and name in INPUTS:
-            found[name, int(constant)] = gradients[place]
-        elif place in gradients and sources:
+    for index, gradient in zip(cell.outputs, d_outputs, strict=True):
+        add(index, gradient)
+    result = {}
+    for index, (name, sources, constant) in reversed(list(enumerate(cell.operations))):
+        if index in gradients and name in INPUTS:
+            result[name, int(constant)] = gradients[index]
+        elif index in gradients and sources:
             operands = (values[source] for source in sources)
-            shares = _RULES[name](gradients[place], values[place], *operands)
-            for source, share in zip(sources, shares, strict=True):
-                add(source, share)  # type: ignore[arg-type]
-    return found
+            d_operands = _RULES[name](gradients[index], values[index], *operands)
+            for source, d_operand in zip(sources, d_operands, strict=True):
+                add(source, d_operand)  # type: ignore[arg-type]
+    return result
 
 
 @dataclass(frozen=True)
-class _Needs:
-    """In place of a value: the operations that it can't be computed without."""
+class _Dependencies:
+    """A symbolic value that tracks which operations are needed to compute it."""
 
-    places: frozenset[int] = frozenset()
+    indices: frozenset[int] = frozenset()
 
-    def _with(self, other: object) -> "_Needs":
-        return _Needs(self.places | other.places) if isinstance(other, _Needs) else self
+    def _union(self, other: object) -> "_Dependencies":
+        if isinstance(other, _Dependencies):
+            return _Dependencies(self.indices | other.indices)
+        return self
 
-    __add__ = __mul__ = __truediv__ = __rsub__ = where_positive = _with
-
-
-def kept_for_backward(cell: Cell) -> list[int]:
-    """The inputs and activations that the gradients need. Arithmetic is cheap to do again."""
-    values: list[_Needs] = []
-    for place, (name, sources, _) in enumerate(cell.operations):
-        of_sources = sum((values[source] for source in sources), _Needs())
-        values.append(_Needs(frozenset([place])) if name in (*INPUTS, *ACTIVATIONS) else of_sources)
-    gradients = input_gradients(cell, values, [_Needs()] * cell.state_parts)
-    return sorted(sum(gradients.values(), _Needs()).places)
+    __add__ = __mul__ = __truediv__ = __rsub__ = where_positive = _union
 
 
-def only_adds_products(cell: Cell) -> bool:
-    """Whether `x[k]` and `r[k]` are only ever added to each other, and so have one gradient."""
-    products = {
-        place: (name, constant)
-        for place, (name, _, constant) in enumerate(cell.operations)
+def saved_for_backward(cell: Cell) -> list[int]:
+    """List the inputs and activations that the gradients need. Arithmetic is recomputed."""
+    values: list[_Dependencies] = []
+    for index, (name, sources, _) in enumerate(cell.operations):
+        if name in (*INPUTS, *ACTIVATIONS):
+            values.append(_Dependencies(frozenset([index])))
+        else:
+            values.append(sum((values[source] for source in sources), _Dependencies()))
+    gradients = input_gradients(cell, values, [_Dependencies()] * cell.state_parts)
+    return sorted(sum(gradients.values(), _Dependencies()).indices)
+
+
+def only_adds_x_and_r(cell: Cell) -> bool:
+    """Check whether `x[k]` and `r[k]` are only added to each other, so their gradients match."""
+    gates = {
+        index: (name, constant)
+        for index, (name, _, constant) in enumerate(cell.operations)
         if name in ("x", "r")
     }
 
     def adds_a_pair(name: str, sources: tuple[int, ...]) -> bool:
-        used = {products[source] for source in sources if source in products}
+        used = {gates[source] for source in sources if source in gates}
         return not used or (name == "add" and len(used) == 2 and len({k for _, k in used}) == 1)
 
-    is_returned = bool(products.keys() & cell.outputs)
-    return not is_returned and all(adds_a_pair(*each[:2]) for each in cell.operations)
+    is_returned = bool(gates.keys() & cell.outputs)
+    return not is_returned and all(adds_a_pair(op.name, op.sources) for op in cell.operations)

@@ -1,4 +1,4 @@
-"""A cell as data: a list of operations, each on the results of earlier ones."""
+"""Represents a cell as a list of operations, each of which uses the results of earlier ones."""
 
 import hashlib
 import operator
@@ -9,7 +9,9 @@ from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-MOST_OPERATIONS, MOST_GATES, MOST_STATE_PARTS = 256, 16, 8
+MAX_OPERATIONS = 256
+MAX_GATES = 16
+MAX_STATE_PARTS = 8
 
 ARITHMETIC = {
     "add": operator.add,
@@ -17,68 +19,80 @@ ARITHMETIC = {
     "mul": operator.mul,
     "div": operator.truediv,
 }
+_COMMUTATIVE = ("add", "mul")
 ACTIVATIONS = ("sigmoid", "tanh", "relu")
 INPUTS = ("x", "r", "state")
-_SOURCES = (
+_ARITY = (
     dict.fromkeys([*INPUTS, "number"], 0)
     | dict.fromkeys(ACTIVATIONS, 1)
     | dict.fromkeys(ARITHMETIC, 2)
 )
 
-ON_NUMBERS: Mapping[str, Callable[..., object]] = {
+NUMPY_ACTIVATIONS: Mapping[str, Callable[..., object]] = {
     "sigmoid": lambda value: 0.5 + 0.5 * np.tanh(0.5 * value),
     "tanh": np.tanh,
     "relu": lambda value: np.maximum(value, 0),
 }
 
-# Others implement these cells too: Keras, cuDNN, ONNX and our older files. They go by a digest of
-# their equations and not by name, so that an edit to builtin.py can't be mistaken for them.
+# Keras, cuDNN, ONNX and older model files have their own versions of these cells. They are
+# identified by a hash of their equations, so an edited cell with the same name never matches.
 _STANDARD = {
-    "661bd60b273e5f6f": "lstm",
-    "12314f8e1f54620d": "gru",
-    "4b0a2e0c10cdc7d4": "rnn",
-    "991f857ec90aadc7": "nas",
+    "201148d3fea5f196": "lstm",
+    "a567f7b3f72f5993": "gru",
+    "6e5443f88208077f": "rnn",
+    "577ec3bbc9d2af28": "nas",
 }
 
-Value = TypeVar("Value")  # whatever a reader of the list computes with
+Value = TypeVar("Value")  # a number, an array, a tensor or a symbol
 
 
 class Operation(NamedTuple):
     name: str
-    sources: tuple[int, ...] = ()  # places in the list
-    constant: float = 0.0  # a number's value; for an input, which gate or part of the state
+    sources: tuple[int, ...] = ()  # the indices of the operands in the list
+    constant: float = 0.0  # a number's value, or the index of an input's gate or state part
 
 
 @dataclass(frozen=True)
 class Cell:
-    """Made by `@cell`. It checks itself, since it may come from anyone's model file."""
+    """The result of `@cell`. It validates itself, because it may come from an untrusted file."""
 
     name: str = field(compare=False)
     gates: int
-    biases: int  # 1: `x` has one; 2: `r` has one too
+    biases: int  # With 1, `x` has a bias. With 2, `r` has one too.
     operations: tuple[Operation, ...]
-    outputs: tuple[int, ...]  # the operations that are the next state
+    outputs: tuple[int, ...]  # the indices of the operations that give the next state
+    # These are the initial values of `x`'s bias, one for each gate. Only new weights use them.
+    initial_biases: tuple[float, ...] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         _require(self.name.isidentifier() and len(self.name) <= 64, "its name is not one word")
-        _require(1 <= self.gates <= MOST_GATES, f"gates must be from 1 to {MOST_GATES}")
+        _require(1 <= self.gates <= MAX_GATES, f"gates must be from 1 to {MAX_GATES}")
         _require(self.biases in (0, 1, 2), "biases must be 0, 1 or 2")
-        _require(len(self.operations) <= MOST_OPERATIONS, f"it has over {MOST_OPERATIONS} steps")
+        _require(len(self.operations) <= MAX_OPERATIONS, "it has too many operations")
         _require(
-            1 <= self.state_parts <= MOST_STATE_PARTS,
-            f"its state must have from 1 to {MOST_STATE_PARTS} parts",
+            1 <= self.state_parts <= MAX_STATE_PARTS,
+            f"its state must have from 1 to {MAX_STATE_PARTS} parts",
         )
-        for place, operation in enumerate(self.operations):
-            _require(self._is_sound(operation, place), f"its operation {place} is malformed")
-        _require(self._vary(self.outputs, len(self.operations), all), "it returns a constant")
+        for index, operation in enumerate(self.operations):
+            _require(self._is_valid(operation, index), f"its operation {index} is malformed")
+        for index in self.outputs:
+            _require(0 <= index < len(self.operations), "it returns an unknown operation")
+            _require(self.operations[index].name != "number", "it returns a constant")
         _require(self.reads("x"), "it never reads x")
         _require(self.biases < 2 or self.reads("r"), "it has a bias for r, which it never reads")
+        if self.initial_biases is not None:
+            _require(self.biases > 0, "it has initial_biases, but biases is 0")
+            _require(
+                len(self.initial_biases) == self.gates
+                and all(map(_fits_float32, self.initial_biases)),
+                f"initial_biases must have one finite number for each of its {self.gates} gate(s)",
+            )
 
     def __repr__(self) -> str:
         return f"<cell {self.name}>"
 
     def __call__(self, x: Sequence[Value], r: Sequence[Value], *state: Value) -> object:
-        """As the function that it was made from: on numbers, arrays or another cell's symbols."""
+        """Act like the original function, on numbers, arrays or the symbols of another cell."""
         from charrnn.cells.tracing import relu, sigmoid, tanh
 
         state = self.apply({"sigmoid": sigmoid, "tanh": tanh, "relu": relu}, x, r, state)
@@ -91,9 +105,9 @@ class Cell:
         r: Sequence[Value],
         state: Sequence[Value],
     ) -> tuple[Value, ...]:
-        """The next state."""
+        """Return the next state."""
         values = self.evaluate(functions, x, r, state)
-        return tuple(values[place] for place in self.outputs)
+        return tuple(values[index] for index in self.outputs)
 
     def evaluate(
         self,
@@ -103,14 +117,16 @@ class Cell:
         state: Sequence[Value],
         known: Mapping[int, Value] | None = None,
     ) -> list[Value]:
-        """Every operation's result, unless it is `known` by its place. `functions` has the
-        activations; arithmetic and numbers are Python's, unless it has those too."""
+        """Return the result of every operation. `known` has ready results, by index.
+
+        `functions` must have the activations. It may also replace the arithmetic and "number".
+        """
         inputs = {"x": x, "r": r, "state": state}
         functions = {"number": float, **ARITHMETIC, **functions}
         values: list[Value] = []
-        for place, (name, sources, constant) in enumerate(self.operations):
-            if known and place in known:
-                values.append(known[place])
+        for index, (name, sources, constant) in enumerate(self.operations):
+            if known and index in known:
+                values.append(known[index])
             elif name in inputs:
                 values.append(inputs[name][int(constant)])
             else:
@@ -127,31 +143,41 @@ class Cell:
 
     @cached_property
     def standard(self) -> str | None:
-        """The name of the standard cell that has just these equations, if one does."""
-        rows = [
-            (name, list(sources), float(constant)) for name, sources, constant in self.operations
-        ]
-        text = repr((self.gates, self.biases, rows, list(self.outputs)))
-        return _STANDARD.get(hashlib.sha256(text.encode()).hexdigest()[:16])
+        """The name of the standard cell that has these equations, or None.
 
-    def _is_sound(self, operation: Operation, place: int) -> bool:
+        The order of the operands of + and * makes no difference.
+        """
+        digests: list[str] = []
+        for name, sources, constant in self.operations:
+            operands = [digests[source] for source in sources]
+            if name in _COMMUTATIVE:
+                operands.sort()
+            digests.append(_digest(name, operands, float(constant)))
+        outputs = [digests[index] for index in self.outputs]
+        return _STANDARD.get(_digest(self.gates, self.biases, outputs))
+
+    def _is_valid(self, operation: Operation, index: int) -> bool:
         name, sources, constant = operation
-        if _SOURCES.get(name) != len(sources):
+        if _ARITY.get(name) != len(sources):
             return False
         if name == "number":
-            return abs(constant) <= float(np.finfo(np.float32).max)
+            return _fits_float32(constant)
         if name in INPUTS:
             exists = constant in range(self.state_parts if name == "state" else self.gates)
-            return exists and operation not in self.operations[:place]
-        return constant == 0 and self._vary(sources, place, any)
-
-    def _vary(self, places: Sequence[int], before: int, how_many: Callable[..., bool]) -> bool:
-        """Whether `places` all come before, and any or all of them are more than a number."""
-        return all(0 <= place < before for place in places) and how_many(
-            self.operations[place].name != "number" for place in places
-        )
+            return exists and operation not in self.operations[:index]
+        if constant != 0 or not all(0 <= source < index for source in sources):
+            return False
+        return any(self.operations[source].name != "number" for source in sources)
 
 
-def _require(holds: bool, problem: str) -> None:
-    if not holds:
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
+def _fits_float32(number: float) -> bool:
+    return abs(number) <= float(np.finfo(np.float32).max)
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
         raise ValueError(problem)

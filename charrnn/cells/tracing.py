@@ -1,44 +1,44 @@
-"""From a cell's function to its list of operations, by calling it on symbols."""
+"""Turns a cell's function into a list of operations, by calling the function on symbols."""
 
 import inspect
 import numbers
 import traceback
 from collections.abc import Callable, Sequence
-from functools import partialmethod
+from functools import cache, partialmethod
 from typing import NoReturn, TypeVar, cast
 
-from charrnn.cells.equations import MOST_GATES, MOST_OPERATIONS, ON_NUMBERS, Cell, Operation
+from charrnn.cells.equations import MAX_GATES, MAX_OPERATIONS, NUMPY_ACTIVATIONS, Cell, Operation
 from charrnn.errors import CharRNNError
 
 _ALLOWED = "A cell may use + - * /, numbers, and sigmoid, tanh and relu from charrnn.cells."
 
 
 class Units:
-    """A symbol for one number in each of a layer's units. Arithmetic on it is only noted down."""
+    """A symbol for a vector with one number per unit. Arithmetic on it is recorded on a tape."""
 
-    __array_ufunc__ = None  # so NumPy's functions refuse it, and NumPy's numbers defer to it
+    __array_ufunc__ = None  # NumPy's functions then refuse it, and NumPy's scalars defer to it.
 
-    def __init__(self, noted: dict[Operation, int], operation: Operation) -> None:
-        # What is computed twice is noted once.
-        self.noted, self.place = noted, noted.setdefault(operation, len(noted))
-        if len(noted) > MOST_OPERATIONS:
-            raise ValueError(f"it takes more than {MOST_OPERATIONS} operations")
+    def __init__(self, tape: dict[Operation, int], operation: Operation) -> None:
+        # An operation that is computed twice is recorded only once.
+        self.tape, self.index = tape, tape.setdefault(operation, len(tape))
+        if len(tape) > MAX_OPERATIONS:
+            raise ValueError(f"it takes more than {MAX_OPERATIONS} operations")
 
-    def then(self, name: str, *operands: "Units | float") -> "Units":
-        return Units(self.noted, Operation(name, tuple(map(self._place_of, operands))))
+    def record(self, name: str, *operands: "Units | float") -> "Units":
+        return Units(self.tape, Operation(name, tuple(map(self._index_of, operands))))
 
-    def _place_of(self, operand: object) -> int:
-        if isinstance(operand, Units) and operand.noted is self.noted:
-            return operand.place
+    def _index_of(self, operand: object) -> int:
+        if isinstance(operand, Units) and operand.tape is self.tape:
+            return operand.index
         if isinstance(operand, numbers.Real):
-            return Units(self.noted, Operation("number", (), float(operand))).place
+            return Units(self.tape, Operation("number", (), float(operand))).index
         raise TypeError(f"a {type(operand).__name__} is neither a gate, the state nor a number")
 
     def _left(self, name: str, other: "Units | float") -> "Units":
-        return self.then(name, self, other)
+        return self.record(name, self, other)
 
     def _right(self, name: str, other: float) -> "Units":
-        return self.then(name, other, self)
+        return self.record(name, other, self)
 
     __add__, __radd__ = partialmethod(_left, "add"), partialmethod(_right, "add")
     __sub__, __rsub__ = partialmethod(_left, "sub"), partialmethod(_right, "sub")
@@ -46,13 +46,13 @@ class Units:
     __truediv__, __rtruediv__ = partialmethod(_left, "div"), partialmethod(_right, "div")
 
     def __neg__(self) -> "Units":
-        return self.then("mul", -1, self)
+        return self.record("mul", -1, self)
 
     def __pos__(self) -> "Units":
         return self
 
     def _has_no_value(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("a gate has no one value to test or convert")
+        raise TypeError("a gate is a vector, so it cannot be compared or converted to one value")
 
     __bool__ = __float__ = __array__ = _has_no_value
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _has_no_value
@@ -63,84 +63,98 @@ Value = TypeVar("Value")
 
 
 def sigmoid(value: Value) -> Value:
-    """From 0 to 1: how far a gate is open."""
+    """Return 1 / (1 + exp(-value)), which lies between 0 and 1."""
     return _activate("sigmoid", value)
 
 
 def tanh(value: Value) -> Value:
-    """From -1 to 1."""
+    """Return the hyperbolic tangent, which lies between -1 and 1."""
     return _activate("tanh", value)
 
 
 def relu(value: Value) -> Value:
-    """0 in place of what is negative."""
+    """Return max(value, 0)."""
     return _activate("relu", value)
 
 
 def _activate(name: str, value: Value) -> Value:
     if isinstance(value, Units):
-        return cast(Value, value.then(name, value))
-    return cast(Value, ON_NUMBERS[name](value))
+        return cast(Value, value.record(name, value))
+    return cast(Value, NUMPY_ACTIVATIONS[name](value))
 
 
-def cell(gates: int, biases: int = 1) -> Callable[[Callable[..., object]], Cell]:
-    """Make a cell of a function `(x, r, h, ...)` that returns the next state.
+def cell(
+    gates: int, biases: int = 1, initial_biases: Sequence[float] | None = None
+) -> Callable[[Callable[..., object]], Cell]:
+    """Make a cell from a function `(x, r, h, ...)` that returns the next state.
 
-    `x` and `r` have `gates` entries each. `biases=2` gives `r` a bias too, and `biases=0` none.
+    `x` and `r` have `gates` entries each. With `biases=2`, `r` has a bias too, and with `biases=0`,
+    neither has one. `initial_biases` gives the initial bias of `x` for each gate. By default all
+    biases start at 0, except that the forget gate of the standard LSTM starts at 1.
     """
-    if not all(isinstance(count, int) for count in (gates, biases)) or not 0 < gates <= MOST_GATES:
-        raise CharRNNError(f"@cell needs from 1 to {MOST_GATES} gates, as in @cell(gates=4).")
+    if not all(isinstance(count, int) for count in (gates, biases)) or not 0 < gates <= MAX_GATES:
+        raise CharRNNError(f"@cell needs from 1 to {MAX_GATES} gates, as in @cell(gates=4).")
 
     def decorate(function: Callable[..., object]) -> Cell:
         try:
-            return _trace(function, gates, biases)
-        except Exception as error:  # whatever the user's function does wrong
-            raise CharRNNError(f"{_where(function, error)}: {error}.\n{_ALLOWED}") from error
+            operations, outputs = _trace(function, gates)
+            name = function.__name__ if function.__name__.isidentifier() else "cell"
+            return Cell(name, gates, biases, operations, outputs, _as_floats(initial_biases))
+        except Exception as error:  # The user's function can raise anything.
+            raise CharRNNError(f"{_locate(function, error)}: {error}.\n{_ALLOWED}") from error
 
     return decorate
 
 
-def _trace(function: Callable[..., object], gates: int, biases: int) -> Cell:
+def _as_floats(biases: Sequence[float] | None) -> tuple[float, ...] | None:
+    try:
+        return None if biases is None else tuple(map(float, biases))
+    except (TypeError, ValueError) as error:
+        raise TypeError("initial_biases must be a sequence of numbers") from error
+
+
+def _trace(
+    function: Callable[..., object], gates: int
+) -> tuple[tuple[Operation, ...], tuple[int, ...]]:
+    """Return the operations and the outputs of a `Cell`."""
     parameters = inspect.signature(function).parameters.values()
-    parts = sum(each.default is each.empty for each in parameters) - 2
+    parts = sum(parameter.default is parameter.empty for parameter in parameters) - 2
     if parts < 1:
         raise TypeError("it must take x, r and h")
-    noted: dict[Operation, int] = {}
+    tape: dict[Operation, int] = {}
 
     def symbols(name: str, count: int) -> list[Units]:
-        return [Units(noted, Operation(name, (), float(index))) for index in range(count)]
+        return [Units(tape, Operation(name, (), float(index))) for index in range(count)]
 
     result = function(symbols("x", gates), symbols("r", gates), *symbols("state", parts))
     state = result if isinstance(result, tuple | list) else [result]
-    outputs = [part.place for part in state if isinstance(part, Units) and part.noted is noted]
+    outputs = [part.index for part in state if isinstance(part, Units) and part.tape is tape]
     if not len(outputs) == len(state) == parts:
         raise TypeError(f"it takes {parts} part(s) of state, and must compute and return as many")
-    name = function.__name__ if function.__name__.isidentifier() else "cell"
-    return Cell(name, gates, biases, *_needed(list(noted), outputs))
+
+    # A depth-first walk from the outputs drops the unused operations. It also puts the others in an
+    # order that does not depend on the order of the function's lines.
+    recorded = list(tape)
+    operations: list[Operation] = []
+
+    @cache
+    def visit(index: int) -> int:
+        sources = tuple(map(visit, recorded[index].sources))
+        operations.append(recorded[index]._replace(sources=sources))
+        return len(operations) - 1
+
+    new_outputs = tuple(map(visit, outputs))
+    return tuple(operations), new_outputs
 
 
-def _needed(
-    noted: list[Operation], outputs: list[int]
-) -> tuple[tuple[Operation, ...], tuple[int, ...]]:
-    """Only what the outputs need, in an order that doesn't depend on the order of the lines."""
-    kept: dict[int, tuple[int, Operation]] = {}  # by the old place: the new one, and the operation
-
-    def keep(place: int) -> int:
-        if place not in kept:
-            sources = tuple(map(keep, noted[place].sources))
-            kept[place] = len(kept), noted[place]._replace(sources=sources)
-        return kept[place][0]
-
-    places = tuple(map(keep, outputs))
-    return tuple(operation for _, operation in kept.values()), places
-
-
-def _where(function: Callable[..., object], error: Exception) -> str:
-    """The line of the function's file that raised the error, or else the function's first."""
+def _locate(function: Callable[..., object], error: Exception) -> str:
+    """Name the line of the function's file that raised the error, or else its first line."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None:
         return f"Can't make a cell of {function!r}"
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.filename == code.co_filename]
-    line = f"{own[-1].lineno}, `{own[-1].line}`" if own else code.co_firstlineno
+    own_frames = [frame for frame in frames if frame.filename == code.co_filename]
+    line = (
+        f"{own_frames[-1].lineno}, `{own_frames[-1].line}`" if own_frames else code.co_firstlineno
+    )
     return f"Can't make a cell of {code.co_name} ({code.co_filename}, line {line})"

@@ -1,4 +1,4 @@
-"""`charrnn COMMAND`: choose the command, and turn what goes wrong into a message."""
+"""`charrnn COMMAND`: choosing the command, and turning errors into messages."""
 
 import argparse
 import importlib
@@ -8,42 +8,67 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
 from charrnn import __version__
 from charrnn.cli.flags import Parser, parse
-from charrnn.cli.output import discard, printable
+from charrnn.cli.output import printable, redirect_to_null
 from charrnn.errors import CharRNNError
+from charrnn.project import started_script
+
+
+class Command(NamedTuple):
+    # The module has `add_NAME_flags` and `run_NAME`. It is imported only when the command runs, so
+    # that sampling starts quickly.
+    module: str
+    summary: str
+    examples: str = ""  # Each line has some flags, and after " # " what they do.
+
 
 COMMANDS = {
-    "train": "Train a model, resume a run or fine-tune one.",
-    "sample": "Generate text.",
-    "evaluate": "Score a text, or each of its lines.",
-    "prepare": "Read a corpus into the cache, and report on it.",
-    "sweep": "Train every combination of some flags' values, and compare them.",
-    "runs": "Compare the runs in save folders.",
-    "export": "Write a model as ONNX, as a web page, or as a model file.",
+    "train": Command(
+        "train",
+        "Train a model, resume a run or fine-tune a model.",
+        """--data poems.txt # train on a text
+        --data names.txt --records line # learn a list
+        --data book.txt --minutes 10 # train for longer
+        --resume # continue after a stop""",
+    ),
+    "sample": Command(
+        "sample",
+        "Generate text from a trained model.",
+        """ # use the model in save/
+        --prime "The " --temperature 0.7 # continue a prompt
+        --num_samples 20 # list new records
+        --interactive # take turns""",
+    ),
+    "evaluate": Command("evaluate", "Score a text, or each of its lines."),
+    "prepare": Command("tools", "Read a text into the cache, and describe it."),
+    "sweep": Command("train", "Train every combination of some flags' values, and compare them."),
+    "runs": Command("tools", "Compare the runs in save folders."),
+    "export": Command("tools", "Write a model as an HTML page, as ONNX, or as a model file."),
 }
 
 
-def main(
-    argv: Sequence[str] | None = None, *, prog: str | None = None, beside: str | None = None
-) -> int:
-    """A model.py `beside` the calling script is what --network means when it is left out."""
+def main(argv: Sequence[str] | None = None, *, script: str | None = None) -> int:
+    """If a `script` calls this, the four top-level files beside it are used (project.py)."""
     _set_up_streams()
     log, handler = logging.getLogger("charrnn"), _Notes()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    words = list(sys.argv[1:] if argv is None else argv)
+    token = started_script.set((f"{words[0]}.py", Path(script).absolute()) if script else None)
     try:
-        words = list(sys.argv[1:] if argv is None else argv)
         if sys.stdout is None:
             raise CharRNNError(
                 f"Standard output is closed. To discard it, send it to {os.devnull}."
             )
-        status = _run(words, prog, beside)
+        status = _run(words, Path(script).name if script else None)
         sys.stdout.flush()
         return status
-    except BrokenPipeError:  # as in `| head`; the reader has all it wants
-        discard(sys.stdout)
+    except BrokenPipeError:  # The reader has all that it wants, as with `| head`.
+        redirect_to_null(sys.stdout)
         return 0
     except (CharRNNError, OSError) as error:
         log.error("Error: %s", error)
@@ -52,29 +77,44 @@ def main(
         return 130
     finally:
         log.removeHandler(handler)
+        started_script.reset(token)
 
 
-def _run(words: list[str], prog: str | None, beside: str | None) -> int:
+def parser_for(name: str, prog: str | None = None) -> Parser:
+    command, prog = COMMANDS[name], prog or f"charrnn {name}"
+    start = f"python {prog}" if prog.endswith(".py") else prog
+    lines = [command.summary, "\nExamples:"] if command.examples else [command.summary]
+    for example in command.examples.splitlines():
+        flags, _, purpose = example.partition(" # ")
+        lines.append(f"  {f'{start} {flags.strip()}':<51}# {purpose}")
+    parser = Parser(prog, "\n".join(lines))
+    getattr(_module_of(name), f"add_{name}_flags")(parser)
+    return parser
+
+
+def _module_of(name: str) -> ModuleType:
+    return importlib.import_module(f"charrnn.cli.{COMMANDS[name].module}")
+
+
+def _run(words: list[str], prog: str | None) -> int:
     if not words or words[0] not in COMMANDS:
-        overview = Parser(prog="charrnn", description="Train and use character-level RNNs.")
+        overview = argparse.ArgumentParser(
+            "charrnn", description="Train and use character-level RNNs."
+        )
+        overview.error = Parser("charrnn").error  # type: ignore[method-assign]
         overview.add_argument("--version", action="version", version=f"charrnn {__version__}")
-        commands = overview.add_subparsers(metavar="COMMAND", parser_class=argparse.ArgumentParser)
-        for name, summary in COMMANDS.items():
-            commands.add_parser(name, help=summary)
+        commands = overview.add_subparsers(metavar="COMMAND")
+        for name, command in COMMANDS.items():
+            commands.add_parser(name, help=command.summary)
         overview.parse_args(words[:1] or ["--help"])
-    # Each command is imported only when it is run, which keeps sampling quick to start.
-    command = importlib.import_module(f"charrnn.cli.{words[0]}")
-    parser = Parser(prog=prog or f"charrnn {words[0]}", description=COMMANDS[words[0]])
-    command.add_flags(parser)
-    flags = parse(parser, words[1:])
-    if beside and (network := Path(beside).with_name("model.py")).is_file():
-        flags.setdefault("network", str(network))
-    return int(command.run(flags, parser.prog) or 0)
+    parser = parser_for(words[0], prog)
+    run = getattr(_module_of(words[0]), f"run_{words[0]}")
+    return int(run(parse(parser, words[1:]), parser.prog) or 0)
 
 
 def _set_up_streams() -> None:
     """A file or a pipe gets UTF-8 whatever the locale; a console shows what it can."""
-    if sys.stderr is None:  # it was closed, and print would send notes to stdout
+    if sys.stderr is None:  # It is closed, and print would then send the notes to stdout.
         sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -84,5 +124,5 @@ def _set_up_streams() -> None:
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time: while a progress bar is up, it stands in for sys.stderr.
+        # A progress bar replaces sys.stderr while it is shown, so that is looked up each time.
         print(printable(record.getMessage()), file=sys.stderr)

@@ -1,68 +1,230 @@
-"""What is said at the start of a run and at its end."""
+"""The summaries that are printed at the start and at the end of a run."""
 
 import math
+import os
+import re
+import shlex
 import shutil
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-from charrnn.cli.output import command_line, duration, one_line, sibling_command, size_of
+import charrnn
 from charrnn.errors import describe
-from charrnn.events import LEARNT_BELOW, Started, Stopped
+from charrnn.events import LEARNT_BELOW, Size, Started, Stopped
 from charrnn.options import RUN_LENGTHS, TrainOptions
 from charrnn.urls import redact
 
-_MIN_CHARS_TO_JUDGE = 200  # of validation text
-_NOISE = 0.01  # nats; validation losses closer than this are the same to us
-_NARROW_GAP, _WIDE_GAP = 0.2, 0.7  # nats between training and validation loss
+_MIN_VAL_CHARS = 200  # With less validation text, the loss is too noisy to base advice on.
+_LOSS_NOISE = 0.01  # Validation losses that differ by less than this many nats count as equal.
+_SMALL_GAP, _LARGE_GAP = 0.2, 0.7  # These are validation loss minus training loss, in nats.
+_MAX_PREVIEW_CHARS = 66
 
 
-def opening(run: Started) -> str:
+def start_summary(run: Started) -> str:
     options = run.options
     epochs = run.total_steps / run.steps_per_epoch
     length = f"{run.total_steps:,} steps ({epochs:.3g} epochs)"
     if options.minutes:
-        length = f"{options.minutes:g} min by the clock (so it won't repeat bit for bit)"
+        length = f"{options.minutes:g} min (a time limit makes the run not exactly reproducible)"
+    tokens = " words and symbols" if options.tokens == "word" else ""
+    skips = " with skip connections" if options.skip_connections else ""
     rows = {
-        "Data": f"{_source(options)}, {size_of(run.train)} to train on, "
-        f"vocabulary {run.vocab_size:,}{' words and signs' * (options.tokens == 'word')}",
-        "Held out": f"{size_of(run.val)} for validation" if run.val else "none: validation is off",
-        "Model": f"{options.num_layers} x {options.rnn_size} {options.model}"
-        f"{' with skip connections' * options.skip_connections}, {run.parameters:,} parameters",
-        "Start": _start(run),
-        "Batches": _named(options, "batch_size seq_length sampling jitter state_reset seed"),
-        "Updates": _named(options, "optimizer learning_rate schedule weight_decay grad_clip"),
-        "Dropout": _named(options, "dropout weight_dropout"),
+        "Data": f"{_describe_data(options)}, {format_size(run.train)} to train on, "
+        f"vocabulary {run.vocab_size:,}{tokens}",
+        "Held out": "none: validation is off",
+        "Model": f"{options.num_layers} x {options.rnn_size} {options.model}{skips}, "
+        f"{run.parameters:,} parameters",
+        "Network": _describe_network(run),
+        "Loader": _describe_loader(run),
+        "Start": _describe_start(run),
+        "Batches": _format_flags(options, "batch_size seq_length sampling jitter state_reset seed"),
+        "Updates": _format_flags(
+            options, "optimizer learning_rate schedule weight_decay grad_clip"
+        ),
+        "Dropout": _format_flags(options, "dropout weight_dropout"),
         "Device": f"{run.device}, {run.kernel} kernel, {options.precision}",
-        "Length": f"{length}, {_named(options, 'val_every')}",
+        "Length": f"{length}, {_format_flags(options, 'val_every')}",
     }
     if run.labels:
         rows["Data"] += f", {len(run.labels):,} labels: {describe(run.labels, 4)}"
-    if run.changed_network:
-        rows["Model"] += f", as changed in {_shortest(run.changed_network)}"
+    if run.val:
+        rows["Held out"] = f"{format_size(run.val)} for validation"
     if run.test:
-        rows["Held out"] += f"; {size_of(run.test)} for the test"
+        rows["Held out"] += f"; {format_size(run.test)} for testing"
     if options.schedule == "exponential":
-        rows["Updates"] += f", {_named(options, 'decay_rate')}"
+        rows["Updates"] += f", {_format_flags(options, 'decay_rate')}"
     if min(options.output_keep_prob, options.input_keep_prob) < 1:
-        rows["Dropout"] += f", {_named(options, 'output_keep_prob input_keep_prob')}"
+        rows["Dropout"] += f", {_format_flags(options, 'output_keep_prob input_keep_prob')}"
     if 0 < epochs < 1:
-        rows[""] = "That is part of the text. To go longer, give --minutes or --num_epochs."
+        rows[""] = "This is less than one epoch. To train longer, use --minutes or --num_epochs."
     if run.step:
         rows["Resumed"] = f"at step {run.step:,}"
-    data, *rest = (_row(name, value) for name, value in rows.items())
-    return "\n".join([data, *(f"{'':<10} {one_line(each)}" for each in run.preview), *rest])
+    data_row, *other_rows = (_format_row(name, value) for name, value in rows.items() if value)
+    preview = [f"{'':<10} {format_preview(text)}" for text in run.preview]
+    return "\n".join([data_row, *preview, *other_rows])
 
 
-def _start(run: Started) -> str:
-    if run.start == "starter":
-        is_ours = "init_from" not in run.options.given
-        return "the pretrained starter" + "; --from_scratch leaves it out" * is_ours
-    return "from scratch" if run.start == "scratch" else run.options.init_from or "a saved model"
+def _describe_data(options: TrainOptions) -> str:
+    if options.data_dir is not None:
+        return str(Path(options.data_dir, "input.txt"))
+    return redact(options.data[0]) if len(options.data) == 1 else f"{len(options.data)} sources"
 
 
-def _row(name: str, value: str) -> str:
-    """Wrapped after commas, to the terminal's width."""
+def _describe_network(run: Started) -> str:
+    source, local_file = Path(run.network_source), Path("model.py")
+    text = _shorten_paths(run.network_source)
+    if source.is_file():
+        text += ", edited" if run.changed_network else ", the standard network"
+    if local_file.is_file() and source.resolve() != local_file.resolve():
+        text += ", not ./model.py (to use it, add --network model.py)"
+    return text
+
+
+def _describe_loader(run: Started) -> str:
+    """Return nothing if the loader is the standard one and the user would expect no other."""
+    text = _shorten_paths(run.loader_source)
+    if text:
+        uses_local_file = bool(re.search(r"(?<![^\s(])(\./)?utils\.py\b", text))
+    else:
+        # An unedited utils.py is in use if it is next to the running script or to the package.
+        folders = Path(sys.argv[0]).resolve().parent, Path(charrnn.__file__).resolve().parents[1]
+        uses_local_file = Path("train.py").is_file() and Path.cwd() in folders
+    if Path("utils.py").is_file() and not uses_local_file:
+        return f"{text or 'the standard TextLoader'}, not ./utils.py"
+    return text
+
+
+def _describe_start(run: Started) -> str:
+    if run.start == "scratch":
+        return "from scratch"
+    if run.start != "starter":
+        return run.options.init_from or "a saved model"
+    if "init_from" in run.options.given:
+        return "the pretrained model"
+    return "the pretrained model; for random weights, add --from_scratch"
+
+
+def end_summary(run: Started, end: Stopped, prog: str) -> str:
+    options, network = run.options, run.changed_network
+    # These flags let the suggested commands find this run.
+    location = [] if options.save_dir == TrainOptions.save_dir else ["--save_dir", options.save_dir]
+    if network and network.resolve() != Path(sys.argv[0]).resolve().with_name("model.py"):
+        location += ["--network", _shorten_paths(str(network))]
+    if end.reason == "signal":
+        resume = format_command(prog, "train", ["--resume", *location])
+        return f"\nStopped and saved at step {end.step:,}. To resume:\n  {resume}"
+
+    lines = [f"\nFinished {end.step:,} steps in {format_duration(end.seconds)}."]
+    if end.reason == "patience":
+        lines = [f"\nStopped early at step {end.step:,}: no improvement within --patience."]
+    if end.best_val_loss is not None:
+        is_best = end.best_val_loss <= min(end.val_losses.values(), default=math.inf)
+        name = "Best validation loss" if is_best else "Validation loss"
+        lines.append(f"{name}: {_format_loss(end.best_val_loss, run)}, at step {end.best_step:,}.")
+    elif end.train_loss is not None:
+        lines.append(f"Last training loss: {_format_loss(end.train_loss, run)}.")
+    if end.test_loss is not None:
+        lines.append(f"Test loss: {_format_loss(end.test_loss, run)}.")
+
+    can_judge = run.val is not None and run.val.chars >= _MIN_VAL_CHARS
+    problems = _diagnose(run, end) if can_judge else []
+    if can_judge and not problems and _is_still_falling(end):
+        # The warning about a small text is omitted, because the text is not yet the limit.
+        name = next(name for name in RUN_LENGTHS if getattr(options, name))
+        longer = ["--resume", f"--{name}", f"{2 * getattr(options, name):.12g}", *location]
+        resume = format_command(prog, "train", longer)
+        lines.append(f"The loss was still falling. To train longer:  {resume}")
+    else:
+        lines += problems
+        if run.shortfall:
+            lines.append(run.shortfall)
+
+    if end.sample.strip():
+        lines.append(f"\n{textwrap.indent(end.sample, '  ')}\n")
+    else:
+        lines.append("The model generated nothing new. To see what it copies, use --allow_copies.")
+    sample_flags = list(location)
+    if run.train.records:
+        sample_flags += ["--num_samples", "10"]
+    if run.labels:
+        sample_flags.append(f"--label={run.labels[0]}")
+    action = "See the run" if network else "Try the model"
+    lines.append(f"{action} in a browser:  {Path(options.save_dir, 'report.html')}")
+    lines.append(f"Generate more:  {format_command(prog, 'sample', sample_flags)}")
+    return "\n".join(lines)
+
+
+def _diagnose(run: Started, end: Stopped) -> list[str]:
+    """Return what went wrong in a run and what would help, or nothing if the run looks good."""
+    best, last, train = end.best_val_loss, end.val_loss, end.train_loss
+    if best is None or last is None or train is None:
+        return []
+    if train < LEARNT_BELOW * (end.unigram_loss or 0) <= best:
+        return [
+            "On validation text the model is no better than counting characters "
+            f"({end.unigram_loss:.3f}), so the model that fits the training text is kept. Add text."
+        ]
+    if end.best_step == 0:
+        return ["Training did not improve the initial model, so it is kept. Lower --learning_rate."]
+    smaller = ", lower --rnn_size" if run.start == "scratch" else ""
+    advice = f"Add text, raise --dropout from {run.options.dropout:g}{smaller} or train less."
+    if last > best + _LOSS_NOISE and train < last:
+        symptom = f"the validation loss rose to {last:.3f}, so an earlier model is kept"
+    elif last - train > _LARGE_GAP:
+        symptom = f"its training loss is only {train:.3f}"
+    else:
+        return []
+    return [f"The model overfitted: {symptom}.", advice]
+
+
+def _is_still_falling(end: Stopped) -> bool:
+    """Return whether more training would probably lower the validation loss.
+
+    Learning rate decay makes the last model the best in nearly every run, so that is not enough.
+    The loss must have improved in the last 30% of the run, and be close to the training loss.
+    """
+    if end.val_loss is None or end.train_loss is None or end.best_step != end.step:
+        return False
+    earlier = [loss for step, loss in end.val_losses.items() if step <= 0.7 * end.step]
+    improvement = min(earlier, default=math.inf) - end.val_loss
+    return improvement > _LOSS_NOISE and end.val_loss - end.train_loss < _SMALL_GAP
+
+
+def format_command(prog: str, command: str, arguments: list[str]) -> str:
+    """Return a shell command, invoked in the same way as the user invoked `prog`."""
+    if prog.endswith(".py"):
+        words = ["python", str(Path(sys.argv[0]).with_name(f"{command}.py")), *arguments]
+    elif sys.argv[0].endswith("__main__.py"):
+        words = ["python", "-m", "charrnn", command, *arguments]
+    else:
+        words = ["charrnn", command, *arguments]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def format_size(size: Size) -> str:
+    if not size.chars:
+        return "none"
+    records = f" in {size.records:,} records" if size.records else ""
+    return f"{size.chars:,} characters{records}"
+
+
+def format_preview(text: str) -> str:
+    line = text.replace("\n", "\\n").replace("\t", " ")
+    if len(line) > _MAX_PREVIEW_CHARS:
+        line = line[: _MAX_PREVIEW_CHARS - 3] + "..."
+    return f"| {line}"
+
+
+def _format_row(name: str, value: str) -> str:
+    """Wrap the row after its commas, so that it fits the terminal."""
     width = shutil.get_terminal_size().columns if sys.stderr.isatty() else math.inf
     first, *parts = value.split(", ")
     lines = [f"{name:<10} {first}"]
@@ -70,104 +232,23 @@ def _row(name: str, value: str) -> str:
         if len(f"{lines[-1]}, {part},") <= width:
             lines[-1] += f", {part}"
         else:
-            lines[-1:] = lines[-1] + ",", f"{'':<10} {part}"
+            lines[-1] += ","
+            lines.append(f"{'':<10} {part}")
     return "\n".join(lines)
 
 
-def closing(run: Started, end: Stopped, val_losses: dict[int, float], prog: str) -> str:
-    """`val_losses` are by step."""
-    options = run.options
-    folder = [] if options.save_dir == TrainOptions.save_dir else ["--save_dir", options.save_dir]
-    network = run.changed_network
-    if network and network.resolve() != Path(sys.argv[0]).resolve().with_name("model.py"):
-        folder += ["--network", _shortest(network)]
-    if end.reason == "signal":
-        again = command_line([*sibling_command(prog, "train"), "--resume", *folder])
-        return f"\nStopped and saved at step {end.step:,}. To go on:\n  {again}"
-
-    lines = [f"\nFinished {end.step:,} steps in {duration(end.seconds)}."]
-    if end.reason == "patience":
-        lines = [f"\nStopped early at step {end.step:,}, out of --patience."]
-    if end.best_val_loss is not None:
-        is_best = end.best_val_loss <= min(val_losses.values(), default=math.inf)
-        name = "Best validation loss" if is_best else "Validation loss"
-        lines.append(f"{name}: {_loss(end.best_val_loss, run)}, at step {end.best_step:,}.")
-    elif end.train_loss is not None:
-        lines.append(f"Last training loss: {_loss(end.train_loss, run)}.")
-    if end.test_loss is not None:
-        lines.append(f"Test loss: {_loss(end.test_loss, run)}.")
-    can_judge = run.val is not None and run.val.chars >= _MIN_CHARS_TO_JUDGE
-    lines += _diagnosis(run, end) if can_judge else []
-    lines += [run.shortfall] if run.shortfall else []
-    if can_judge and _is_still_falling(end, val_losses):
-        name = next(name for name in RUN_LENGTHS if getattr(options, name))
-        longer = ["--resume", f"--{name}", f"{2 * getattr(options, name):.12g}", *folder]
-        again = command_line([*sibling_command(prog, "train"), *longer])
-        lines.append(f"The loss was still falling. To go on:  {again}")
-    several = ["--num_samples", "10"] if run.train.records else []
-    several += [f"--label={run.labels[0]}"] if run.labels else []
-    more = command_line([*sibling_command(prog, "sample"), *folder, *several])
-    report = Path(options.save_dir, "report.html")
-    if end.sample.strip():
-        lines.append(f"\n{textwrap.indent(end.sample, '  ')}\n")
-    else:
-        lines.append("The model wrote nothing new. Sample with --allow_copies to see its copies.")
-    lines.append(f"{'See the run' if network else 'Try it'} in a browser:  {report}")
-    return "\n".join([*lines, f"Generate more:  {more}"])
-
-
-def _diagnosis(run: Started, end: Stopped) -> list[str]:
-    best, last, train = end.best_val_loss, end.val_loss, end.train_loss
-    if best is None or last is None or train is None:
-        return []
-    if train < LEARNT_BELOW * (end.unigram_loss or 0) <= best:
-        return [
-            f"On new text it does no better than counting characters ({end.unigram_loss:.3f}), so "
-            "the model that has learnt the training text is kept. Add text."
-        ]
-    if end.best_step == 0:
-        return [
-            "Nothing beat the model that it started from, so that is kept. Lower --learning_rate."
-        ]
-    smaller = ", lower --rnn_size" if run.start == "scratch" else ""
-    advice = f"Add text, raise --dropout from {run.options.dropout:g}{smaller} or train less."
-    if last > best + _NOISE and train < last:
-        return [
-            f"It overfitted: validation rose to {last:.3f}, so the earlier model is kept.",
-            advice,
-        ]
-    if last - train > _WIDE_GAP:
-        return [f"It overfitted: its loss on the text it trained on is only {train:.3f}.", advice]
-    return []
-
-
-def _is_still_falling(end: Stopped, val_losses: dict[int, float]) -> bool:
-    """A falling rate makes nearly every run's last model its best, so that isn't enough: the last
-    third must have gained something, and training must not be far ahead of validation."""
-    if end.val_loss is None or end.train_loss is None or end.best_step != end.step:
-        return False
-    earlier = (loss for step, loss in val_losses.items() if step <= 0.7 * end.step)
-    gain = min(earlier, default=math.inf) - end.val_loss
-    return gain > _NOISE and end.val_loss - end.train_loss < _NARROW_GAP
-
-
-def _loss(nats: float, run: Started) -> str:
+def _format_loss(nats: float, run: Started) -> str:
     bits = nats / math.log(2)
-    per_token = f", about {bits * run.chars_per_token:.2f} per token" * (
-        run.options.tokens == "word"
-    )
-    return f"{nats:.3f} nats, {bits:.3f} bits per character{per_token}"
+    text = f"{nats:.3f} nats, {bits:.3f} bits per character"
+    if run.options.tokens == "word":
+        text += f", about {bits * run.chars_per_token:.2f} bits per token"
+    return text
 
 
-def _named(options: TrainOptions, names: str) -> str:
+def _format_flags(options: TrainOptions, names: str) -> str:
     return ", ".join(f"{name} {value}" for name, value in options.pick(names.split()).items())
 
 
-def _shortest(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def _source(options: TrainOptions) -> str:
-    if options.data_dir is not None:
-        return str(Path(options.data_dir, "input.txt"))
-    return redact(options.data[0]) if len(options.data) == 1 else f"{len(options.data)} sources"
+def _shorten_paths(text: str) -> str:
+    """Make the paths in a text relative, if they are inside the current folder."""
+    return re.sub(rf"(?<![^\s(]){re.escape(f'{Path.cwd()}{os.sep}')}", "", text)

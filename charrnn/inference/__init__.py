@@ -1,1 +1,1 @@
-"""Using a trained model: generating and scoring, with no TensorFlow."""
+"""Generation and scoring with a trained model, without TensorFlow. Start at generate.py."""

@@ -1,4 +1,4 @@
-"""The text that a model learnt from, for telling what it invents from what it copies."""
+"""The text that a model was trained on. It is used to detect and prevent copying."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,33 +8,32 @@ from functools import cached_property
 import numpy as np
 
 from charrnn.arrays import Ints
-from charrnn.corpus.corpus import QUOTE_INDEX, Corpus
-from charrnn.corpus.streams import Stream
-from charrnn.corpus.tokenizer import record_hash
+from charrnn.data.corpus import QUOTE_INDEX, Corpus, Stream
+from charrnn.data.tokenizer import record_hash
 from charrnn.errors import CharRNNError
 from charrnn.files import NPZ_ERRORS, replacing
 from charrnn.inference.constraints.base import Constraint
-from charrnn.inference.constraints.contacts import ContactIndex, NoContacts
-from charrnn.inference.constraints.quotes import NgramIndex, NoQuotes
+from charrnn.inference.constraints.copies import ContactIndex, NgramIndex, NoContacts, NoQuotes
 from charrnn.inference.constraints.words import find_words
-from charrnn.store.saved_model import SavedModel
+from charrnn.store.model_file import SavedModel
 
-NO_COPIES = "the ban on copying the training text, which --allow_copies lifts"
+_NO_COPIES = "the rule against copying the training text (turn it off with --allow_copies)"
 
-MAX_CHARS = 200_000_000  # for --max_quote, whose index then takes 1.6 GB
-_MAX_NGRAMS = 20_000_000  # in the default index, which keeps only some of a larger text's
-_MIN_CHARS_TO_KEEP = 3_000_000
-# A quotation is about six words. With a large vocabulary, a character is nearly a word.
+_MAX_CHARS_FOR_EXACT_INDEX = 200_000_000  # At this size, the index of --max_quote takes 1.6 GB.
+_MAX_NGRAMS = 20_000_000  # For a larger text, the default index keeps only some of the n-grams.
+_MIN_CHARS_TO_CACHE = 3_000_000
+# A quotation is about six words. In a large vocabulary, one character is nearly a whole word.
 _QUOTE_CHARS, _QUOTE_IDEOGRAPHS, _LARGE_VOCABULARY = 30, 10, 1000
 
 
 class TrainingText:
-    """The model's own corpus comes first, then those of the runs that it was fine-tuned from."""
+    """`corpora` has the model's own corpus first, then those of the runs that it was fine-tuned
+    from. It is empty if the text is not available."""
 
     def __init__(self, model: SavedModel, corpora: Sequence[Corpus]) -> None:
         self._model, self._corpora = model, corpora
         self._size = sum(len(corpus.ids) for corpus in corpora)
-        self._exact_ngrams: dict[int, NgramIndex] = {}
+        self._exact_indexes: dict[int, NgramIndex] = {}  # The key is the length of the n-grams.
 
     def __bool__(self) -> bool:
         return bool(self._corpora)
@@ -48,38 +47,42 @@ class TrainingText:
         index = self._record_hashes.searchsorted(wanted)
         return bool(index < len(self._record_hashes) and self._record_hashes[index] == wanted)
 
-    def constraints(
-        self, prime: str, max_quote: int | None = None, allow_copies: bool = False
+    def copy_constraints(
+        self, prompt: str, max_quote: int | None = None, allow_copies: bool = False
     ) -> list[Constraint[str]]:
-        """Those that keep a sample from giving the text away. A whole record can be checked only
-        once it has ended, with `has_record`."""
-        tokenizer, found = self._model.tokenizer, list[Constraint[str]]()
+        """Return the constraints that keep a sample from copying passages and contacts.
+
+        A whole record can be checked only after it has ended, with `has_record`.
+        """
+        tokenizer = self._model.tokenizer
+        constraints: list[Constraint[str]] = []
         if max_quote:
-            found.append(NoQuotes("--max_quote", self._ngrams_of(max_quote + 1), tokenizer, prime))
+            ngrams = self._exact_index(max_quote + 1)
+            constraints.append(NoQuotes("--max_quote", ngrams, tokenizer, prompt))
         if allow_copies or not self:
-            return found
+            return constraints
         ngrams, contacts = self._indexes
         longest = max(corpus.longest_record or math.inf for corpus in self._corpora)
         if not max_quote and longest >= self._quote_length:
-            found.append(NoQuotes(NO_COPIES, ngrams, tokenizer, prime))
+            constraints.append(NoQuotes(_NO_COPIES, ngrams, tokenizer, prompt))
         if contacts:
-            found.append(NoContacts(NO_COPIES, contacts, tokenizer, prime))
-        return found
+            constraints.append(NoContacts(_NO_COPIES, contacts, tokenizer, prompt))
+        return constraints
 
     def quoted(self, samples: Sequence[str]) -> float:
-        """The fraction of their characters that lie in a copied record, passage or contact."""
+        """Return the fraction of characters that are in a copied record, passage or contact."""
         ngrams, contacts = self._indexes
-        copied = sum(
-            len(sample)
-            if self._model.has_records and self.has_record(sample)
-            else np.count_nonzero(ngrams.copied(sample) | contacts.copied(sample))
-            for sample in samples
-        )
-        return float(copied / max(sum(map(len, samples)), 1))
+        copied = 0
+        for sample in samples:
+            if self._model.has_records and self.has_record(sample):
+                copied += len(sample)
+            else:
+                copied += int(np.count_nonzero(ngrams.copied(sample) | contacts.copied(sample)))
+        return copied / max(sum(map(len, samples)), 1)
 
     @cached_property
     def _record_hashes(self) -> Ints:
-        """A model from format 1 or 2 has its own, which serve when its text is gone."""
+        """A model file of format 1 or 2 has its own hashes, which work without the text."""
         found = [self._model.record_hashes, *(corpus.record_hashes for corpus in self._corpora)]
         arrays = [np.empty(0, np.uint64), *(array for array in found if array is not None)]
         return np.sort(np.concatenate(arrays))
@@ -91,32 +94,36 @@ class TrainingText:
 
     @cached_property
     def _indexes(self) -> tuple[NgramIndex, ContactIndex]:
-        """They take a second for every 15 MB of text, so a large text's are kept in its cache."""
+        """Building these takes a second per 15 MB, so those of a large text are cached on disk."""
         path, length = self._corpora[0].folder / QUOTE_INDEX, self._quote_length
-        texts = " ".join(corpus.sha256 for corpus in self._corpora)
-        with suppress(*NPZ_ERRORS), path.open("rb") as file, np.load(file) as kept:
-            if kept["texts"] == texts and kept["hashes"].dtype == np.uint64:
-                return NgramIndex(kept["hashes"], length, True), ContactIndex(
-                    map(str, kept["keys"])
-                )
+        cache_key = " ".join(corpus.sha256 for corpus in self._corpora)
+        with suppress(*NPZ_ERRORS), path.open("rb") as file, np.load(file) as cached:
+            if cached["texts"] == cache_key and cached["hashes"].dtype == np.uint64:
+                ngrams = NgramIndex(cached["hashes"], length, collapse_repeats=True)
+                return ngrams, ContactIndex(map(str, cached["keys"]))
+
         stride = math.ceil(self._size / _MAX_NGRAMS)
-        ngrams = NgramIndex.of(
-            _chunks(self._corpora), length, self._size, stride=stride, squeezes=True
+        ngrams = NgramIndex.build(
+            _chunks(self._corpora), length, self._size, stride=stride, collapse_repeats=True
         )
-        contacts = ContactIndex.of(_chunks(self._corpora))
-        if self._size > _MIN_CHARS_TO_KEEP:
+        contacts = ContactIndex.build(_chunks(self._corpora))
+        if self._size > _MIN_CHARS_TO_CACHE:
             with suppress(CharRNNError), replacing(path, private=True) as output:
-                np.savez(output, texts=texts, hashes=ngrams.hashes, keys=sorted(contacts.keys))
+                np.savez(output, texts=cache_key, hashes=ngrams.hashes, keys=sorted(contacts.keys))
         return ngrams, contacts
 
-    def _ngrams_of(self, length: int) -> NgramIndex:
-        if self._size > MAX_CHARS:
-            raise CharRNNError(f"--max_quote works on texts of up to {MAX_CHARS:,} characters.")
-        if length not in self._exact_ngrams:
-            self._exact_ngrams[length] = NgramIndex.of(_chunks(self._corpora), length, self._size)
-        return self._exact_ngrams[length]
+    def _exact_index(self, length: int) -> NgramIndex:
+        if self._size > _MAX_CHARS_FOR_EXACT_INDEX:
+            raise CharRNNError(
+                f"--max_quote works only on texts of up to {_MAX_CHARS_FOR_EXACT_INDEX:,} "
+                "characters. Remove --max_quote."
+            )
+        if length not in self._exact_indexes:
+            chunks = _chunks(self._corpora)
+            self._exact_indexes[length] = NgramIndex.build(chunks, length, self._size)
+        return self._exact_indexes[length]
 
 
 def _chunks(corpora: Sequence[Corpus]) -> Iterator[str]:
     for corpus in corpora:
-        yield from map(corpus.tokenizer.plain, Stream(corpus.ids).blocks())
+        yield from map(corpus.tokenizer.decode_fast, Stream(corpus.ids).blocks())

@@ -1,5 +1,5 @@
-"""Any cell as machine code for this processor, for training and for bulk inference.
+"""Compiles any cell to machine code for this CPU, for training and for large inference jobs.
 
-Nothing here is needed to understand the model: it computes what Keras's layers compute, from the
-same weights. docs/kernel.md explains the design.
+You do not need this package to understand the model: it computes what the Keras layers compute,
+from the same weights. docs/kernel.md explains the design.
 """

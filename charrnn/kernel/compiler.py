@@ -1,80 +1,127 @@
-"""From a Python function that writes code to machine code that can be called on NumPy arrays.
+"""Detects this CPU's vector instructions, and compiles generated code for it with LLVM.
 
-That takes a fraction of a second, so nothing is kept on the disk, and nothing can go stale.
+Compiling takes a fraction of a second, so there is no cache on disk that could become stale.
 """
 
 import ctypes
+import os
+import platform
 from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
 from charrnn.arrays import Floats, Ints
-from charrnn.kernel.code import INDEX, Array, Code, Value
-from charrnn.kernel.processor import Processor
+from charrnn.errors import CharRNNError
+from charrnn.kernel.codegen import INDEX, Array, Code, Value
+
+
+class Tile(NamedTuple):
+    """The block of a matmul's result that stays in registers.
+
+    It takes `rows` x `vectors` registers. The weights take `vectors` more, and the input takes one.
+    """
+
+    lanes: int  # floats per register
+    vectors: int
+    rows: int = 5
+
+    @property
+    def columns(self) -> int:
+        return self.lanes * self.vectors
+
+
+# AVX-512 and NEON have 32 vector registers, and the others have 16.
+TILES = {"avx512": Tile(16, 4), "avx2": Tile(8, 2), "neon": Tile(4, 4), "sse": Tile(4, 2)}
+
+
+class CPU(NamedTuple):
+    simd: str  # a key of TILES
+    name: str  # LLVM's name for the CPU
+    features: str
+
+    @property
+    def tile(self) -> Tile:
+        return TILES[self.simd]
+
+
+@cache
+def host_cpu() -> CPU:
+    """Describe this CPU. CHARRNN_VECTORS=avx2 turns AVX-512 off, so that you can compare them."""
+    limit = os.environ.get("CHARRNN_VECTORS", "")
+    if limit not in ("", "avx2"):
+        raise CharRNNError(f"CHARRNN_VECTORS can only be avx2, not {limit!r}.")
+    name = llvm.get_host_cpu_name()
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        return CPU("neon", name, "")
+    features = llvm.get_host_cpu_features()
+    if limit:
+        features.update({key: False for key in features if key.startswith(("avx512", "avx10"))})
+    if features.get("avx512f"):
+        return CPU("avx512", name, features.flatten())
+    return CPU("avx2" if features.get("avx") else "sse", name, features.flatten())
 
 
 class Compiled:
-    """`write(code, *arrays)` emits the body; `ranks` gives each array's number of axes.
+    """A machine-code function on NumPy arrays, whose body `emit(code, *arrays)` generates.
 
-    Nothing checks an index, and the last axis of an array of floats must be contiguous.
+    `ranks` has the number of axes of each array. The code does not check indices, and the last axis
+    of an array of floats must be contiguous.
     """
 
-    def __init__(self, write: Callable[..., None], ranks: list[int], processor: Processor) -> None:
+    def __init__(self, emit: Callable[..., None], ranks: list[int], cpu: CPU) -> None:
         self._ranks = ranks
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         target = llvm.Target.from_triple(llvm.get_process_triple())
-        machine = target.create_target_machine(processor.name, processor.features, jit=True)
-        module = llvm.parse_assembly(str(_module(write, ranks)))
+        machine = target.create_target_machine(cpu.name, cpu.features, jit=True)
+        module = llvm.parse_assembly(str(_build_module(emit, ranks)))
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        _optimise(module, machine)
-        self._engine = llvm.create_mcjit_compiler(module, machine)  # it owns the machine code
+        # The generated loops are already vectorized and unrolled, so these passes only cost time.
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+        passes = llvm.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(module, passes)
+        self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the machine code.
         address = self._engine.get_function_address("run")
-        # ctypes lets other threads run meanwhile.
+        # ctypes releases the GIL during a call, so other threads can run.
         self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
 
     def __call__(self, *arrays: Floats | Ints) -> None:
         self.bound(*arrays)()
 
     def bound(self, *arrays: Floats | Ints) -> Callable[[], None]:
-        """A call on these very arrays, which costs about a microsecond each time."""
-        facts: list[int] = []
+        """Bind the function to these arrays. Each call then has an overhead of a microsecond."""
+        layout: list[int] = []
         for array, rank in zip(arrays, self._ranks, strict=True):
-            is_packed = not array.size or array.shape[-1] == 1 or array.strides[-1] == 4
-            is_fit = array.dtype == np.int64 or (array.dtype == np.float32 and is_packed)
-            if array.ndim != rank or not is_fit:
+            is_contiguous = not array.size or array.shape[-1] == 1 or array.strides[-1] == 4
+            is_supported = array.dtype == np.int64 or (array.dtype == np.float32 and is_contiguous)
+            if array.ndim != rank or not is_supported:
                 raise TypeError(f"The kernel can't take {array.dtype} with strides {array.strides}")
-            facts += array.ctypes.data, *array.shape, *array.strides
-        block = (ctypes.c_int64 * len(facts))(*facts)
+            layout += array.ctypes.data, *array.shape, *array.strides
+        argument = (ctypes.c_int64 * len(layout))(*layout)
 
         def call(_keep_alive: object = arrays) -> None:
-            self._function(block)
+            self._function(argument)
 
         return call
 
 
-def _module(write: Callable[..., None], ranks: list[int]) -> ir.Module:
-    """One function of one argument: each array's address, shape and strides, in a row."""
+def _build_module(emit: Callable[..., None], ranks: list[int]) -> ir.Module:
+    """Build a function whose one argument lists the address, shape and strides of every array."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [INDEX.as_pointer()]), "run")
     entry, body = function.append_basic_block(), function.append_basic_block()
     ir.IRBuilder(entry).branch(body)
-    builder, arrays, first = ir.IRBuilder(body), [], 0
+    builder, arrays, offset = ir.IRBuilder(body), [], 0
     for rank in ranks:
-        places = (builder.gep(function.args[0], [INDEX(first + k)]) for k in range(1 + 2 * rank))
-        address, *sizes = (Value(builder, builder.load(place)) for place in places)
+        pointers = (builder.gep(function.args[0], [INDEX(offset + k)]) for k in range(1 + 2 * rank))
+        address, *sizes = (Value(builder, builder.load(pointer)) for pointer in pointers)
         arrays.append(Array(address, sizes[:rank], sizes[rank:]))
-        first += 1 + 2 * rank
-    write(Code(builder), *arrays)
+        offset += 1 + 2 * rank
+    emit(Code(builder), *arrays)
     builder.ret_void()
     return module
-
-
-def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    # The loops are vectorised and unrolled as they should be; trying again only costs time.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)

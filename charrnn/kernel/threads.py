@@ -1,25 +1,23 @@
-"""Sharing work among the processor's cores."""
+"""A small thread pool that divides work among the CPU's cores."""
 
 import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from queue import SimpleQueue
 from typing import TypeVar, cast
 
 import numpy as np
 
-from charrnn.arrays import Floats
-
 Result = TypeVar("Result")
-Order = tuple[Callable[[], object], SimpleQueue[object]]  # a job, and where its outcome goes
+Task = tuple[Callable[[], object], SimpleQueue[object]]  # a job and the queue for its result
 
 
 def usable_cores() -> int:
-    """A container's quota counts."""
-    import loky  # slow to import
+    """Count the cores that this process may use, which a container's CPU quota can limit."""
+    import loky  # This import is slow.
 
     return int(loky.cpu_count())
 
@@ -29,58 +27,50 @@ class Threads:
         self.count = count
 
     def split(self, length: int, unit: int = 1) -> list[slice]:
-        """Nearly equal shares of `length`, in whole units, and at most one for each thread."""
+        """Split `length` into nearly equal shards of whole units, at most one for each thread."""
         units = math.ceil(length / unit)
-        shares = max(min(self.count, units), 1)
-        borders = [min(length, units * k // shares * unit) for k in range(shares + 1)]
+        shards = max(min(self.count, units), 1)
+        borders = [min(length, units * k // shards * unit) for k in range(shards + 1)]
         return list(itertools.starmap(slice, itertools.pairwise(borders)))
 
     def run(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-        """The caller's own thread takes the first."""
+        """Run the jobs in parallel. The calling thread runs the first one."""
         replies = [SimpleQueue[object]() for _ in jobs[1:]]
-        for order in zip(jobs[1:], replies, strict=True):
-            _helpers(self.count - 1, os.getpid()).put(order)
+        for task in zip(jobs[1:], replies, strict=True):
+            _task_queue(self.count - 1, os.getpid()).put(task)
         outcomes = [jobs[0](), *(reply.get() for reply in replies)]
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome
         return cast(list[Result], outcomes)
 
-    def map(self, work: Callable[[slice], Result], shares: Sequence[slice]) -> list[Result]:
-        def quietly(share: slice) -> Result:
-            with np.errstate(all="ignore"):  # the training loop reports what is not finite
-                return work(share)
+    def map(self, function: Callable[[slice], Result], shards: Sequence[slice]) -> list[Result]:
+        def without_warnings(shard: slice) -> Result:
+            with np.errstate(all="ignore"):  # The training loop reports values that are not finite.
+                return function(shard)
 
-        return self.run([partial(quietly, share) for share in shares])
+        return self.run([partial(without_warnings, shard) for shard in shards])
 
 
 @cache
-def _helpers(count: int, _process: int) -> SimpleQueue[Order]:
-    """Bare queues, because a future's handover takes as long as a step of sampling. A forked
-    process inherits no threads, so each process has its own."""
-    orders = SimpleQueue[Order]()
+def _task_queue(count: int, _pid: int) -> SimpleQueue[Task]:
+    """Start worker threads once for each process, because a forked process inherits none.
+
+    They use plain queues, because passing a `Future` takes as long as sampling one token.
+    """
+    tasks = SimpleQueue[Task]()
 
     def serve() -> None:
         while True:
-            _carry_out(*orders.get())
+            _run_task(*tasks.get())
 
     for _ in range(max(count, 1)):
         threading.Thread(target=serve, name="charrnn-kernel", daemon=True).start()
-    return orders
+    return tasks
 
 
-def _carry_out(job: Callable[[], object], reply: SimpleQueue[object]) -> None:
+def _run_task(job: Callable[[], object], reply: SimpleQueue[object]) -> None:
     try:
         reply.put(job())
     except BaseException as error:
         reply.put(error)
-
-
-def add_up(shares: Iterable[list[Floats]]) -> list[Floats]:
-    """Add each thread's arrays to the first's, in a fixed order, so that runs repeat exactly."""
-    others = iter(shares)
-    totals = next(others)
-    for share in others:
-        for total, array in zip(totals, share, strict=True):
-            total += array
-    return totals

@@ -1,14 +1,19 @@
-"""What model.py builds the network from, in Keras."""
+"""The Keras layers and the base class that model.py builds the network from."""
 
 from charrnn.framework import start_keras
 
-start_keras()  # before Keras is imported, which would choose its own back end
+start_keras()  # This must run before Keras is imported, or Keras chooses its own back end.
 
 from charrnn.architecture import Architecture
 from charrnn.network.base import BaseModel
-from charrnn.network.dropout import NO_DROPOUT, Dropout
-from charrnn.network.layers import Embedding, Head, mean_cross_entropy
-from charrnn.network.recurrent import recurrent_layer
+from charrnn.network.layers import (
+    NO_DROPOUT,
+    Dropout,
+    Embedding,
+    Head,
+    mean_cross_entropy,
+    recurrent_layer,
+)
 
 __all__ = [
     "NO_DROPOUT",

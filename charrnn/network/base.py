@@ -1,8 +1,10 @@
-"""What any network needs around its layers: building, names for its weights, and saving."""
+"""The base class of every network. It builds the layers, names the weights and supports saving."""
 
 import dataclasses
+import random
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 import keras
@@ -11,26 +13,29 @@ import numpy as np
 from keras import KerasTensor as Tensor
 
 from charrnn.architecture import Architecture, Sizes
-from charrnn.arrays import Weights
-from charrnn.network.dropout import NO_DROPOUT, Dropout
-from charrnn.network.shortcuts import Fused
+from charrnn.arrays import Floats, Weights
+from charrnn.network.fusion import FusedOps
+from charrnn.network.layers import NO_DROPOUT, Dropout
 
 
 class BaseModel(keras.Model):
-    """`args` is any object with `model`, `rnn_size`, `num_layers` and `vocab_size`. With
-    `training=False` the weights are frozen. model.py fills in the methods that are left open."""
+    """The `Model` in model.py adds `create_layers`, `zero_state`, `call` and `mean_loss`.
+
+    `args` is any object with `model`, `rnn_size`, `num_layers` and `vocab_size`. With
+    `training=False` the weights are frozen.
+    """
 
     def __init__(self, args: Sizes, training: bool = True, *, dtype: str = "float32") -> None:
         super().__init__(name="charrnn", dtype=dtype)
         self.architecture = Architecture.of(args)
-        callers_policy = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(dtype)  # so that a layer which the user adds follows it
+        previous_policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy(dtype)  # Layers that the user adds then get this dtype too.
         try:
             self.create_layers(self.architecture)
             self.built = True
-            self(keras.ops.zeros((1, 1), "int32"))  # each layer makes its weights at its first call
+            self(keras.ops.zeros((1, 1), "int32"))  # A layer creates its weights on its first call.
         finally:
-            keras.config.set_dtype_policy(callers_policy)
+            keras.config.set_dtype_policy(previous_policy)
         if not training:
             self.trainable = False
 
@@ -45,19 +50,22 @@ class BaseModel(keras.Model):
     ) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
-    def use(self, fused: Fused | None) -> None:
-        """Have our layers run on the fused kernel."""
-        for layer in _layers_within(self):
+    def use(self, fused: FusedOps | None) -> None:
+        """Make the layers from `charrnn.network` use these fused operations."""
+        for layer in _nested_layers(self):
             if hasattr(layer, "fused"):
                 layer.fused = fused
 
     def named_variables(self) -> dict[str, keras.Variable]:
-        """By the attribute that holds the layer, since Keras's names differ between processes."""
-        owners = {id(each): name for name, layer in self._named_layers() for each in layer.weights}
+        """Name each weight after its layer's attribute, as Keras's names vary between processes."""
+        layer_names = {
+            id(weight): name for name, layer in self._named_layers() for weight in layer.weights
+        }
         named: dict[str, keras.Variable] = {}
         for variable in self.weights:
-            own_name = re.sub(r"_\d+$", "", variable.name)
-            name = f"{owners.get(id(variable), 'model')}.{own_name}".removesuffix(".embeddings")
+            layer_name = layer_names.get(id(variable), "model")
+            weight_name = re.sub(r"_\d+$", "", variable.name)
+            name = f"{layer_name}.{weight_name}".removesuffix(".embeddings")
             while name in named:
                 name += "+"
             named[name] = variable
@@ -71,14 +79,14 @@ class BaseModel(keras.Model):
             variable.assign(weights[name])
 
     def _named_layers(self) -> Iterator[tuple[str, keras.Layer]]:
-        # On PyTorch, a layer that is an attribute is kept among the modules.
+        # PyTorch keeps an attribute that is a layer in `_modules`.
         for name, value in (vars(self) | vars(self).get("_modules", {})).items():
             if isinstance(value, keras.Layer):
                 yield name, value
             elif isinstance(value, list | tuple) and not name.startswith("_"):
                 prefix = "layer" if name == "stack" else name
-                layers = (each for each in value if isinstance(each, keras.Layer))
-                yield from ((f"{prefix}{index}", each) for index, each in enumerate(layers))
+                layers = (item for item in value if isinstance(item, keras.Layer))
+                yield from ((f"{prefix}{index}", layer) for index, layer in enumerate(layers))
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -94,13 +102,28 @@ class BaseModel(keras.Model):
         return cls(sizes, bool(config["training"]), dtype=str(config["dtype"]))
 
 
+def _nested_layers(parent: keras.Layer) -> Iterator[keras.Layer]:
+    for layer in getattr(parent, "layers", []):
+        yield layer
+        yield from _nested_layers(layer)
+
+
 def to_numpy(tensor: Tensor | keras.Variable) -> np.ndarray:
-    """A copy, which later steps leave alone."""
+    """Return a copy, so that later training steps do not change the result."""
     value = tensor.value if isinstance(tensor, keras.Variable) else tensor
     return np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value.numpy())
 
 
-def _layers_within(layer: keras.Layer) -> Iterator[keras.Layer]:
-    for each in getattr(layer, "layers", []):
-        yield each
-        yield from _layers_within(each)
+def to_floats(tensor: Tensor) -> Floats:
+    return to_numpy(tensor).astype(np.float32, copy=False)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed `random`, from which Keras takes each layer's seed, and restore it afterwards."""
+    previous_state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(previous_state)

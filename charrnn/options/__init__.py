@@ -1,10 +1,10 @@
-"""Every option, declared once with its type, default, help and check.
+"""Every option is declared once, with its type, default, help text, check and rules.
 
-The flags, the Python API's keyword arguments and docs/flags.md all come from these classes.
+The command-line flags, the Python keyword arguments and docs/flags.md all come from these classes.
 """
 
 from charrnn.options.data import DataOptions
 from charrnn.options.sample import SampleOptions
-from charrnn.options.train import RUN_LENGTHS, TrainOptions
+from charrnn.options.train import RUN_LENGTHS, RunConfig, TrainOptions
 
-__all__ = ["RUN_LENGTHS", "DataOptions", "SampleOptions", "TrainOptions"]
+__all__ = ["RUN_LENGTHS", "DataOptions", "RunConfig", "SampleOptions", "TrainOptions"]

@@ -1,4 +1,4 @@
-"""The options that say what the corpus is."""
+"""The options that say which text is read, and how."""
 
 import dataclasses
 import re
@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from typing import Self
 
 from charrnn.errors import CharRNNError
-from charrnn.options.declaring import (
+from charrnn.options.base import (
     BELOW_ONE,
     NOT_EMPTY,
     NOT_NEGATIVE,
     POSITIVE,
     Check,
     Options,
+    Rules,
     check_record_lengths,
+    declared,
     is_blank,
     one_of,
     option,
@@ -24,13 +26,14 @@ FORMAT_NAMES = (
     *("text", "html", "rtf", "srt", "vtt", "docx", "epub", "pdf"),
     *("csv", "tsv", "json", "jsonl", "xlsx", "ods", "parquet", "mbox", "whatsapp"),
 )
-# How text is read and split. A stored run keeps its own version, so that it resumes on the very
-# text that it had. docs/formats.md lists the differences.
+_FORMAT_LIST = ", ".join(FORMAT_NAMES[1:])
+# The version of reading and splitting. A stored run keeps its own, so that it resumes on exactly
+# the text that it had. docs/formats.md lists the differences.
 DATA_VERSION = 3
-FILE_LISTS = "data", "val_data", "test_data"
-CUT_FLAGS = frozenset({"records", "record_separator"})
-# These act on a corpus that is prepared already.
-AFTER_READING = "val_frac", "test_frac", "val_spread", "tokens"
+
+_SOURCE = Rules(on_resume="free", inherited="same_text", shared=False)  # The text's hash is fixed.
+_SHARED = Rules(on_resume="fixed", inherited="same_text", shared=True)
+_PRIVATE = Rules(on_resume="fixed", inherited="same_text", shared=False)
 
 
 def _is_encoding(name: str) -> bool:
@@ -41,131 +44,125 @@ def _is_encoding(name: str) -> bool:
     return True
 
 
+_ENCODING = Check(_is_encoding, "an encoding such as utf-8, cp1252, utf-16 or bytes")
+
+
 @dataclass(frozen=True)
 class DataOptions(Options):
     data_version: int = dataclasses.field(default=DATA_VERSION, kw_only=True)  # This is no flag.
 
+    # fmt: off
     data: tuple[str, ...] = option(
-        (),
-        "Files, folders, globs or http(s) URLs. Archives need no unpacking.",
-        NOT_EMPTY,
-        path=True,
-    )
-    data_dir: str | None = option(None, "A folder that holds input.txt.", path=True)
-    val_data: tuple[str, ...] = option(
-        (), "Files to validate on, read as --data is.", NOT_EMPTY, path=True
-    )
-    test_data: tuple[str, ...] = option(
-        (), "Files to be scored once, at the end, read as --data is.", NOT_EMPTY, path=True
-    )
+        (), "Files, folders, archives, globs or URLs to read.",
+        NOT_EMPTY, group="Text", rules=_SOURCE, tags=["common", "path", "scoring"], sets="source")
+    data_dir: str | None = option(
+        None, "A folder that contains input.txt.",
+        group="Text", rules=_SOURCE, tags=["path"], sets="source")
     members: tuple[str, ...] = option(
-        (), "Read only the files in an archive or a folder that match these globs.", NOT_EMPTY
-    )
+        (), "Read only the files of an archive or a folder that match these globs.",
+        NOT_EMPTY, group="Text", rules=_PRIVATE, tags=["scoring"])
     format: str | None = option(
         None,
-        f"The files' format, where their names don't tell: {', '.join(FORMAT_NAMES[1:])}. "
-        "`text` reads them as they stand.",
+        f"The format, if the extension doesn't tell: {_FORMAT_LIST}. `text` reads a file "
+        "unchanged.",
         one_of(*FORMAT_NAMES),
-        shared=True,
+        group="Text",
+        rules=_SHARED,
+        tags=["scoring"],
     )
     encoding: str = option(
-        "utf-8",
-        "The files' encoding; `bytes` models raw bytes.",
-        Check(_is_encoding, "an encoding such as utf-8, cp1252, utf-16 or bytes"),
-    )
+        "utf-8", "The text encoding, or `bytes` to model raw bytes.",
+        _ENCODING, group="Text", rules=_PRIVATE, tags=["common", "scoring"])
+
     records: str | None = option(
         None,
-        "Cut plain text into records: `line`, `paragraph` or `file`. "
-        "`none` reads even tables as running text.",
+        "Cut the text into records: `line` (for a list), `paragraph` or `file`. `none` reads "
+        "even a table as continuous text.",
         one_of("line", "paragraph", "file", "none"),
-        shared=True,
+        group="Records",
+        rules=_SHARED,
+        tags=["common", "scoring"],
+        sets="cutting",
     )
     record_separator: str | None = option(
-        None, "Cut plain text into records wherever this text stands.", NOT_EMPTY
-    )
+        None, "Cut the text into records at this string.",
+        NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["scoring"], sets="cutting")
     field: str | tuple[str, ...] | None = option(
-        None,
-        "Where a table holds the text: a name, a path such as `data.*.cards.text`, or a column's "
-        "number from 1. Several are joined by line breaks.",
-        NOT_EMPTY,
-    )
+        None, "The column or key that holds a table's text: a name, a path such as `data.*.text`, "
+        "or a column number from 1.",
+        NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["common", "scoring"])
     label_field: str | None = option(
-        None, "The column or key that holds each record's label.", NOT_EMPTY
-    )
+        None, "The column or key that holds each record's label.",
+        NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["scoring"], sets="labels")
     label_by: str | None = option(
-        None,
-        "Label each record with the name of its `file` or `folder`.",
-        one_of("file", "folder"),
-        shared=True,
-    )
+        None, "Label each record with the name of its `file` or `folder`.",
+        one_of("file", "folder"), group="Records", rules=_SHARED, tags=["scoring"], sets="labels")
+    min_length: int | None = option(
+        None, "Drop shorter records.", NOT_NEGATIVE, group="Records", rules=_SHARED)
+    max_length: int | None = option(
+        None, "Drop longer records.", POSITIVE, group="Records", rules=_SHARED)
+    dedupe: bool = option(False, "Drop duplicate records.", group="Records", rules=_SHARED)
 
-    lowercase: bool = option(False, "Make all letters lower case.", shared=True)
-    newlines_to_spaces: bool = option(False, "Turn each line break into a space.", shared=True)
-    remove: tuple[str, ...] = option((), "Regular expressions whose matches in a line are deleted.")
-    unescape_html: bool = option(False, "Turn `&amp;` and the like into characters.", shared=True)
+    lowercase: bool = option(
+        False, "Convert the text to lower case.", group="Cleaning", rules=_SHARED)
+    newlines_to_spaces: bool = option(
+        False, "Replace each line break with a space.", group="Cleaning", rules=_SHARED)
+    remove: tuple[str, ...] = option(
+        (), "Delete the matches of these regular expressions in each line.",
+        group="Cleaning", rules=_PRIVATE)
+    unescape_html: bool = option(
+        False, "Convert HTML entities such as `&amp;` to characters.",
+        group="Cleaning", rules=_SHARED)
     verbatim: bool = option(
-        False, "Keep carriage returns, byte-order marks and decomposed accents.", shared=True
-    )
+        False, "Keep carriage returns, byte-order marks and decomposed accents.",
+        group="Cleaning", rules=_SHARED)
     skip: int = option(
-        0, "Leave out this many characters, or records, at the start.", NOT_NEGATIVE, shared=True
-    )
+        0, "Skip this many characters, or records, at the start.",
+        NOT_NEGATIVE, group="Cleaning", rules=_SHARED, tags=["scoring"])
     max_chars: int | None = option(
-        None, "Stop reading after this many characters.", POSITIVE, shared=True
-    )
-    min_length: int | None = option(None, "Leave out shorter records.", NOT_NEGATIVE, shared=True)
-    max_length: int | None = option(None, "Leave out longer records.", POSITIVE, shared=True)
-    dedupe: bool = option(False, "Leave out repeated records.", shared=True)
+        None, "Stop reading after this many characters.",
+        POSITIVE, group="Cleaning", rules=_SHARED, tags=["scoring"])
     tokens: str = option(
-        "char",
-        "What the model reads at a time: a `char` or a `word`.",
-        one_of("char", "word"),
-        shared=True,
-    )
+        "char", "What a token is: a `char` or a `word`.",
+        one_of("char", "word"), group="Cleaning", rules=_SHARED, tags=["after_reading"])
     max_vocab: int | None = option(
-        None,
-        "The most tokens to keep; for words, 10,000 unless given. Rarer ones are never sampled.",
-        Check(lambda size: size >= 3, "3 or more"),
-        shared=True,
-    )
+        None, "The largest vocabulary size; for words it is 10,000 by default. Rarer tokens are "
+        "never sampled.",
+        Check(lambda size: size >= 3, "3 or more"), group="Cleaning", rules=_SHARED)
 
+    val_data: tuple[str, ...] = option(
+        (), "Files to validate on, which are read like --data.",
+        NOT_EMPTY, group="Splits", rules=_SOURCE, tags=["path"], sets="validation")
+    test_data: tuple[str, ...] = option(
+        (), "Files to score once at the end, which are read like --data.",
+        NOT_EMPTY, group="Splits", rules=_SOURCE, tags=["path"], sets="test")
     val_frac: float | None = option(
-        None,
-        "The fraction held out for validation: about 5%, up to 100,000 characters. 0 turns it off.",
-        BELOW_ONE,
-        auto=True,
-        shared=True,
-    )
+        None, "The fraction held out for validation: about 5% by default, up to 100,000 "
+        "characters. 0 turns validation off.",
+        BELOW_ONE, group="Splits", rules=_SHARED, tags=["auto", "after_reading"], sets="validation")
     test_frac: float = option(
-        0.0, "The share held out to be scored once, at the end.", BELOW_ONE, shared=True
-    )
+        0.0, "The fraction held out to be scored once at the end.",
+        BELOW_ONE, group="Splits", rules=_SHARED, tags=["after_reading"], sets="test")
     val_spread: bool | None = option(
-        None,
-        "Validate on pages from all through running text, not on its end. This is the default, "
-        "unless you give --val_frac or --test_frac.",
-        auto=True,
-        shared=True,
-    )
+        None, "Validate on pages from all through continuous text, and not on its end. This is "
+        "the default unless you give --val_frac or --test_frac.",
+        group="Splits", rules=_SHARED, tags=["auto", "after_reading"])
+    # fmt: on
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.fields) == 1:  # as stored runs and caches have it
+        if len(self.fields) == 1:  # Stored runs and caches hold a single field as a string.
             object.__setattr__(self, "field", self.fields[0])
+        self._check_alternatives()
         if self.format not in (None, "text", "docx", "epub", "pdf") and self.reads_raw:
             raise CharRNNError(
-                f"--records none and --encoding bytes read files as they stand, so --format "
-                f"{self.format} can't apply. Leave one out."
+                f"--records none and --encoding bytes read files unchanged, so --format "
+                f"{self.format} can't apply. Remove one of them."
             )
-        if self.data and self.data_dir is not None:
-            raise CharRNNError("Give --data or --data_dir, not both.")
-        if self.records and self.record_separator:
-            raise CharRNNError("Give --records or --record_separator, not both.")
-        for part in "val", "test":
-            if getattr(self, f"{part}_data") and getattr(self, f"{part}_frac"):
-                raise CharRNNError(f"Give --{part}_data or --{part}_frac, not both.")
         if self.tokens == "word" and self.encoding == "bytes":
-            raise CharRNNError("--tokens word needs text, not --encoding bytes. Leave one out.")
-        if self.label_field and self.label_by:
-            raise CharRNNError("Give --label_field or --label_by, not both.")
+            raise CharRNNError(
+                "--tokens word needs text, not --encoding bytes. Remove one of them."
+            )
         if (self.val_frac or 0) + self.test_frac >= 1:
             raise CharRNNError("--val_frac and --test_frac leave nothing to train on. Lower them.")
         check_record_lengths(self.min_length, self.max_length)
@@ -175,6 +172,14 @@ class DataOptions(Options):
             except (re.error, OverflowError, RecursionError) as error:
                 message = f"--remove {pattern!r} is not a regular expression: {error}."
                 raise CharRNNError(message) from error
+
+    def _check_alternatives(self) -> None:
+        flags_by_purpose: dict[str, str] = {}
+        for declaration in declared(type(self)):
+            if declaration.sets and getattr(self, declaration.name) not in (None, (), 0):
+                first = flags_by_purpose.setdefault(declaration.sets, declaration.flag)
+                if first != declaration.flag:
+                    raise CharRNNError(f"Give {first} or {declaration.flag}, not both.")
 
     @classmethod
     def of(cls, values: Mapping[str, object]) -> Self:
@@ -186,16 +191,17 @@ class DataOptions(Options):
         return super().of(values)
 
     @property
-    def names_text(self) -> bool:
-        return bool(self.data) or self.data_dir is not None
+    def sources(self) -> tuple[str, ...]:
+        """The names of the training text. It is empty if the user has named none."""
+        return self.data if self.data_dir is None else (self.data_dir,)
 
     @property
     def fields(self) -> tuple[str, ...]:
         return (self.field,) if isinstance(self.field, str) else self.field or ()
 
     @property
-    def insists_on_field(self) -> bool:
-        """One that a model hands on, or that version 1 ignored, may not apply to these rows."""
+    def requires_field(self) -> bool:
+        """A field that comes from a model's settings, or from version 1, may not apply."""
         return "field" in self.given and not self.reads_as_v1
 
     @property
@@ -212,7 +218,7 @@ class DataOptions(Options):
 
     @property
     def cut_flag(self) -> str | None:
-        """The flag with which the user, and not a model, asked for text to be cut."""
+        """The option with which the user, and not a model's settings, asked for records."""
         return min(self.given & CUT_FLAGS, default=None) if self.cuts_text else None
 
     @property
@@ -226,13 +232,10 @@ class DataOptions(Options):
         return bool(self.label_field or self.label_by)
 
     def held_out(self) -> list[Self | None]:
-        """How to read the files for validation and for the test. They are read whole."""
+        """The options for reading --val_data and --test_data, which are read whole."""
         whole = self.replace(data_dir=None, val_data=(), test_data=(), skip=0, max_chars=None)
-        return [
-            whole.replace(data=names) if names else None
-            for names in (self.val_data, self.test_data)
-        ]
+        files = self.val_data, self.test_data
+        return [whole.replace(data=names) if names else None for names in files]
 
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return self.data if self.data_dir is None else (self.data_dir,)
+
+CUT_FLAGS = frozenset(option.name for option in declared(DataOptions) if option.sets == "cutting")

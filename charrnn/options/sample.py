@@ -1,9 +1,10 @@
-"""The options of generation."""
+"""The options of generating text, and of the other commands that load a trained model."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from charrnn.errors import CharRNNError
-from charrnn.options.declaring import (
+from charrnn.options.base import (
     NOT_EMPTY,
     NOT_NEGATIVE,
     POSITIVE,
@@ -16,57 +17,75 @@ from charrnn.options.declaring import (
     option,
 )
 
+EXPORT_FORMATS = "onnx", "html", "safetensors"
+
 
 @dataclass(frozen=True)
 class SampleOptions(Options):
-    prime: str = option("", "The text to start from; it is printed in front.")
+    # fmt: off
+    prime: str = option("", "The prompt, which is printed first.", group="Text", tags=["common"])
     n: int = option(
-        500, "How many characters, or words, to write. Records run to their end.", NOT_NEGATIVE
-    )
-    num_samples: int = option(1, "How many samples or records to write.", between(1, 10_000_000))
-    sample: int = option(
-        1, "0: the likeliest character; 1: random; 2: random only after a space.", one_of(0, 1, 2)
-    )
+        500, "The number of characters, or words, to generate. A record runs to its end.",
+        NOT_NEGATIVE, group="Text", tags=["common"])
+    num_samples: int = option(
+        1, "The number of samples or records.",
+        between(1, 10_000_000), group="Text", tags=["common"])
+    label: str | None = option(
+        None, "Generate for this one of the model's labels.",
+        NOT_EMPTY, group="Text", tags=["common"])
+
     temperature: float = option(
-        1.0, "Below 1 is safer, above 1 wilder; 0 is greedy.", between(0, 1_000_000)
-    )
-    top_k: int = option(0, "Draw from the k likeliest characters; 0 is off.", NOT_NEGATIVE)
+        1.0, "Below 1 is safer, above 1 is wilder, and 0 is greedy.",
+        between(0, 1_000_000), group="Sampling", tags=["common"])
+    seed: int | None = option(
+        None, "The same seed gives the same text.", SEED, group="Sampling", tags=["common"])
+    sample: int = option(
+        1, "0 takes the likeliest token, 1 samples, and 2 samples only after a space.",
+        one_of(0, 1, 2), group="Sampling")
+    top_k: int = option(
+        0, "Sample from the k likeliest tokens. 0 turns this off.", NOT_NEGATIVE, group="Sampling")
     top_p: float = option(
-        1.0, "Draw from the likeliest characters that together reach this probability.", UP_TO_ONE
-    )
+        1.0, "Sample from the likeliest tokens whose probabilities add up to this.",
+        UP_TO_ONE, group="Sampling")
     min_p: float = option(
-        0.0, "Leave out characters below this share of the best one's probability.", between(0, 1)
-    )
+        0.0, "Drop tokens whose probability is below this fraction of the best one's.",
+        between(0, 1), group="Sampling")
     beam_width: int | None = option(
-        None, "Search for the likeliest text, keeping this many candidates.", between(1, 10_000)
-    )
-    label: str | None = option(None, "Write for this one of the model's labels.", NOT_EMPTY)
+        None, "Search for the likeliest text, with this many hypotheses.",
+        between(1, 10_000), group="Sampling")
+
     pattern: str | None = option(
-        None, "A regular expression that the whole sample, with its prime, matches.", NOT_EMPTY
-    )
-    real_words: bool = option(False, "Use only words of the training text.")
+        None, "A regular expression that the whole sample, with its prompt, matches.",
+        NOT_EMPTY, group="Constraints", tags=["common"])
+    real_words: bool = option(
+        False, "Use only words of the training text.", group="Constraints", tags=["common"])
     word_list: str | None = option(
-        None, "Use only this file's words; with --real_words, both.", NOT_EMPTY, path=True
-    )
-    max_quote: int | None = option(
-        None,
-        "Repeat at most N characters of the training text in a row; left out, 29.",
-        between(1, 1000),
-    )
-    allow_copies: bool = option(
-        False, "Allow the training text's records, long passages, handles, links and numbers."
-    )
-    data: tuple[str, ...] = option(
-        (), "Where the training text is now, if its run can't find it.", NOT_EMPTY, path=True
-    )
-    stop: str | None = option(None, "End a sample once it has written this text.", NOT_EMPTY)
+        None, "Use only this file's words, or with --real_words, the text's too.",
+        NOT_EMPTY, group="Constraints", tags=["path"])
+    stop: str | None = option(
+        None, "End a sample after this string.", NOT_EMPTY, group="Constraints")
     lines: int | None = option(
-        None, "End running text after this many lines.", between(1, 1_000_000)
-    )
-    novel: bool = option(False, "Write only records that are new, and each of them once.")
-    min_length: int | None = option(None, "Draw again while a record is shorter.", NOT_NEGATIVE)
-    max_length: int | None = option(None, "Draw again while a record is longer.", POSITIVE)
-    seed: int | None = option(None, "The same seed gives the same text.", SEED)
+        None, "End continuous text after this many lines.",
+        between(1, 1_000_000), group="Constraints", tags=["common"])
+
+    allow_copies: bool = option(
+        False, "Allow the training text's records, long passages, handles, links and phone "
+        "numbers.",
+        group="Copies")
+    max_quote: int | None = option(
+        None, "Copy at most N characters of the training text in a row. The default is 29.",
+        between(1, 1000), group="Copies")
+    data: tuple[str, ...] = option(
+        (), "Where the training text is now, if its run can't find it.",
+        NOT_EMPTY, group="Copies", tags=["path"])
+
+    novel: bool = option(
+        False, "Generate only records that are new, and each of them once.", group="Records")
+    min_length: int | None = option(
+        None, "Sample again if a record is shorter.", NOT_NEGATIVE, group="Records")
+    max_length: int | None = option(
+        None, "Sample again if a record is longer.", POSITIVE, group="Records")
+    # fmt: on
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,8 +96,50 @@ class SampleOptions(Options):
             raise CharRNNError("--num_samples can't be above --beam_width. Widen the beam.")
         for name in ("sample", "temperature", "top_k", "top_p", "min_p"):
             if getattr(self, name) != getattr(SampleOptions, name):
-                raise CharRNNError(f"--beam_width draws nothing at random. Leave out --{name}.")
+                raise CharRNNError(f"Beam search doesn't sample at random. Remove --{name}.")
 
     @property
     def is_random(self) -> bool:
         return bool(self.sample and self.temperature and self.top_k != 1)
+
+
+@dataclass(frozen=True)
+class ModelChoice(Options):
+    save_dir: str = option(
+        "save",
+        "A run's folder, a model file or a checkpoint.",
+        group="Files",
+        tags=["common", "path"],
+    )
+
+
+@dataclass(frozen=True)
+class ModelAndNetwork(ModelChoice):
+    network: str | None = option(
+        None,
+        "The Python file of a changed network. By default it is the model.py beside train.py.",
+        group="Files",
+        tags=["path"],
+    )
+
+
+@dataclass(frozen=True)
+class ExportOptions(ModelChoice):
+    format: str | None = option(
+        None,
+        "`onnx`, `html`, or `safetensors` for a model file. By default --output's extension "
+        "decides.",
+        one_of(*EXPORT_FORMATS),
+        group="Files",
+    )
+    output: str | None = option(
+        None, "The file to write. By default it is model.FORMAT.", group="Files", tags=["path"]
+    )
+    title: str | None = option(None, "The title of the HTML page.", group="Files")
+
+    @property
+    def chosen_format(self) -> str:
+        name = self.format or Path(self.output or "").suffix.lower().removeprefix(".")
+        if name not in EXPORT_FORMATS:
+            raise CharRNNError("Choose what to write with --format onnx, html or safetensors.")
+        return name

@@ -1,19 +1,20 @@
-"""The options of a training run."""
+"""The options of a training run, and the complete configuration that is made from them."""
 
+import dataclasses
 import os
 import re
 from dataclasses import dataclass
 from typing import Self
 
 from charrnn.errors import CharRNNError
-from charrnn.options.data import FILE_LISTS, DataOptions
-from charrnn.options.declaring import (
+from charrnn.options.base import (
     BELOW_ONE,
     NOT_NEGATIVE,
     POSITIVE,
     SEED,
     UP_TO_ONE,
     Check,
+    Rules,
     Setting,
     between,
     declared,
@@ -21,19 +22,10 @@ from charrnn.options.declaring import (
     option,
     shared_values,
 )
+from charrnn.options.data import DataOptions
 from charrnn.urls import is_url, redact
 
-STARTER = "starter"  # the pretrained model in the package, unless a folder has that name
-RUN_LENGTHS = ("num_epochs", "max_steps", "minutes")
-# Each group says one thing in different ways, so its members override the same group together.
-_ALTERNATIVES = (
-    RUN_LENGTHS,
-    ("data", "data_dir"),
-    ("records", "record_separator"),
-    ("val_data", "val_frac"),
-    ("test_data", "test_frac"),
-    ("label_field", "label_by"),
-)
+PRETRAINED = "starter"  # This names the package's pretrained model, unless a folder has the name.
 
 PRESETS: dict[str, dict[str, Setting]] = {
     "classic": {
@@ -57,7 +49,12 @@ PRESETS: dict[str, dict[str, Setting]] = {
     }
 }
 
-NETWORK_HELP = "The Python file that defines the network; left out, the model.py beside train.py."
+_RECIPE = Rules(on_resume="fixed", inherited="always", shared=True)
+_THIS_RUN = Rules(on_resume="fixed", inherited="never", shared=True)
+_LENGTH = Rules(on_resume="longer", inherited="never", shared=True)
+_SAVING = Rules(on_resume="free", inherited="always", shared=True)
+_HARDWARE = Rules(on_resume="free", inherited="never", shared=True)
+_PLACE = Rules(on_resume="free", inherited="never", shared=False)
 
 _DEVICE = Check(
     lambda name: bool(re.fullmatch(r"auto|(cpu|gpu)(:\d{1,2}(,\d{1,2})*)?", name)),
@@ -67,209 +64,184 @@ _DEVICE = Check(
 
 @dataclass(frozen=True)
 class TrainOptions(DataOptions):
-    save_dir: str = option("save", "Where the run is kept.", path=True)
-    log_dir: str = option(
-        "logs", "Where TensorBoard's events go, in a folder named after the run.", path=True
-    )
-    resume: bool = option(
-        False,
-        "Continue the run in --save_dir, or with --data start it. A greater length extends it.",
-    )
-    init_from: str | None = option(
-        None, "Start a new run from this model or run's folder, or from `starter`.", path=True
-    )
-    from_scratch: bool = option(
-        False, "Start from random weights, even where the starter suits.", shared=True
-    )
-    preset: str | None = option(
-        None, "`classic` is the whole recipe of char-rnn-tensorflow.", one_of(*PRESETS), shared=True
-    )
-    seed: int | None = option(
-        None, "Left out, one is drawn, printed and stored.", SEED, auto=True, shared=True
-    )
+    """What the user asked for. training/config.py completes it to a `RunConfig`."""
 
-    num_epochs: int | None = option(
-        None, "The run's length, in passes over the text.", POSITIVE, shared=True
-    )
-    max_steps: int | None = option(
-        None, "The run's length, in steps.", POSITIVE, auto=True, shared=True
-    )
-    minutes: float | None = option(
-        None,
-        "The run's length by the clock. Such a run doesn't repeat bit for bit.",
-        POSITIVE,
-        shared=True,
-    )
-    patience: int | None = option(
-        None, "Stop after this many validations without a better loss.", POSITIVE, shared=True
-    )
-    val_every: int = option(
-        100, "Steps between validations and samples.", POSITIVE, auto=True, shared=True
-    )
-    save_every: int = option(1000, "Steps between checkpoints.", POSITIVE, shared=True)
+    # fmt: off
+    save_dir: str = option(
+        "save", "The folder for the model and its checkpoints.",
+        group="Run", rules=_PLACE, tags=["common", "path", "whole_sweep"])
+    log_dir: str = option(
+        "logs", "The folder for TensorBoard's logs.",
+        group="Run", rules=_PLACE, tags=["path", "whole_sweep"])
+    resume: bool = option(
+        False, "Continue the run in --save_dir, or start it if --data is given. A greater length "
+        "extends the run.",
+        group="Run", rules=_PLACE, tags=["common", "whole_sweep"])
+    init_from: str | None = option(
+        None, "Fine-tune this model, this run's folder, or `starter`.",
+        group="Run", rules=Rules("fixed", "never", shared=False), tags=["common", "path"])
+    from_scratch: bool = option(
+        False, "Start from random weights, not the pretrained model.",
+        group="Run", rules=_THIS_RUN, tags=["common"])
+    preset: str | None = option(
+        None, "`classic` uses all of char-rnn-tensorflow's settings.",
+        one_of(*PRESETS), group="Run", rules=_THIS_RUN, tags=["architecture"])
+    seed: int | None = option(
+        None, "The random seed. By default one is drawn, printed and stored.",
+        SEED, group="Run", rules=_THIS_RUN, tags=["auto"])
+    save_every: int = option(
+        1000, "The number of steps between checkpoints.", POSITIVE, group="Run", rules=_SAVING)
     save_minutes: float = option(
-        2.0, "The most minutes between checkpoints.", POSITIVE, shared=True
-    )
+        2.0, "The longest time between checkpoints.", POSITIVE, group="Run", rules=_SAVING)
+
+    minutes: float | None = option(
+        None, "Train for this long. Such a run is not exactly repeatable.",
+        POSITIVE, group="Length", rules=_LENGTH, tags=["common"], sets="length")
+    num_epochs: int | None = option(
+        None, "Train for this many passes over the text.",
+        POSITIVE, group="Length", rules=_LENGTH, tags=["common"], sets="length")
+    max_steps: int | None = option(
+        None, "Train for this many steps.",
+        POSITIVE, group="Length", rules=_LENGTH, tags=["auto"], sets="length")
+    patience: int | None = option(
+        None, "Stop after this many validations without a better loss.",
+        POSITIVE, group="Length", rules=_THIS_RUN)
+    val_every: int = option(
+        100, "The number of steps between validations and samples.",
+        POSITIVE, group="Length", rules=_THIS_RUN, tags=["auto", "follows_length"])
 
     model: str = option(
-        "lstm",
-        "The cell: `lstm`, `gru`, `rnn`, `nas`, `mingru`, one from model.py, or `FILE.py:NAME`.",
-    )
-    network: str | None = option(None, NETWORK_HELP, path=True)
+        "lstm", "The cell: `lstm`, `gru`, `rnn`, `nas`, `mingru`, one from model.py, or "
+        "`FILE.py:NAME`.",
+        group="Model", rules=Rules("fixed", "always", shared=False), tags=["architecture"])
+    network: str | None = option(
+        None, "The Python file that defines the network. By default it is the model.py beside "
+        "train.py.",
+        group="Model", rules=_PLACE, tags=["path"])
     rnn_size: int = option(
-        128,
-        "Units in each layer, and in the embedding.",
-        between(1, 16_384),
-        auto=True,
-        shared=True,
-    )
-    num_layers: int = option(2, "Recurrent layers.", between(1, 100), shared=True)
+        128, "The number of units in each layer.",
+        between(1, 16_384), group="Model", rules=_RECIPE, tags=["common", "auto", "architecture"])
+    num_layers: int = option(
+        2, "The number of recurrent layers.",
+        between(1, 100), group="Model", rules=_RECIPE, tags=["common", "architecture"])
     skip_connections: bool = option(
-        True, "From the second layer on, add its input to its output.", shared=True
-    )
+        True, "From the second layer on, add each layer's input to its output.",
+        group="Model", rules=_RECIPE, tags=["architecture"])
 
     batch_size: int = option(
-        50, "Rows in a batch, over all devices.", POSITIVE, auto=True, shared=True
-    )
+        50, "The number of sequences in a batch, over all devices.",
+        POSITIVE, group="Batches", rules=_RECIPE, tags=["auto"])
     seq_length: int = option(
-        50, "Characters that gradients flow back through.", POSITIVE, auto=True, shared=True
-    )
+        50, "The number of tokens in a sequence, through which gradients flow.",
+        POSITIVE, group="Batches", rules=_RECIPE, tags=["auto"])
     sampling: str = option(
-        "consecutive",
-        "`consecutive`: rows continue and carry their state. `random`: shuffled windows.",
-        one_of("consecutive", "random"),
-        shared=True,
-    )
+        "consecutive", "With `consecutive`, each row continues the last batch and keeps its "
+        "state. `random` takes shuffled windows.",
+        one_of("consecutive", "random"), group="Batches", rules=_RECIPE)
     shuffle_buffer: int | None = option(
-        None,
-        "With random sampling, shuffle within this many windows, not all.",
-        POSITIVE,
-        shared=True,
-    )
+        None, "With random sampling, shuffle within this many windows only.",
+        POSITIVE, group="Batches", rules=_RECIPE)
     jitter: bool = option(
-        True, "Shift the rows each epoch, so that the text's tail is used too.", shared=True
-    )
+        True, "Shift the rows in each epoch, so that the text's end is used too.",
+        group="Batches", rules=_RECIPE)
     state_reset: float = option(
-        0.05,
-        "The chance, at each step, that a row starts again from a zero state.",
-        between(0, 1),
-        shared=True,
-    )
+        0.05, "The probability, at each step, that a row's state is reset to zero.",
+        between(0, 1), group="Batches", rules=_RECIPE)
 
     optimizer: str = option(
-        "muon",
-        "`muon`, `adamw`, or the original's `adam`.",
-        one_of("muon", "adamw", "adam"),
-        shared=True,
-    )
+        "muon", "`muon`, `adamw`, or char-rnn-tensorflow's `adam`.",
+        one_of("muon", "adamw", "adam"), group="Optimizer", rules=_RECIPE)
     learning_rate: float = option(
-        0.01, "The highest rate, on Adam's scale.", POSITIVE, auto=True, shared=True
-    )
+        0.01, "The peak learning rate, on Adam's scale.",
+        POSITIVE, group="Optimizer", rules=_RECIPE, tags=["auto", "follows_length"])
     schedule: str = option(
-        "linear",
-        "`linear`: warm up, hold, fall to zero. `exponential`: the original's. Or `constant`.",
-        one_of("linear", "exponential", "constant"),
-        shared=True,
-    )
+        "linear", "`linear` warms up, holds, and decays to zero. `exponential` is "
+        "char-rnn-tensorflow's. `constant` never changes.",
+        one_of("linear", "exponential", "constant"), group="Optimizer", rules=_RECIPE)
     decay_rate: float = option(
-        0.97,
-        "The exponential schedule's factor for each epoch; giving it selects that.",
-        POSITIVE,
-        shared=True,
-    )
+        0.97, "The exponential schedule's factor for each epoch. Giving it selects that schedule.",
+        POSITIVE, group="Optimizer", rules=_RECIPE)
     weight_decay: float = option(
-        0.05, "Decoupled weight decay; none with `adam`, unless given.", NOT_NEGATIVE, shared=True
-    )
+        0.05, "Decoupled weight decay. With `adam` the default is 0.",
+        NOT_NEGATIVE, group="Optimizer", rules=_RECIPE)
     grad_clip: float = option(
-        5.0, "The largest global norm of the gradient.", POSITIVE, shared=True
-    )
+        5.0, "The largest global norm of the gradient.", POSITIVE, group="Optimizer", rules=_RECIPE)
+
     dropout: float = option(
-        0.0, "The share dropped of each layer's output.", BELOW_ONE, auto=True, shared=True
-    )
+        0.0, "The dropout rate of each layer's output.",
+        BELOW_ONE, group="Dropout", rules=_RECIPE, tags=["auto", "follows_length"])
     weight_dropout: float = option(
-        0.0, "The share dropped of the recurrent weights.", BELOW_ONE, auto=True, shared=True
-    )
+        0.0, "The dropout rate of the recurrent weights.",
+        BELOW_ONE, group="Dropout", rules=_RECIPE, tags=["auto", "follows_length"])
     output_keep_prob: float = option(
-        1.0, "The share kept of each layer's output and of the embedding.", UP_TO_ONE, shared=True
-    )
+        1.0, "The keep probability of each layer's output and of the embedding.",
+        UP_TO_ONE, group="Dropout", rules=_RECIPE)
     input_keep_prob: float = option(
-        1.0, "The share kept of each layer's input.", UP_TO_ONE, shared=True
-    )
+        1.0, "The keep probability of each layer's input.",
+        UP_TO_ONE, group="Dropout", rules=_RECIPE)
 
     backend: str = option(
-        "auto",
-        "`tensorflow` or `torch`. `auto` is TensorFlow, unless that is missing or only PyTorch "
-        "reaches the GPU.",
-        one_of("auto", "tensorflow", "torch"),
-        shared=True,
-    )
-    device: str = option("auto", "`auto`, `cpu`, `gpu`, or several as `gpu:0,1`.", _DEVICE)
+        "auto", "`tensorflow` or `torch`. `auto` is TensorFlow, unless that is missing or only "
+        "PyTorch can use the GPU.",
+        one_of("auto", "tensorflow", "torch"), group="Hardware", rules=_HARDWARE)
+    device: str = option(
+        "auto", "`auto`, `cpu`, `gpu`, or several devices such as `gpu:0,1`.",
+        _DEVICE, group="Hardware", rules=_PLACE)
     kernel: str = option(
-        "auto",
-        "`fused` (any cell, on a CPU), `keras` (the plain layers) or `auto`.",
-        one_of("auto", "fused", "keras"),
-        shared=True,
-    )
+        "auto", "`fused` (our CPU kernel), `keras` (Keras's own layers) or `auto`.",
+        one_of("auto", "fused", "keras"), group="Hardware", rules=_HARDWARE)
     threads: int | None = option(
-        None,
-        "Processor threads; left out, all that may be used.",
-        between(1, 1024),
-        auto=True,
-        shared=True,
-    )
+        None, "The number of CPU threads. By default all cores are used.",
+        between(1, 1024), group="Hardware", rules=_HARDWARE, tags=["auto"])
     precision: str = option(
-        "float32", "`mixed` computes in float16, for GPUs.", one_of("float32", "mixed"), shared=True
-    )
+        "float32", "`mixed` computes in float16, which is faster on a GPU.",
+        one_of("float32", "mixed"), group="Hardware", rules=_HARDWARE)
+    # fmt: on
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        lengths = [f"--{name}" for name in RUN_LENGTHS if getattr(self, name) is not None]
-        if len(lengths) > 1:
-            raise CharRNNError(f"{' and '.join(lengths)} each set the run's length. Give one.")
         if self.from_scratch and self.init_from:
             raise CharRNNError("Give --from_scratch or --init_from, not both.")
         if self.kernel == "fused" and self.precision == "mixed":
-            raise CharRNNError("--kernel fused computes in float32. Leave it out.")
-
-    def over(self, below: Self) -> Self:
-        """What was given here, and for the rest what was given `below`."""
-        hidden = {name for group in _ALTERNATIVES if self.given & set(group) for name in group}
-        if "sampling" in self.given and self.sampling == "consecutive":
-            hidden.add("shuffle_buffer")
-        implied = {"schedule": "exponential"} if "decay_rate" in self.given else {}
-        return self.of(below.pick(below.given - hidden) | implied | self.pick(self.given))
-
-    def over_preset(self) -> Self:
-        return self.over(self.of(PRESETS.get(self.preset or "", {})))
+            raise CharRNNError("--kernel fused computes in float32. Remove --precision mixed.")
 
     def with_absolute_paths(self) -> Self:
         """As they are stored: paths that work from any folder, and URLs without their secrets."""
-        paths = {name: getattr(self, name) for name in self.paths() - {*FILE_LISTS}}
-        paths |= {"init_from": None} if self.init_from == STARTER else {}
-        found = {name: _absolute(path) for name, path in paths.items() if path is not None}
-        lists = {name: tuple(map(_absolute, getattr(self, name))) for name in FILE_LISTS}
-        return self.replace(**lists, **found)
+        paths: dict[str, object] = {}
+        for name, value in self.pick(self.names("path")).items():
+            if isinstance(value, tuple):
+                paths[name] = tuple(map(_absolute, value))
+            elif isinstance(value, str) and (name, value) != ("init_from", PRETRAINED):
+                paths[name] = _absolute(value)
+        return self.replace(**paths)
 
     def without_paths(self) -> dict[str, Setting]:
-        return self.pick(name for name in self.names() if name not in self.paths())
+        return self.pick(name for name in self.names() if name not in self.names("path"))
 
     def shared(self) -> dict[str, Setting]:
         return shared_values(type(self), self.without_paths())
 
-    @classmethod
-    def private(cls) -> set[str]:
-        """The options that are stored in run.json alone."""
-        return {option.name for option in declared(cls) if not option.shared}
 
-    @classmethod
-    def paths(cls) -> set[str]:
-        return {each.name for each in declared(cls) if each.path}
+@dataclass(frozen=True)
+class RunConfig(TrainOptions):
+    """A run's complete configuration, as run.json stores it. No option is left to be derived.
+
+    `given` holds the options that were set explicitly, inherited or taken from a preset.
+    """
+
+    # This says how unlike the pretrained model's text this one is, if the run starts from that.
+    domain_gap: float | None = dataclasses.field(default=None, kw_only=True)
 
 
-PLACES = {"resume", "save_dir", "log_dir", "network"}  # which a sweep's runs have in common
-SWEPT = [o.name for o in declared(TrainOptions) if o.kind is not tuple and o.name not in PLACES]
+RUN_LENGTHS = [option.name for option in declared(TrainOptions) if option.sets == "length"]
+# `sweep` takes several values for each of these.
+SWEPT = [
+    option.name
+    for option in declared(TrainOptions)
+    if option.kind is not tuple and "whole_sweep" not in option.tags
+]
 
 
 def _absolute(name: str) -> str:
-    # Links are not followed, because a link's own extension says how to read its file.
+    # A link is not followed, because its own extension says how its file is read.
     return redact(name) if is_url(name) else os.path.abspath(name)  # noqa: PTH100

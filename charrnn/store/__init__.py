@@ -1,1 +1,1 @@
-"""What a run keeps on the disk. docs/formats.md describes each file."""
+"""The files that a run stores. docs/formats.md describes each of them."""

@@ -3,38 +3,39 @@
 from pathlib import Path
 
 from charrnn.errors import CharRNNError
-from charrnn.options.train import STARTER
-from charrnn.store.model_file import MODEL_NAME, read_model
+from charrnn.options.train import PRETRAINED
+from charrnn.store.model_file import MODEL_NAME, SavedModel, read_model
 from charrnn.store.run_folder import RunFolder
-from charrnn.store.saved_model import SavedModel
 
-STARTER_FILE = Path(__file__).with_name("starter.safetensors")
-_ADVICE = f"Train a model first, name its folder, or try --save_dir {STARTER}, which comes trained."
+PRETRAINED_FILE = Path(__file__).with_name("starter.safetensors")
+_ADVICE = (
+    f"Train a model first, name its folder, or try the pretrained one: --save_dir {PRETRAINED}"
+)
 
 
 def locate(name: str) -> Path:
-    """Where the model is that a name stands for. A sweep's folder stands for its best run."""
+    """Find the model that a name stands for. A sweep's folder stands for its best run."""
     path = Path(name).expanduser()
     if (path / "sweep.json").is_file() and not (path / MODEL_NAME).exists():
         from charrnn.store.sweep_folder import SweepFolder, ranked
 
         return next(iter(ranked(SweepFolder(path).records())), path)
-    return STARTER_FILE if name == STARTER and not path.exists() else path
+    return PRETRAINED_FILE if name == PRETRAINED and not path.exists() else path
 
 
 def load_model(path: Path) -> SavedModel:
-    """From a model file, a checkpoint, a run's folder or a save folder of the original."""
+    """`path` is a model file, a checkpoint, or a save folder of ours or of char-rnn-tensorflow."""
     if not path.exists():
         raise CharRNNError(f"There is no {path}. {_ADVICE}")
     folder = RunFolder.around(path) if not path.is_dir() else RunFolder(path)
     if not path.is_dir() or folder.model.exists():
         model = read_model(folder.model if path.is_dir() else path)[0]
         record = folder.record_of(model, warns=True)
-        return model.with_private(record.options) if record else model
-    from charrnn.store import original  # Imported only now, so that sampling starts sooner.
+        return model.with_private(record.config) if record else model
+    from charrnn.store import tf1  # Imported only now, so that sampling starts sooner.
 
-    if original.is_save_folder(path):
-        return original.read_save_folder(path)
+    if tf1.is_save_folder(path):
+        return tf1.read_save_folder(path)
     advice = _ADVICE
     if folder.record.exists():
         advice = "Its run has not saved a model yet."

@@ -1,10 +1,12 @@
-"""The model file: weights as safetensors, and all else that using them needs in its header."""
+"""A model as plain data, and its file: the weights as safetensors, and the rest in the header."""
 
 import dataclasses
 import json
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -12,24 +14,132 @@ import safetensors
 import safetensors.numpy
 
 from charrnn.architecture import Architecture
+from charrnn.arrays import Floats, Ints, Weights
 from charrnn.cells import Cell
-from charrnn.cells.builtin import standard_cell
-from charrnn.corpus.cleaning import Cleaning
-from charrnn.corpus.word_tokenizer import tokenizer_named
+from charrnn.cells.builtin import BUILTIN, standard_cell
+from charrnn.data.cleaning import Cleaning
+from charrnn.data.tokenizer import Tokenizer
+from charrnn.data.words import tokenizer_from_names
 from charrnn.errors import CharRNNError
 from charrnn.files import write_bytes
-from charrnn.options.declaring import Setting
-from charrnn.store.saved_model import Changes, SavedModel
+from charrnn.options import TrainOptions
+from charrnn.options.base import Setting, shared_values
+from charrnn.options.data import CUT_FLAGS, FORMAT_NAMES
 
 FORMAT_VERSION = 3
-MODEL_NAME = "model.safetensors"  # in a run's folder
-_HEADER, _HASHES, _PROBE = "charrnn", "record_hashes", "probe"
-# What reading and checking JSON can raise. msgspec's own error is a ValueError.
+MODEL_NAME = "model.safetensors"
+CUSTOM_CELL = "custom"  # In a shared file, this replaces the name that the user gave a cell.
+# Parsing and validating JSON can raise these. msgspec's own error is a ValueError.
 MALFORMED = ValueError, KeyError, TypeError, RecursionError
+
+_HEADER, _HASHES, _PROBE = "charrnn", "record_hashes", "probe"
+_ORIGINS = "scratch", "starter", "model", "starter+model"
 
 
 class DamagedFileError(CharRNNError):
-    """The one reason to fall back on an older file; a newer format or a lost disk is none."""
+    """Only this error is a reason to fall back on an older file."""
+
+
+class Changes(NamedTuple):
+    """A model of a changed network recognises its model.py by the logits for a fixed input."""
+
+    probe: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModel:
+    architecture: Architecture
+    weights: Weights
+    tokenizer: Tokenizer
+    cleaning: Cleaning
+    settings: dict[str, Setting] = field(default_factory=dict)  # its run's options, without paths
+    record_hashes: Ints | None = None  # These are sorted. Only formats 1 and 2 stored them.
+    longest_record: int = 0
+    step: int = 0
+    val_loss: float | None = None
+    changes: Changes | None = None  # This is None for the standard network.
+    run_id: str = ""  # It recognises its own run.json by this random name.
+
+    @property
+    def has_records(self) -> bool:
+        return self.tokenizer.has_records
+
+    @property
+    def parameters(self) -> int:
+        return sum(weight.size for weight in self.weights.values())
+
+    @property
+    def record_options(self) -> dict[str, Setting]:
+        """The options that cut its plain text into records."""
+        return {name: self.settings.get(name) for name in sorted(CUT_FLAGS)}
+
+    @property
+    def format(self) -> Setting:
+        """The --format that its text was read with."""
+        name = self.settings.get("format")
+        return name if name in FORMAT_NAMES else None
+
+    @property
+    def origin(self) -> str:
+        """What its run started from: scratch, starter, model, or starter+model for a model that
+        itself came from the pretrained one. It is empty in format 1."""
+        return str(self.settings.get("start", ""))
+
+    def shared(self) -> Self:
+        """All that a file may hold if it is made to be passed on. This is an allow-list: a new
+        field or option stays private until it is added here."""
+        cell = self.architecture.cell
+        cell = cell if cell.name in BUILTIN else replace(cell, name=CUSTOM_CELL)
+        settings = shared_values(TrainOptions, self.settings)
+        if self.origin in _ORIGINS:
+            settings["start"] = self.origin
+        if self.settings.get("record_separator") or self.settings.get("had_separator"):
+            settings["had_separator"] = True
+        return type(self)(
+            architecture=replace(self.architecture, cell=cell),
+            weights=self.weights,
+            tokenizer=self.tokenizer,
+            cleaning=replace(self.cleaning, remove=()),
+            settings=settings,
+            longest_record=self.longest_record,
+            step=self.step,
+            val_loss=self.val_loss,
+            changes=self.changes,
+            run_id=self.run_id,
+        )
+
+    def with_private(self, options: TrainOptions) -> Self:
+        """Put back what `shared` left out, from the options of the model's own run."""
+        cell = self.architecture.cell
+        if cell.name == CUSTOM_CELL and options.model.isidentifier() and len(options.model) <= 64:
+            cell = replace(cell, name=options.model)
+        return replace(
+            self,
+            architecture=replace(self.architecture, cell=cell),
+            cleaning=replace(self.cleaning, remove=self.cleaning.remove or options.remove),
+            settings=options.without_paths() | self.settings,
+        )
+
+    def require_separator(self, given: Collection[str]) -> None:
+        """Plain text that is cut into other records than the model's own gives wrong results."""
+        is_lost = self.settings.get("had_separator") and not self.settings.get("record_separator")
+        if is_lost and CUT_FLAGS.isdisjoint(given):
+            raise CharRNNError(
+                "This model's text was cut with --record_separator, which only its run.json holds. "
+                "Give that flag again, or --records."
+            )
+
+    def check(self) -> None:
+        shapes = {} if self.changes else self.architecture.weight_shapes()
+        for name, shape in shapes.items():
+            found = self.weights[name].shape if name in self.weights else "missing"
+            if found != shape:
+                raise ValueError(f"the tensor {name} is {found}, and should be {shape}")
+        for name, weight in self.weights.items():
+            if not np.isfinite(weight).all():
+                raise ValueError(f"the tensor {name} is not finite")
+        if len(self.tokenizer) != self.architecture.vocab_size:
+            raise ValueError("the vocabulary doesn't fit the weights")
 
 
 @dataclass(frozen=True)
@@ -52,8 +162,6 @@ class _Sizes:
 @dataclass(frozen=True)
 class _ChangedNetwork:
     weights: list[str]
-    digest: str = ""
-    source: str = ""  # Version 2 has this in place of the digest.
 
 
 @dataclass(frozen=True)
@@ -67,9 +175,9 @@ class _Header:
     step: int
     val_loss: float | None
     training: dict[str, object]
-    cell: Cell | None = None  # version 1 only names it
+    cell: Cell | None = None  # Format 1 only names it.
     network: _ChangedNetwork | None = None
-    has_records: bool = False  # Before version 3, the records' hashes show it.
+    has_records: bool = False  # Before format 3, the records' hashes show this.
     run_id: str = ""
 
 
@@ -78,34 +186,37 @@ def write_model(path: Path, model: SavedModel, extras: Extras | None = None) -> 
 
 
 def model_bytes(model: SavedModel, extras: Extras | None = None) -> bytes:
-    model, extras, changes = model.shared(), extras or Extras(), model.changes
-    optional = {_PROBE: changes.probe if changes else None}
+    model, extras = model.shared(), extras or Extras()
+    probe = {_PROBE: model.changes.probe} if model.changes else {}
     tensors = {
         name: np.require(tensor, requirements="C")
-        for name, tensor in {**model.weights, **extras.tensors, **optional}.items()
-        if tensor is not None
+        for name, tensor in {**model.weights, **extras.tensors, **probe}.items()
     }
     header = _Header(
-        FORMAT_VERSION,
-        msgspec.convert(model.architecture, _Sizes, from_attributes=True),
-        model.tokenizer.names,
-        model.cleaning,
-        model.settings,
-        model.longest_record,
-        model.step,
-        model.val_loss,
-        extras.values,
-        model.architecture.cell,
-        _ChangedNetwork(list(model.weights), changes.digest) if changes else None,
-        model.has_records,
-        model.run_id,
+        format_version=FORMAT_VERSION,
+        architecture=msgspec.convert(model.architecture, _Sizes, from_attributes=True),
+        vocabulary=model.tokenizer.names,
+        cleaning=model.cleaning,
+        settings=model.settings,
+        longest_record=model.longest_record,
+        step=model.step,
+        val_loss=model.val_loss,
+        training=extras.values,
+        cell=model.architecture.cell,
+        network=_ChangedNetwork(list(model.weights)) if model.changes else None,
+        has_records=model.has_records,
+        run_id=model.run_id,
     )
     text = json.dumps(dataclasses.asdict(header))
-    metadata = {_HEADER: text, "crc32": _checksum(text, tensors)}
-    return safetensors.numpy.save(tensors, metadata)
+    return safetensors.numpy.save(tensors, {_HEADER: text, "crc32": _checksum(text, tensors)})
 
 
 def read_model(path: Path) -> tuple[SavedModel, Extras]:
+    if path.suffix in (".keras", ".h5"):
+        raise CharRNNError(
+            f"{path} is a file of Keras, which has no vocabulary. In Python, convert it with "
+            'charrnn.LanguageModel.from_keras(model, chars).export("model.safetensors").'
+        )
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -117,7 +228,7 @@ def read_model(path: Path) -> tuple[SavedModel, Extras]:
         if metadata["crc32"] != _checksum(metadata[_HEADER], tensors):
             raise ValueError("its checksum doesn't match")
         header = msgspec.convert(values, _Header)
-        return _take_model(header, tensors), Extras(tensors, header.training)
+        return _pop_model(header, tensors), Extras(tensors, header.training)
     except (safetensors.SafetensorError, *MALFORMED) as error:
         message = f"{path} is damaged or not a model ({error}). Use a copy, or a checkpoint."
         raise DamagedFileError(message) from error
@@ -133,34 +244,39 @@ def require_known_version(path: Path, version: int) -> None:
         )
 
 
-def _take_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
-    """What is left in `tensors` belongs to a checkpoint."""
+def _pop_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
+    """The tensors that remain afterwards belong to a checkpoint."""
     name, *sizes = dataclasses.astuple(header.architecture)
     architecture = Architecture(header.cell or standard_cell(name), *sizes)
     if not header.network and architecture.num_layers > len(tensors):
         raise ValueError("it has too few tensors")
     names = header.network.weights if header.network else architecture.weight_shapes()
-    hashes, network = tensors.pop(_HASHES, None), header.network
+    hashes = tensors.pop(_HASHES, None)
     weights = {name: tensors.pop(name) for name in names if name in tensors}
     model = SavedModel(
-        architecture,
-        {name: w.astype(np.float32) if w.dtype == np.float16 else w for name, w in weights.items()},
-        tokenizer_named(header.vocabulary, records=header.has_records or hashes is not None),
-        header.cleaning,
-        header.settings,
-        hashes,
-        header.longest_record,
-        header.step,
-        header.val_loss,
-        Changes(network.digest or network.source, tensors.pop(_PROBE)) if network else None,
-        header.run_id,
+        architecture=architecture,
+        weights={
+            name: w.astype(np.float32) if w.dtype == np.float16 else w
+            for name, w in weights.items()
+        },
+        tokenizer=tokenizer_from_names(
+            header.vocabulary, records=header.has_records or hashes is not None
+        ),
+        cleaning=header.cleaning,
+        settings=header.settings,
+        record_hashes=hashes,
+        longest_record=header.longest_record,
+        step=header.step,
+        val_loss=header.val_loss,
+        changes=Changes(tensors.pop(_PROBE)) if header.network else None,
+        run_id=header.run_id,
     )
     model.check()
     return model
 
 
 def _checksum(header: str, tensors: dict[str, np.ndarray]) -> str:
-    """safetensors notices a file cut short, but not one with wrong bytes."""
+    """safetensors notices a truncated file, but not one with wrong bytes."""
     crc = zlib.crc32(header.encode())
     for name in sorted(tensors):
         crc = zlib.crc32(tensors[name].tobytes(), crc)

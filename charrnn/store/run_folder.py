@@ -1,20 +1,172 @@
-"""The folder of a run: its record, its lock, and the moving aside of the run before."""
+"""The folder of a run: its record in run.json, its logs, its split and its lock."""
 
 import json
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Generic, Literal, Required, Self, TypedDict, TypeVar
 
-from charrnn.errors import CharRNNError
-from charrnn.files import check_write, remove_partial_files, write_json
-from charrnn.store.logs import Log, Metrics, Preview
-from charrnn.store.model_file import MALFORMED, MODEL_NAME, DamagedFileError, require_known_version
-from charrnn.store.run_record import RunRecord
-from charrnn.store.saved_model import SavedModel
+import msgspec
+import numpy as np
+
+from charrnn.errors import CharRNNError, describe
+from charrnn.files import (
+    NPZ_ERRORS,
+    check_write,
+    remove_partial_files,
+    replacing,
+    write_bytes,
+    write_json,
+    writing,
+)
+from charrnn.options import RunConfig
+from charrnn.options.data import DATA_VERSION
+from charrnn.store.model_file import (
+    FORMAT_VERSION,
+    MALFORMED,
+    MODEL_NAME,
+    DamagedFileError,
+    SavedModel,
+    require_known_version,
+)
+
+if TYPE_CHECKING:
+    from charrnn.data.splits import History, Split
 
 log = logging.getLogger(__name__)
+
+Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
+State = Literal["running", "stopped", "finished"]
+
+
+@dataclass
+class RunRecord:
+    """run.json says what a run was asked to do, and how far it has come."""
+
+    config: RunConfig  # It is stored as `plan`, and the names of the explicit options as `chosen`.
+    data_sha256: str
+    validation: str | None  # Runs that have the same hash here can be compared by their losses.
+    started: str  # the date, the time and a random part
+    network: str | None = None  # a hash of model.py, unless that trains as the standard one does
+    network_probe: Finite | None = None  # that network's loss for fixed inputs
+    start: str = "scratch"  # See SavedModel.origin.
+    name: str = ""  # its folder in --log_dir. In format 1, that is `started`.
+    state: State = "running"
+    diverged: bool = False
+    step: int = 0
+    seconds: Finite = 0.0
+    best_val_loss: Finite | None = None
+    test_loss: Finite | None = None
+    id: str = ""  # Its models have this random name too. It is empty before format 3.
+    # These are the records of the runs whose weights it inherited, for finding their texts.
+    ancestors: list[dict[str, object]] = field(default_factory=list)
+
+    def earlier(self) -> list[Self]:
+        """The `ancestors` that can be read."""
+        records = []
+        for values in self.ancestors:
+            with suppress(CharRNNError, *MALFORMED):
+                records.append(self.from_json(values))
+        return records
+
+    def to_json(self) -> dict[str, object]:
+        config = self.config
+        return {
+            "plan": config.pick(config.names()),
+            "chosen": sorted(config.given),
+            **{name: value for name, value in vars(self).items() if name != "config"},
+            "domain_gap": config.domain_gap,
+            "data_version": config.data_version,
+            "format_version": FORMAT_VERSION,
+        }
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, object]) -> Self:
+        """Damage raises one of the errors in MALFORMED."""
+        plan = msgspec.convert(values["plan"], dict[str, object])
+        chosen = msgspec.convert(values["chosen"], frozenset[str])
+        # A later release may have more options. Only one that the user set can matter.
+        if unknown := chosen & plan.keys() - {*RunConfig.names()}:
+            raise CharRNNError(
+                f"The run was given {describe(sorted(unknown))}, which this charrnn doesn't have. "
+                "Upgrade charrnn."
+            )
+        if missing := (chosen | {"rnn_size"}) - plan.keys() - RunConfig.names_where(shared=False):
+            raise ValueError(f"its plan has no {min(missing)}")
+        version = values.get("data_version", 2)
+        if plan.get("format", "v1") == "v1":  # Format 2 marked a run from format 1 with this.
+            plan, chosen, version = plan | {"format": None}, chosen - {"format"}, 1
+        if version not in range(1, DATA_VERSION + 1):
+            raise ValueError(f"its data_version is {version!r}")
+        plan = {"val_spread": False} | plan  # Some runs of format 2 are older than this option.
+        try:
+            config = RunConfig.of({name: plan[name] for name in RunConfig.names() if name in plan})
+        except CharRNNError as error:
+            raise ValueError(str(error).removesuffix(".")) from error
+        start = "model" if config.init_from else "scratch"  # Format 1 doesn't store it.
+        record = msgspec.convert({"start": start, **values, "config": {}}, cls)
+        gap = msgspec.convert(values.get("domain_gap"), Finite | None)
+        record.config = config.replace(given=chosen, data_version=version, domain_gap=gap)
+        return record
+
+
+class Metrics(TypedDict, total=False):
+    step: Required[int]
+    epoch: int
+    train_loss: Finite
+    val_loss: Finite
+    learning_rate: Finite
+    chars_per_second: Finite
+    seconds: Finite
+
+
+class Preview(TypedDict, total=False):
+    step: Required[int]
+    val_loss: Finite
+    text: Required[str]
+    checked: bool  # It copies no training text. Before format 3, a sample could.
+
+
+Row = TypeVar("Row", Metrics, Preview)
+
+
+@dataclass(frozen=True)
+class Log(Generic[Row]):
+    """A file with one JSON object on each line."""
+
+    path: Path
+    row_type: type[Row]
+
+    def read(self) -> list[Row]:
+        rows, problems = [], []
+        lines = self.path.read_bytes().splitlines() if self.path.exists() else []
+        for number, line in enumerate(lines, start=1):
+            try:
+                rows.append(msgspec.convert(json.loads(line), self.row_type))
+            except msgspec.ValidationError as error:
+                problems.append(f"line {number}: {error}")
+            except (ValueError, RecursionError):  # A crash has cut the line short.
+                pass
+        if problems:
+            log.warning("Skipped %d row(s) of %s (%s).", len(problems), self.path, problems[0])
+        return rows
+
+    def append(self, values: Mapping[str, object]) -> None:
+        """Values that are not fields of a row are ignored."""
+        row = {name: values[name] for name in self.row_type.__annotations__ if name in values}
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(_line(row))
+
+    def rewind(self, step: int) -> None:
+        """Drop the rows after `step`, which a resumed run is about to write again."""
+        write_bytes(self.path, b"".join(_line(row) for row in self.read() if row["step"] <= step))
+
+
+def _line(row: Mapping[str, object]) -> bytes:
+    return json.dumps(row, ensure_ascii=False).encode("utf-8", "backslashreplace") + b"\n"
 
 
 class RunFolder:
@@ -23,7 +175,7 @@ class RunFolder:
         self.model = self.path / MODEL_NAME
         self.record = self.path / "run.json"
         self.checkpoints = self.path / "checkpoints"
-        self.network_copy = self.checkpoints / "model.py"  # where it can't replace the user's own
+        self.network_copy = self.checkpoints / "model.py"  # Here it can't replace the user's own.
         self.metrics = Log(self.path / "metrics.jsonl", Metrics)
         self.samples = Log(self.path / "samples.jsonl", Preview)
         self.report = self.path / "report.html"
@@ -35,8 +187,8 @@ class RunFolder:
         self._parts = self.record, self.checkpoints, *logs, self.report, self.model, self.split
 
     @classmethod
-    def around(cls, model: Path) -> "RunFolder":
-        """For a folder, or any model file in it."""
+    def around(cls, model: Path) -> Self:
+        """`model` is a run's folder, or any model file in it."""
         folder = model if model.is_dir() else model.parent
         return cls(folder.parent if folder.name == "checkpoints" else folder)
 
@@ -47,12 +199,15 @@ class RunFolder:
             values = json.loads(self.record.read_bytes())
             require_known_version(self.record, values["format_version"])
             record = RunRecord.from_json(values)
-            if not record.options.names_text:
+            if not record.config.sources:
                 raise ValueError("its plan names no text")
             return record
         except MALFORMED as error:
             message = f"{self.record} is damaged ({error}). --resume with --data restores it."
             raise DamagedFileError(message) from error
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self.record, record.to_json())
 
     def record_of(self, model: SavedModel, *, warns: bool = False) -> RunRecord | None:
         """The folder's record, if this run made the model. Model files get copied around."""
@@ -66,25 +221,51 @@ class RunFolder:
             return None
         if record.id:
             return record
-        # Before version 3 a run had no id, but a validation loss is as good as one.
-        if model.val_loss not in (None, record.best_val_loss) and not any(
-            row.get("val_loss") == model.val_loss for row in self.metrics.read()
+        # Before format 3 a run had no id, but a validation loss identifies it as well.
+        is_best = model.val_loss in (None, record.best_val_loss)
+        if not is_best and all(
+            row.get("val_loss") != model.val_loss for row in self.metrics.read()
         ):
             return None
-        return record if record.options.seed == model.settings.get("seed") else None
+        return record if record.config.seed == model.settings.get("seed") else None
+
+    def write_split(self, split: "Split", history: "History") -> None:
+        """Both are derived from the text, so the file is private."""
+        with replacing(self.split, private=True) as file:
+            np.savez(
+                file, starts=split.starts, parts=split.parts, keys=history.keys, seen=history.parts
+            )
+
+    def read_split(self) -> "tuple[Split, History] | None":
+        """Return None if the file is missing or damaged. A run from before format 3 has none."""
+        from charrnn.data.splits import TEST, History, Split
+
+        def is_table(keys: np.ndarray, parts: np.ndarray, key_type: type) -> bool:
+            has_types = keys.dtype == key_type and parts.dtype == np.uint8
+            has_shape = keys.ndim == 1 and len(keys) > 0 and keys.shape == parts.shape
+            return bool(
+                has_types and has_shape and (keys[1:] > keys[:-1]).all() and parts.max() <= TEST
+            )
+
+        with suppress(*NPZ_ERRORS), self.split.open("rb") as file, np.load(file) as arrays:
+            split = Split(arrays["starts"], arrays["parts"])
+            history = History(arrays["keys"], arrays["seen"])
+            if is_table(*split, np.int64) and is_table(*history, np.uint64) and not split.starts[0]:
+                return split, history
+        return None
 
     def check_writable(self) -> None:
         """A run replaces or moves these files, so none of them may be the user's own."""
         for path in self._parts:
             check_write(path)
 
-    def write_record(self, record: RunRecord) -> None:
-        write_json(self.record, record.to_json())
-
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the folder's only writer. The system releases the lock if the process dies."""
-        from filelock import FileLock, Timeout  # slow to import, and sampling doesn't need it
+        from filelock import (  # It is slow to import, and sampling doesn't need it.
+            FileLock,
+            Timeout,
+        )
 
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -94,7 +275,7 @@ class RunFolder:
             raise CharRNNError(message) from error
         with lock:
             remove_partial_files(*self._parts, self.checkpoints / "*")
-            if self._moving.exists():  # a kill cut the last move short
+            if self._moving.exists():  # The process was killed during the last move.
                 self.move_aside()
             yield
 

@@ -10,20 +10,20 @@ import msgspec
 from charrnn.cells import Cell
 from charrnn.errors import CharRNNError
 from charrnn.files import check_write, write_json
-from charrnn.options.declaring import Setting
-from charrnn.options.train import PLACES
+from charrnn.options import TrainOptions
+from charrnn.options.base import Setting
 from charrnn.store.model_file import FORMAT_VERSION, MALFORMED, require_known_version
-from charrnn.store.run_folder import RunFolder
-from charrnn.store.run_record import RunRecord
+from charrnn.store.run_folder import RunFolder, RunRecord
 
 
 @dataclass
 class SweepRecord:
-    runs: dict[str, dict[str, Setting]]  # by its folder's name, each one's flags
-    failed: dict[str, str] = field(default_factory=dict)  # and why
-    # This file never names code to run. It has the user's cells as equations, by run.
-    cells: dict[str, Cell] = field(default_factory=dict)
-    network: str | None = None  # the digest of a changed network
+    """Its dictionaries are keyed by the name of a run's folder. It never names code to run."""
+
+    runs: dict[str, dict[str, Setting]]  # the flags
+    failed: dict[str, str] = field(default_factory=dict)  # the error message
+    cells: dict[str, Cell] = field(default_factory=dict)  # the equations of a user's cell
+    networks: dict[str, str] = field(default_factory=dict)  # the hash of an edited model.py
     format_version: int = FORMAT_VERSION
 
 
@@ -38,7 +38,8 @@ class SweepFolder:
             record = msgspec.convert(json.loads(self.record.read_bytes()), SweepRecord)
             if any(name != Path(name).name or name in ("", "..") for name in record.runs):
                 raise ValueError("a run lies outside it")
-            if names := PLACES.intersection(name for run in record.runs.values() for name in run):
+            flags = {name for run in record.runs.values() for name in run}
+            if names := flags & {"network", *TrainOptions.names("whole_sweep")}:
                 raise ValueError(f"a run sets {min(names)}")
         except MALFORMED as error:
             advice = "Delete it, and repeat the whole command with --resume."
@@ -55,17 +56,17 @@ class SweepFolder:
         write_json(self.record, dataclasses.asdict(record))
 
     def records(self) -> dict[Path, RunRecord]:
-        """Of the runs that have begun."""
+        """The records of the runs that have started."""
         paths = [self.path / name for name in (self.read() or SweepRecord({})).runs]
         return {path: record for path in paths if (record := RunFolder(path).read_record())}
 
 
 def ranked(records: dict[Path, RunRecord]) -> list[Path]:
-    """The best first, of those that were validated on the same text as the newest."""
-    losses = {path: each.best_val_loss for path, each in records.items()}
+    """Rank the runs that were validated on the same text as the newest, the best first."""
+    losses = {path: record.best_val_loss for path, record in records.items()}
     validated = {path: loss for path, loss in losses.items() if loss is not None}
     if not validated:
         return []
-    standard = max((records[path] for path in validated), key=lambda each: each.started).validation
-    comparable = (path for path in validated if records[path].validation == standard)
+    newest = max((records[path] for path in validated), key=lambda record: record.started)
+    comparable = (path for path in validated if records[path].validation == newest.validation)
     return sorted(comparable, key=validated.__getitem__)

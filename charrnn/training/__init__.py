@@ -1,1 +1,2 @@
-"""Training: run.py leads to launch.py, which sets up loop.py, which repeats step.py."""
+"""What train.py's loop is made of. config.py resolves the options, job.py sets up the folder and
+the devices, and run.py validates, reports and saves."""

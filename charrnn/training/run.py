@@ -1,60 +1,370 @@
-"""A run from the request to its end: check everything, and only then load Keras."""
+"""A run in progress: its step and learning rate, and how it validates, reports and checkpoints."""
 
-from contextlib import ExitStack
-from pathlib import Path
+import math
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
-from charrnn.cells import Cell
-from charrnn.devices.choosing import choose_backend
-from charrnn.devices.cluster import Cluster, cluster_from_environment
-from charrnn.edits.running import errors_located_in
-from charrnn.events import Callback, Reading
-from charrnn.files import require_writable_folder
-from charrnn.framework import prefer, start_keras
-from charrnn.options import TrainOptions
-from charrnn.planning.new_run import request_new_run
-from charrnn.planning.request import Request
-from charrnn.planning.resuming import find_run, request_resume, where_to_resume
-from charrnn.store.run_folder import RunFolder
-from charrnn.store.saved_model import SavedModel
+import numpy as np
 
+from charrnn.arrays import Ints
+from charrnn.backends.base import BaseTrainer, StepResult
+from charrnn.data.corpus import preview
+from charrnn.errors import CharRNNError
+from charrnn.events import LEARNT_BELOW, Callback, Sampled, Saved, Size, Started, Stepped, Stopped
+from charrnn.export.html import write_report
+from charrnn.inference.pipeline import format_preview
+from charrnn.options import RUN_LENGTHS, RunConfig
+from charrnn.store import checkpoints
+from charrnn.store.checkpoints import TrainState
+from charrnn.store.model_file import SavedModel
+from charrnn.training.config import small_data_warning
+from charrnn.training.defaults import WARMUP_STEPS, scheduled_rate
+from charrnn.training.evaluation import Evaluator
+from charrnn.training.fine_tuning import transfer_weights
+from charrnn.training.inputs import RunInputs
+from charrnn.training.logs import RunWriter
 
-def run(
-    flags: TrainOptions, cell: Cell | None, callback: Callback, began: float
-) -> SavedModel | None:
-    """The best model; None if there was nothing left to do. `began` is by time.monotonic()."""
-    folder, cluster = RunFolder(flags.save_dir), cluster_from_environment()
-    with ExitStack() as stack:
-        existed = folder.path.exists()
-        if cluster.is_chief:
-            require_writable_folder(folder.path, "--save_dir")
-            if existed:
-                stack.enter_context(folder.locked())
-                folder.check_writable()
+if TYPE_CHECKING:
+    from charrnn.standard.utils import TextLoader
+    from charrnn.training.job import StopRequest
 
-        if not (request := _request(flags, cell, folder, cluster, callback)):
-            return None
-
-        if cluster.is_chief:
-            require_writable_folder(Path(request.options.log_dir), "--log_dir")
-            if not existed:  # made only now, so that bad input leaves nothing behind
-                stack.enter_context(folder.locked())
-
-        start_keras()
-        from charrnn.training.backends import failures_explained
-        from charrnn.training.launch import launch
-
-        with errors_located_in(request.network.path), failures_explained(cluster):
-            return launch(request, folder, cluster, callback, began)
+REPORT_EVERY = 10  # Reading the loss makes the host wait for the device, so not every step does.
 
 
-def _request(
-    flags: TrainOptions, cell: Cell | None, folder: RunFolder, cluster: Cluster, callback: Callback
-) -> Request | None:
-    def progress(task: str, done: int, total: int | None) -> None:
-        callback(Reading(task, done, total))
+class DivergedError(CharRNNError):
+    pass
 
-    record = find_run(flags, folder) if flags.resume else None
-    prefer(choose_backend(where_to_resume(flags, record.options) if record else flags, cluster))
-    if record:
-        return request_resume(flags, cell, record, progress)
-    return request_new_run(flags, cell, progress)
+
+class Run:
+    """In a cluster every worker has one, and only the chief's writes to the folder."""
+
+    stopped: Stopped  # This is the last event. It exists once the run is over.
+
+    def __init__(
+        self,
+        config: RunConfig,
+        inputs: RunInputs,
+        loader: "TextLoader",
+        trainer: BaseTrainer,
+        emit: Callback,
+        stop: "StopRequest",
+    ) -> None:
+        self._config, self._inputs, self._loader, self._trainer = config, inputs, loader, trainer
+        self._emit, self._stop, self._devices = emit, stop, trainer.devices
+        self._writer = RunWriter(inputs, writes=trainer.devices.cluster.is_chief)
+        self._state = (
+            checkpoints.state_of(inputs.checkpoint.extras) if inputs.checkpoint else TrainState()
+        )
+        self._has_validation, self._signal = len(inputs.splits.val) > 1, 0
+        self._validated: SavedModel | None = None  # This is the current step's snapshot.
+        if inputs.start:
+            trainer.set_weights(transfer_weights(inputs.start, trainer.weights(), inputs.tokenizer))
+        self._evaluator = Evaluator(inputs, trainer, self._writer.record.id)
+        self._evaluator.check_network()
+
+    @property
+    def step(self) -> int:
+        """The number of steps that are done."""
+        return self._state.step
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self._state.ended or self._signal)
+
+    @property
+    def validation_is_due(self) -> bool:
+        return self.step % self._config.val_every == 0 or bool(self._state.ended)
+
+    @property
+    def report_is_due(self) -> bool:
+        return self.validation_is_due or self.step % REPORT_EVERY == 0
+
+    @property
+    def checkpoint_is_due(self) -> bool:
+        is_overdue = self._state.seconds - self._saved_at >= 60 * self._config.save_minutes
+        return self.is_over or is_overdue or self.step % self._config.save_every == 0
+
+    @property
+    def best(self) -> SavedModel:
+        return self._writer.best or self._evaluator.snapshot(self.step)
+
+    def learning_rate(self) -> float:
+        """The peak rate is the configuration's, and defaults.py has the schedule."""
+        epoch = self.step // self._loader.num_batches
+        rate = scheduled_rate(self._config, self.step, epoch, self._progress())
+        if self._state.lengthened_at:  # An extended run warms up again from the rate that it had.
+            step, old_rate = self._state.lengthened_at
+            increase = self._config.learning_rate * (self.step + 1 - step) / WARMUP_STEPS
+            return min(rate, old_rate + increase)
+        return rate
+
+    def end_step(self, result: StepResult, x: Ints, y: Ints, learning_rate: float) -> None:
+        state = self._state
+        state.step, state.batch_checksum = state.step + 1, _checksum(x, y)
+        self._result, self._rate, self._validated = result, learning_rate, None
+        # Workers must act on one clock and one signal. Gathering those costs time.
+        if self._devices.cluster.size == 1 or state.step % REPORT_EVERY == 0:
+            views = self._devices.all_gather(
+                (time.monotonic() - self._clock_zero, self._stop.signal)
+            )
+            state.seconds, self._signal = views[0][0], max(view[1] for view in views)
+        self._timer.tick(state.step)
+        if self._progress() >= 1:
+            state.ended = "finished"
+
+    def validate(self) -> None:
+        """Score the current weights, and keep them if they are the best so far."""
+        state, loss = self._state, None
+        if state.step:
+            self._require_finite()
+        if self._has_validation:
+            loss = self._devices.all_gather(self._evaluator.loss_on(self._inputs.splits.val))[0]
+            if not math.isfinite(loss):
+                raise self._diverged()
+            improved = state.best_val_loss is None or loss < state.best_val_loss
+            state.val_loss, state.best_val_loss = loss, loss if improved else state.best_val_loss
+            state.validations_since_best = 0 if improved else state.validations_since_best + 1
+            if state.validations_since_best == self._config.patience:
+                state.ended = state.ended or "patience"
+        self._validated = self._evaluator.snapshot(state.step, loss)
+        self._writer.keep_if_best(self._validated, anyway=self._best_has_learnt_nothing())
+
+    def report(self) -> None:
+        """Emit the step's metrics, and after a validation also a sample."""
+        state, config, validated = self._state, self._config, self._validated
+        chars_per_token = self._inputs.splits.train.chars_per_token
+        state.train_loss = float(self._result.loss) / chars_per_token
+        if not math.isfinite(state.train_loss):
+            raise self._diverged()
+        step_time, (seconds_left, total_steps) = self._timer.recent(), self._eta()
+        self._emit(
+            Stepped(
+                step=state.step,
+                total_steps=total_steps,
+                epoch=(state.step - 1) // self._loader.num_batches,
+                train_loss=state.train_loss,
+                val_loss=validated.val_loss if validated else None,
+                learning_rate=self._rate,
+                gradient_norm=float(self._result.gradient_norm),
+                chars_per_second=config.batch_size
+                * config.seq_length
+                * chars_per_token
+                / step_time,
+                seconds=state.seconds,
+                seconds_left=seconds_left,
+                seconds_per_step=step_time,
+                validates=validated is not None,
+            )
+        )
+        if validated and self._devices.cluster.is_chief:
+            samples = self._evaluator.sample(validated, seed=state.step, chars=200)
+            self._emit(Sampled(state.step, format_preview(validated, samples), validated.val_loss))
+        if self._devices.cluster.size == 1:
+            self._signal = self._stop.signal  # A callback may just have asked for a stop.
+
+    def save_checkpoint(self) -> None:
+        self._require_finite()
+        self._save()
+
+    @contextmanager
+    def running(self, start_up: Callable[[], float]) -> Iterator[None]:
+        """Make the folder resumable, and at the end mark how the run stopped.
+        `start_up` gives the seconds since the command started."""
+        self._begin()
+        try:
+            self._emit(self._started())
+            self._start_clock(start_up())
+            first_step = self.step
+            yield
+            if not self.is_over:  # The user's train.py has left its loop early.
+                self._signal = self._stop.BY_CALLBACK
+                if self.step > first_step:
+                    self.save_checkpoint()
+            self.stopped = self._finish()
+        except BaseException as error:
+            with suppress(CharRNNError):  # A full disk must not hide the first error.
+                self._writer.mark("stopped", diverged=isinstance(error, DivergedError))
+            raise
+        self._writer.record.test_loss = self.stopped.test_loss
+        self._writer.mark("finished" if self._state.ended else "stopped")
+        if self._devices.cluster.is_chief:
+            write_report(self._writer.folder, self.best)
+
+    def _begin(self) -> None:
+        checkpoint, start = self._inputs.checkpoint, self._inputs.start
+        if not checkpoint:
+            self._writer.start_afresh()
+            if start:  # Trained weights stay the model until better ones are found.
+                self._writer.keep_if_best(self._evaluator.snapshot(0))
+                self.validate()
+            self._save()
+            return
+        self._check_loader()
+        self._trainer.restore(checkpoint.extras.tensors)
+        self._writer.load_best()
+        if not (start and checkpoint.is_extended):
+            self._writer.mark("running")
+            return
+        state, extended = self._state, self._config
+        self._config = extended.replace(
+            **{name: start.settings[name] for name in [*RUN_LENGTHS, "learning_rate"]}
+        )
+        state.lengthened_at, self._config = (state.step, self.learning_rate()), extended
+        state.ended, state.validations_since_best = None, 0
+        self._save()
+
+    def _check_loader(self) -> None:
+        if self._state.batch_checksum is None:
+            return
+        self._loader.seek(self.step - 1)
+        if _checksum(*self._loader.next_batch()) != self._state.batch_checksum:
+            raise CharRNNError(
+                f"TextLoader no longer gives the batch that it gave at step {self.step:,}, so the "
+                "run can't resume.\nIts batches must depend only on the seed and the step. Undo "
+                "any edit to utils.py, or use --init_from in place of --resume."
+            )
+
+    def _start_clock(self, start_up: float) -> None:
+        state, minutes = self._state, self._config.minutes
+        if minutes:  # The start-up counts, but a slow one must leave some time for training.
+            start_up = min(start_up, max(60 * minutes - state.seconds, 0) / 2)
+        state.seconds += start_up
+        state.start_up_seconds += start_up
+        self._clock_zero, self._saved_at = time.monotonic() - state.seconds, state.seconds
+        self._timer = StepTimer(state.step)
+
+    def _save(self) -> None:
+        model, tensors = self._evaluator.snapshot(self.step), self._trainer.tensors()
+        self._emit(Saved(self.step, self._writer.checkpoint(model, tensors, self._state)))
+        self._saved_at = self._state.seconds
+
+    def _best_has_learnt_nothing(self) -> bool:
+        """With little text and a large vocabulary, validation can be at its best before the network
+        has learnt anything. Such a model gives way to any that has learnt the training text."""
+        best, evaluator, (train, val, _) = self._writer.best, self._evaluator, self._inputs.splits
+        if not (best and best.val_loss) or best.val_loss < LEARNT_BELOW * evaluator.unigram_loss(
+            val
+        ):
+            return False
+        train_loss = evaluator.first_losses().mean() / train.chars_per_token
+        return bool(train_loss < LEARNT_BELOW * evaluator.unigram_loss(train))
+
+    def _started(self) -> Started:
+        inputs, (train, val, test) = self._inputs, self._inputs.splits
+        sizes = [Size(part.chars, part.records) for part in inputs.splits]
+        loader_source = f"{type(self._loader).__name__} in {inputs.loader.path}"
+        return Started(
+            options=self._config,
+            train=sizes[0],
+            val=sizes[1] if self._has_validation else None,
+            test=sizes[2] if len(test) > 1 else None,
+            vocab_size=len(inputs.tokenizer),
+            chars_per_token=(val if self._has_validation else train).chars_per_token,
+            labels=inputs.tokenizer.labels,
+            preview=preview(inputs.corpus),
+            parameters=self._trainer.parameters,
+            start=inputs.origin,
+            shortfall=small_data_warning(inputs),
+            changed_network=inputs.network.path if inputs.network.is_edited else None,
+            network_source=str(inputs.network.path or "the standard network"),
+            loader_source=loader_source if inputs.loader.is_edited else "",
+            device=self._devices.description,
+            kernel=self._devices.kernel,
+            steps_per_epoch=self._loader.num_batches,
+            total_steps=self._planned_steps,
+            step=self.step,
+            name=self._writer.record.name or self._writer.record.started,
+        )
+
+    def _finish(self) -> Stopped:
+        state, best, evaluator, (_, val, test) = (
+            self._state,
+            self.best,
+            self._evaluator,
+            self._inputs.splits,
+        )
+        test_loss = None
+        if state.ended and len(test) > 1:
+            self._trainer.set_weights(best.weights)
+            test_loss = evaluator.loss_on(test)
+        samples = evaluator.sample(best, self._config.seed or 0, 400) if state.ended else []
+        by_callback = self._signal == self._stop.BY_CALLBACK
+        metrics = self._writer.folder.metrics.read()
+        return Stopped(
+            reason=state.ended or ("callback" if by_callback else "signal"),
+            step=state.step,
+            seconds=state.seconds,
+            best_step=best.step,
+            best_val_loss=best.val_loss,
+            train_loss=state.train_loss,
+            val_loss=state.val_loss,
+            test_loss=test_loss,
+            sample=format_preview(best, samples),
+            quoted=evaluator.text.quoted(samples) if samples else None,
+            unigram_loss=evaluator.unigram_loss(val) if self._has_validation else None,
+            val_losses={row["step"]: row["val_loss"] for row in metrics if "val_loss" in row},
+            signal=0 if by_callback else self._signal,
+        )
+
+    @property
+    def _planned_steps(self) -> int:
+        """This is 0 for a run with a time budget."""
+        return self._config.max_steps or (self._config.num_epochs or 0) * self._loader.num_batches
+
+    def _progress(self) -> float:
+        state, minutes = self._state, self._config.minutes
+        if minutes:
+            return (state.seconds - state.start_up_seconds) / (
+                60 * minutes - state.start_up_seconds
+            )
+        return state.step / self._planned_steps
+
+    def _eta(self) -> tuple[float, int]:
+        """The seconds that are left, and the total number of steps."""
+        step_time = self._timer.overall()
+        if not self._config.minutes:
+            return (self._planned_steps - self.step) * step_time, self._planned_steps
+        left = max(60 * self._config.minutes - self._state.seconds, 0)
+        return left, self.step + math.ceil(left / step_time)
+
+    def _require_finite(self) -> None:
+        """Weights can be finite and yet so large that the logits overflow."""
+        losses = np.append(self._evaluator.first_losses(), float(self._result.loss))
+        values = [losses, *self._trainer.weights().values()]
+        if not all(np.isfinite(value).all() for value in values):
+            raise self._diverged()
+
+    def _diverged(self) -> DivergedError:
+        return DivergedError(
+            f"The loss is not finite (NaN or infinite) at step {self.step}, so training stopped; "
+            f"what was saved is kept. Lower --learning_rate from {self._config.learning_rate:g}."
+        )
+
+
+def _checksum(x: Ints, y: Ints) -> int:
+    return zlib.crc32(np.array([x, y], "<i8").tobytes())
+
+
+class StepTimer:
+    """Measures seconds per step. The first step traces the graph, so it counts only while alone."""
+
+    def __init__(self, step: int) -> None:
+        self._start = self._first = self._last_asked = self._now = (step, time.monotonic())
+
+    def tick(self, step: int) -> None:
+        if step == self._start[0] + 2:
+            self._first = self._last_asked = self._now
+        self._now = (step, time.monotonic())
+
+    def overall(self) -> float:
+        return self._since(self._first)
+
+    def recent(self) -> float:
+        seconds, self._last_asked = self._since(self._last_asked), self._now
+        return seconds
+
+    def _since(self, then: tuple[int, float]) -> float:
+        return max(self._now[1] - then[1], 1e-6) / (self._now[0] - then[0])

@@ -1,48 +1,106 @@
-// Fill the page in from its data.
+// Helpers for the DOM, and filling the page from its data. The user's text goes only into text nodes.
 
-function describe(list, entries) {
+const byId = (id) => document.getElementById(id);
+
+function element(tag, ...children) {
+  const node = document.createElement(tag);
+  node.append(...children);
+  return node;
+}
+
+/** Returns a function to await inside a long loop. It lets the browser repaint every 25 ms. */
+function makePause() {
+  let lastPaint = performance.now();
+  return async (beforePaint) => {
+    if (performance.now() - lastPaint < 25) return;
+    beforePaint?.();
+    await new Promise((resolve) => setTimeout(resolve));
+    lastPaint = performance.now();
+  };
+}
+
+/** Returns the integer in a field, or null if the field is empty or invalid. */
+function readNumber(id) {
+  const field = byId(id);
+  return field.value !== "" && field.validity.valid ? field.valueAsNumber : null;
+}
+
+/** Calls `handler` when the user changes a field, but not while an input method is composing. */
+function onTyping(id, handler) {
+  byId(id).addEventListener("input", (event) => event.isComposing || handler());
+  byId(id).addEventListener("compositionend", handler);
+}
+
+function fillList(id, entries) {
   for (const [name, value] of Object.entries(entries)) {
-    if (value !== null) list.append(element("div", element("dt", name), element("dd", String(value))));
+    if (value !== null) byId(id).append(element("div", element("dt", name), element("dd", String(value))));
   }
 }
 
-const STARTS = {
-  scratch: "scratch",
-  starter: "the pretrained starter",
-  model: "another model",
-  "starter+model": "a model made from the starter",
-};
-const grouped = (number) => number.toLocaleString("en");
-const asLoss = (nats) => nats && `${nats.toFixed(3)} nats, ${(nats / Math.LN2).toFixed(2)} bits`;
-const asTime = (seconds) => (seconds < 100 ? `${seconds.toFixed(0)} s` : `${(seconds / 60).toFixed(1)} min`);
+function showFacts(data) {
+  const { architecture: sizes, run } = data;
+  const starts = {
+    scratch: "random weights",
+    starter: "the pretrained model",
+    model: "another model",
+    "starter+model": "a fine-tuned pretrained model",
+  };
+  const formatCount = (number) => number.toLocaleString("en");
+  const formatLoss = (nats) => nats && `${nats.toFixed(3)} nats, ${(nats / Math.LN2).toFixed(2)} bits`;
+  const formatTime = (seconds) => (seconds < 100 ? `${seconds.toFixed(0)} s` : `${(seconds / 60).toFixed(1)} min`);
+  fillList("facts", {
+    Network: `${sizes.num_layers} × ${sizes.rnn_size} ${sizes.model.toUpperCase()}`,
+    Parameters: formatCount(data.parameters),
+    Vocabulary: formatCount(sizes.vocab_size - data.labels.length),
+    "Started from": starts[data.start] ?? null,
+    "Trained for": run && `${formatCount(run.steps)} steps, ${formatTime(run.seconds)}`,
+    "This model": `step ${formatCount(data.step)}${data.isBest ? ", the best on validation" : ""}`,
+    "Validation loss": formatLoss(data.valLoss),
+    "Test loss": run && formatLoss(run.testLoss),
+  });
+  fillList("settings", { ...sizes, ...data.settings });
+}
 
-const data = JSON.parse(byId("data").textContent);
-const { architecture: sizes, run } = data;
-const isBest = data.valLoss && data.curves.val_loss.every(([, loss]) => loss > data.valLoss - 1e-4);
-describe(byId("facts"), {
-  Network: `${sizes.num_layers} × ${sizes.rnn_size} ${sizes.model.toUpperCase()}`,
-  Parameters: grouped(data.parameters),
-  Vocabulary: grouped(sizes.vocab_size - data.labels.length),
-  "Started from": STARTS[data.start] ?? null,
-  "Trained for": run && `${grouped(run.steps)} steps, ${asTime(run.seconds)}`,
-  "This model": `step ${grouped(data.step)}${isBest ? ", the best on validation" : ""}`,
-  "Validation loss": asLoss(data.valLoss),
-  "Test loss": run && asLoss(run.testLoss),
-});
-describe(byId("settings"), { ...sizes, ...data.settings });
-showHistory(data);
+/** Shows the chart, which chart.py drew, and the slider that chooses a sample. */
+function showHistory({ run, samples, valLoss }) {
+  if (!byId("curves")) return;
+  byId("history").hidden = false;
+  byId("val-key").hidden = !run.isValidated;
+  byId("best-key").hidden = !valLoss;
+  byId("samples").hidden = !samples.length;
+  if (!samples.length) return;
 
-if (data.weights) {
-  const [network, vocabulary] = [new Network(data), new (data.wordPattern ? WordVocabulary : Vocabulary)(data)];
+  const slider = byId("sample-choice");
+  const showSample = () => {
+    const { step, val_loss, text, chartX } = samples[slider.valueAsNumber];
+    const loss = val_loss === undefined ? "" : `, validation loss ${val_loss.toFixed(3)}`;
+    byId("sample-step").textContent = slider.ariaValueText = `step ${step}${loss}`;
+    byId("sample").textContent = text;
+    byId("step-marker").setAttribute("transform", `translate(${chartX})`);
+    byId("step-marker").removeAttribute("visibility");
+  };
+  slider.max = samples.length - 1;
+  slider.value = slider.max;
+  slider.addEventListener("input", showSample);
+  showSample();
+}
+
+function startModel(data) {
+  const network = new Network(data);
+  const tokenizer = data.wordPattern ? new WordTokenizer(data) : new Tokenizer(data);
   if (data.wordPattern) {
-    byId("length-name").textContent = "Words and signs";
+    byId("length-name").textContent = "Words and symbols";
     byId("length").defaultValue = 100;
-    byId("odds-name").firstChild.textContent = "Odds for the next word, at temperature ";
+    byId("probs-name").firstChild.textContent = "Probabilities of the next word, at temperature ";
   }
   addEventListener("unhandledrejection", ({ reason }) => (byId("problem").textContent = reason.message));
-  const colouring = new Colouring(network, vocabulary);
-  const Writer = vocabulary.end === null ? TextWriter : RecordWriter;
-  new Writer(network, vocabulary, (text) => colouring.suggest(text), data).write();
-} else {
-  byId(data.isChanged ? "changed" : "too-large").hidden = false;
+  const inspector = new Inspector(network, tokenizer);
+  const PlaygroundClass = tokenizer.endId === null ? TextPlayground : RecordPlayground;
+  new PlaygroundClass(network, tokenizer, (text) => inspector.suggest(text), data).generate();
 }
+
+const data = JSON.parse(byId("data").textContent);
+showFacts(data);
+showHistory(data);
+if (data.weights) startModel(data);
+else byId(data.isChanged ? "changed" : "too-large").hidden = false;

@@ -1,5 +1,5 @@
-"""What a text must be, applied while it is drawn.
+"""Constrained decoding: rules that a sample must satisfy, applied while it is generated.
 
-Each constraint is an automaton that says which tokens may come next, and knows nothing of the
-network or of the others. guide.py combines them, and choosing.py makes them from the flags.
+Each constraint is an automaton that says which tokens may come next. It knows nothing about the
+network, the search or the other constraints. `Constraints` in base.py combines them.
 """

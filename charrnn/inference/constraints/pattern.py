@@ -1,90 +1,156 @@
-"""--pattern: the whole sample, with its prime, matches a regular expression."""
+"""--pattern: the whole sample, including its prompt, must match a regular expression."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
-from charrnn.corpus.lookalikes import unknown_with_hints
-from charrnn.corpus.tokenizer import Tokenizer
+from charrnn.data.tokenizer import Tokenizer, describe_unknown
 from charrnn.errors import CharRNNError
 from charrnn.inference.constraints.base import NEVER, Constraint
-from charrnn.inference.constraints.lookahead import Lookahead
-from charrnn.inference.constraints.regex import DEAD, START, automaton_of
+from charrnn.inference.constraints.regex import DEAD, START, compile_dfa
+
+# The most frequent tokens each have their own group. The others are grouped by their class.
+_NUM_SINGLE_TOKEN_GROUPS = 64
+_MAX_STORED_FLOATS, _MAX_COMPUTED_FLOATS = 4_000_000, 40_000_000
+_TOLERANCE = 0.01
+_MIN_BIAS = -50.0  # The bias is finite, because only `min_tokens_to_accept` may forbid a token.
 
 
 class Pattern(Constraint[int]):
-    """One more state than the expression has comes after the token that closes the text."""
+    """The states are those of the expression's DFA, plus a final state after a terminator token."""
 
     flag = "--pattern"
 
-    def __init__(self, pattern: str, tokenizer: Tokenizer, prime: str) -> None:
-        table, accepts, kind_of, literals = automaton_of(pattern, tokenizer.tokens)
-        self._closed, self._has_records = len(table), tokenizer.has_records
+    def __init__(self, regex: str, tokenizer: Tokenizer, prompt: str) -> None:
+        table, accepts, class_of, literals = compile_dfa(regex, tokenizer.tokens)
+        self._final, self._has_records = len(table), tokenizer.has_records
         if tokenizer.has_records:
-            closers, may_close = np.arange(len(tokenizer)) == tokenizer.end_id, accepts
-        else:  # in the last word that the pattern allows, the text ends as the model ends that word
-            closers = np.array([token.isspace() for token in tokenizer.tokens])
-            takes_blank = (table[:, kind_of[closers]] != DEAD).any(axis=1)
-            is_last_word = (_distances(table, takes_blank) == NEVER) & (table != DEAD).any(axis=1)
-            may_close = accepts & is_last_word
+            terminators = np.arange(len(tokenizer)) == tokenizer.end_id
+            after_terminator = np.where(accepts[:, None], self._final, np.full_like(table, DEAD))
+        else:
+            # In the last word that the pattern allows, the text ends when the model ends the word.
+            terminators = np.array([token.isspace() for token in tokenizer.tokens])
+            allows_space = (table[:, class_of[terminators]] != DEAD).any(axis=1)
+            in_last_word = (_distances(table, allows_space) == NEVER) & (table != DEAD).any(axis=1)
+            after_terminator = np.where((accepts & in_last_word)[:, None], self._final, table)
 
-        # Three times the kinds: as they were, as closers, and as tokens that are never written.
-        closing = np.where(may_close[:, None], self._closed, table * (not tokenizer.has_records))
-        kind_of = kind_of + closers * table.shape[1]
-        kind_of[tokenizer.never_written] = 2 * table.shape[1]
-        used, self._kind_of = np.unique(kind_of, return_inverse=True)
-        columns = np.hstack([table, closing, np.full_like(table, DEAD)])[:, used]
+        # Each class gets three columns: for ordinary tokens, for terminators, and for special
+        # tokens that are never generated. The columns that no token uses are dropped.
+        num_classes = table.shape[1]
+        class_of = np.where(terminators, class_of + num_classes, class_of)
+        class_of[tokenizer.banned_ids] = 2 * num_classes
+        used, self._class_of = np.unique(class_of, return_inverse=True)
+        columns = np.hstack([table, after_terminator, np.full_like(table, DEAD)])[:, used]
         self._table = np.vstack([columns, np.full(len(used), DEAD)])
         self._accepts = np.append(accepts, True)
         self._distances = _distances(self._table, self._accepts)
+        self._lookahead: Lookahead | None = None
 
         self.start = START
-        self._lookahead: Lookahead | None = None
-        if self.start_needs() == NEVER:
-            unknown = tokenizer.missing("".join(literals))
-            reason = f": it doesn't know {unknown_with_hints(unknown, tokenizer)}" * bool(unknown)
-            raise CharRNNError(f"--pattern matches nothing that this model can write{reason}.")
-        for token in tokenizer.encode(prime):
-            self.start = self.after(self.start, token)
-        if self.start_needs() == NEVER or self.start == self._closed:
+        if self.min_tokens_at_start() == NEVER:
+            message = "--pattern matches nothing that this model can generate."
+            if unknown := tokenizer.missing("".join(literals)):
+                message += f" The model doesn't know {describe_unknown(unknown, tokenizer)}."
+            raise CharRNNError(message)
+        for token in tokenizer.encode(prompt):
+            self.start = self.advance(self.start, token)
+        if self.min_tokens_at_start() == NEVER or self.start == self._final:
             raise CharRNNError(
-                "No match of --pattern begins with the prime. The pattern is for the whole "
-                "sample, so put the prime's text, or .*, at its start."
+                "No match of --pattern begins with the prompt. The pattern covers the whole "
+                "sample, so start it with the prompt's text or with .*"
             )
 
-    def look_ahead(self, pair_odds: Callable[[Ints], Floats], room: int) -> None:
-        """`pair_odds` says how the model would go on; see `Lookahead`."""
-        is_closed = np.arange(len(self._table)) == self._closed
-        goals = is_closed if self._has_records else self._accepts
-        self._lookahead = Lookahead(self._table, goals, self._kind_of, pair_odds, room)
+    def plan_lookahead(self, bigram_probs: Callable[[Ints], Floats], max_tokens: int) -> None:
+        is_final = np.arange(len(self._table)) == self._final
+        self._lookahead = Lookahead(
+            self._table,
+            self._class_of,
+            goals=is_final if self._has_records else self._accepts,
+            bigram_probs=bigram_probs,
+            max_tokens=max_tokens,
+        )
 
-    def after(self, state: int, token: int) -> int:
-        return int(self._table[state, self._kind_of[token]])
+    def advance(self, state: int, token: int) -> int:
+        return int(self._table[state, self._class_of[token]])
 
-    def needs(self, state: int) -> Floats:
-        return self._distances[self._table[state]][self._kind_of]
+    def min_tokens_to_accept(self, state: int) -> Floats:
+        return self._distances[self._table[state]][self._class_of]
 
-    def start_needs(self) -> float:
+    def min_tokens_at_start(self) -> float:
         return float(self._distances[self.start])
 
-    def lean(self, state: int, room: int) -> Floats | float:
-        return self._lookahead.lean(state, room) if self._lookahead else 0.0
+    def logit_bias(self, state: int, tokens_left: int) -> Floats | float:
+        return self._lookahead.logit_bias(state, tokens_left) if self._lookahead else 0.0
 
-    def hides(self, state: int) -> bool:
-        return state == self._closed and not self._has_records
+    def is_terminator(self, state: int) -> bool:
+        return state == self._final and not self._has_records
+
+
+class Lookahead:
+    """Estimates how likely a match still is after each token.
+
+    With masking alone, the model would generate freely and then be forced into an abrupt ending.
+    To sample from the texts that match, each token must be weighted by the probability that the
+    model reaches a match after it. That is intractable for the network, so a bigram model takes
+    its place, for which dynamic programming over the DFA gives the probability.
+
+    `table` is [S, classes], and `goals` [S] marks the states where a text may end. `bigram_probs`
+    takes each token's group [V], and returns the probability [G, G] that a group follows another.
+    """
+
+    def __init__(
+        self,
+        table: Ints,
+        class_of: Ints,
+        *,
+        goals: np.ndarray,
+        bigram_probs: Callable[[Ints], Floats],
+        max_tokens: int,
+    ) -> None:
+        ids = np.arange(len(class_of))
+        keys = np.where(ids < _NUM_SINGLE_TOKEN_GROUPS, ids, _NUM_SINGLE_TOKEN_GROUPS + class_of)
+        _, examples, self._group_of = np.unique(keys, return_index=True, return_inverse=True)
+        probs = bigram_probs(self._group_of)
+        next_states = table[:, class_of[examples]]  # [S, G]
+
+        # log_match [S, G] is the log-probability of a match, given the state and the last group.
+        # It starts with no tokens left, and each iteration allows one more token.
+        at_goal = np.where(goals, 0.0, -np.inf)[:, None]
+        log_match = np.broadcast_to(at_goal, next_states.shape)
+        self._biases: list[Floats] = []  # Entry i is for i + 1 tokens left.
+        self._limit_bias = np.full(next_states.shape, np.inf)  # This is for all larger numbers.
+        for _ in range(min(max_tokens, _MAX_COMPUTED_FLOATS // next_states.size + 1)):
+            by_token = np.take_along_axis(log_match, next_states, axis=0)
+            best = by_token.max(axis=1, keepdims=True)
+            is_stuck = np.isneginf(best)
+            by_token -= np.where(is_stuck, 0, best)
+            with np.errstate(divide="ignore"):
+                log_match = np.where(is_stuck, at_goal, np.log(np.exp(by_token) @ probs.T) + best)
+            bias = np.maximum(by_token, _MIN_BIAS).astype(np.float32)
+            if len(self._biases) * bias.size < _MAX_STORED_FLOATS:
+                self._biases.append(bias)
+            has_converged = np.abs(bias - self._limit_bias).max() < _TOLERANCE
+            self._limit_bias = bias
+            if has_converged:
+                break
+
+    def logit_bias(self, state: int, tokens_left: int) -> Floats:
+        is_stored = tokens_left <= len(self._biases)
+        bias = self._biases[tokens_left - 1] if is_stored else self._limit_bias
+        return bias[state][self._group_of]
 
 
 def _distances(table: Ints, goals: np.ndarray) -> Floats:
-    """From each state, the fewest tokens to one of the goals."""
-    sources: list[list[int]] = [[] for _ in table]
+    """Return the minimum number of tokens from each state to a goal, by breadth-first search."""
+    predecessors: list[list[int]] = [[] for _ in table]
     for state, row in enumerate(table.tolist()):
         for target in set(row):
-            sources[target].append(state)
-    distances, reached = np.where(goals, 0, NEVER), np.flatnonzero(goals).tolist()
-    for state in reached:  # which grows meanwhile
-        for source in sources[state]:
-            if distances[source] == NEVER:
-                distances[source] = distances[state] + 1
-                reached.append(source)
+            predecessors[target].append(state)
+    distances, queue = np.where(goals, 0, NEVER), np.flatnonzero(goals).tolist()
+    for state in queue:  # The queue grows during the loop.
+        for predecessor in predecessors[state]:
+            if distances[predecessor] == NEVER:
+                distances[predecessor] = distances[state] + 1
+                queue.append(predecessor)
     return distances

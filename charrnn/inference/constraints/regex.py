@@ -1,16 +1,15 @@
-"""A regular expression as a table of states, for the characters of one vocabulary.
+"""Compiling a regular expression into a deterministic finite automaton (DFA) over a vocabulary.
 
-Python's own parser reads it, and Python's own matcher says which characters each piece accepts. So
-case, accents and `\\w` mean just what they mean to `re.fullmatch`, in any script.
+Python's own parser reads the expression, and Python's own matcher decides which characters each
+item accepts. So case, accents and `\\w` mean exactly what they mean to `re.fullmatch`.
 """
 
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,177 +19,221 @@ from charrnn.arrays import Ints
 from charrnn.errors import CharRNNError
 
 DEAD, START = 0, 1
-MOST_STATES = 5000
-_MOST_PIECES, _MOST_WORK = 20_000, 2_000_000
+_MAX_STATES, _MAX_ITEMS, _MAX_CHAR_TESTS, _MAX_WORK = 5000, 40_000, 4_000_000, 2_000_000
 
-_ONE_CHARACTER = {"LITERAL", "NOT_LITERAL", "ANY", "IN"}
+_SINGLE_CHAR_OPERATORS = {"LITERAL", "NOT_LITERAL", "ANY", "IN"}
 _UNSUPPORTED = {
     "ASSERT": "lookahead or lookbehind",
     "ASSERT_NOT": "lookahead or lookbehind",
-    "GROUPREF": "backreference",
-    "GROUPREF_EXISTS": "conditional group",
-    "ATOMIC_GROUP": "atomic group",
-    "POSSESSIVE_REPEAT": "possessive repeat",
+    "GROUPREF": "backreferences",
+    "GROUPREF_EXISTS": "conditional groups",
+    "ATOMIC_GROUP": "atomic groups",
+    "POSSESSIVE_REPEAT": "possessive repeats",
 }
 
-Piece = tuple[Any, Any]  # the parser's: an operator, and what it works on
+Item = tuple[Any, Any]  # This is a node of Python's parse tree: an operator and its operand.
 
 
-class Automaton(NamedTuple):
-    table: Ints  # [states, kinds]: the next state
+class DFA(NamedTuple):
+    table: Ints  # [states, classes]. Each entry is the next state.
     accepts: NDArray[np.bool_]  # [states]
-    kind_of: Ints  # [V]: characters of one kind are alike to the expression
-    literals: list[str]  # the characters that it names outright
+    class_of: Ints  # [V]. The expression treats all characters of one class in the same way.
+    literals: list[str]  # These characters appear literally in the expression.
 
 
-def automaton_of(pattern: str, tokens: Sequence[str]) -> Automaton:
+def compile_dfa(regex: str, tokens: Sequence[str]) -> DFA:
     try:
-        with warnings.catch_warnings(action="ignore"):  # of syntax that may change its meaning
-            parsed = _parser.parse(pattern)
-        graph = _Graph(parsed)
+        nfa = _NFA(regex)
     except (re.error, OverflowError, ValueError, RecursionError) as error:
         raise CharRNNError(f"--pattern is not a regular expression: {error}.") from error
 
-    tests = list(dict.fromkeys(node.reads for node in graph.nodes if node.reads))
-    if len(tests) * len(tokens) > 2 * _MOST_WORK:
-        raise _too_large()
-    kinds: dict[tuple[object, ...], int] = {}
-    kind_of, examples = list[int](), list[str]()
+    tests = list(dict.fromkeys(node.char_test for node in nfa.nodes if node.char_test))
+    if len(tests) * len(tokens) > _MAX_CHAR_TESTS:
+        raise _too_large_error()
+    classes: dict[tuple[object, ...], int] = {}
+    class_of, examples = list[int](), list[str]()
     for token in tokens:
-        traits = graph.as_neighbour(token), *(bool(test.fullmatch(token)) for test in tests)
-        kind_of.append(kinds.setdefault(traits, len(kinds)))
-        examples += [token] * (len(kinds) - len(examples))
-    table, accepts = _determinise(graph, examples)
-    return Automaton(np.array(table), np.array(accepts), np.array(kind_of), list(graph.literals))
+        signature = nfa.anchor_context(token), *(bool(test.fullmatch(token)) for test in tests)
+        if signature not in classes:
+            classes[signature] = len(examples)
+            examples.append(token)
+        class_of.append(classes[signature])
+    table, accepts = _subset_construction(nfa, examples)
+    return DFA(np.array(table), np.array(accepts), np.array(class_of), list(nfa.literals))
+
+
+class _RegexInternals(NamedTuple):
+    parse: Callable[[str], Any]
+    compile_item: Callable[[Item, int], re.Pattern[str]]
+    combine_flags: Callable[[int, int, int], int]
+    unbounded: int  # This is the maximum count of * and +.
+
+
+def _regex_internals() -> _RegexInternals:
+    """Return the private parts of `re` that we use, after checking them on a small example."""
+    try:
+        from re import _compiler, _parser  # type: ignore[attr-defined]
+
+        def compile_item(item: Item, flags: int) -> re.Pattern[str]:
+            return _compiler.compile(_parser.SubPattern(_parser.State(), [item]), flags)
+
+        parsed = _parser.parse("a*")
+        [(operator, (_, unbounded, [item]))] = parsed
+        flags = _compiler._combine_flags(parsed.state.flags, re.IGNORECASE, 0)
+        if str(operator) != "MAX_REPEAT" or not compile_item(item, flags).fullmatch("A"):
+            raise ValueError("the parse tree has changed")
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise CharRNNError(
+            "--pattern relies on private parts of the re module that are different in this version "
+            f"of Python ({error}). Use Python 3.11, or remove --pattern."
+        ) from error
+    return _RegexInternals(_parser.parse, compile_item, _compiler._combine_flags, unbounded)
 
 
 @dataclass
 class _Node:
-    """Leads on to other nodes: by reading a character, where an anchor holds, or freely."""
+    """A node leads to its successors by reading a character, by passing an anchor, or freely."""
 
-    onward: list[int] = field(default_factory=list)
-    reads: re.Pattern[str] | None = None
+    successors: list[int] = field(default_factory=list)
+    char_test: re.Pattern[str] | None = None
     anchor: re.Pattern[str] | None = None
 
 
-class _Graph:
-    """The expression's ways from `first` to node 0, which stands for a match."""
+class _NFA:
+    """A nondeterministic automaton. A match is a path from the node `first` to node 0."""
 
-    def __init__(self, parsed: Any) -> None:  # noqa: ANN401 (the parser has no types)
-        self.nodes, self.literals = [_Node()], dict[str, None]()
-        self._tests: dict[tuple[str, int], re.Pattern[str]] = {}
-        self._pieces, self._has_anchors = 0, False
-        self.first = self._add_all(parsed, 0, parsed.state.flags)
+    def __init__(self, regex: str) -> None:
+        self.nodes = [_Node()]
+        self.literals: dict[str, None] = {}  # The dictionary serves as an ordered set.
+        self._re = _regex_internals()
+        self._compiled: dict[tuple[str, int], re.Pattern[str]] = {}
+        self._num_items, self._has_anchors = 0, False
+        # Python warns about syntax whose meaning may change in a later version.
+        with warnings.catch_warnings(action="ignore"):
+            parsed = self._re.parse(regex)
+        self.first = self._add_sequence(parsed, 0, parsed.state.flags)
 
-    def as_neighbour(self, char: str) -> str:
-        """A stand-in, to which every anchor responds as to the character itself."""
+    def anchor_context(self, char: str) -> str:
+        """Return a representative character that every anchor treats in the same way as `char`."""
         if not self._has_anchors or not re.fullmatch(r"[\w\n]", char):
             return " "
-        return char if char == "\n" else "a" if char.isascii() else "é"
+        if char == "\n":
+            return char
+        return "a" if char.isascii() else "é"
 
-    def reach(self, starts: Iterable[int], before: str, after: str) -> set[int]:
-        """The nodes that come without reading, between two characters; "" is the text's edge."""
-        # With a character more, `$` doesn't take a line break for the text's last.
-        around, found, pending = before + after + after, set(), list(starts)
+    def epsilon_closure(self, starts: Iterable[int], before: str, after: str) -> set[int]:
+        """Return the nodes that are reachable between two characters, without reading either.
+
+        An empty `before` or `after` stands for the start or the end of the text.
+        """
+        # `after` is doubled because `$` also matches before a line break that ends the text.
+        context = before + after + after
+        closure, pending = set(), list(starts)
         while pending:
-            if (at := pending.pop()) not in found:
-                found.add(at)
-                node = self.nodes[at]
-                if not node.reads and (not node.anchor or node.anchor.match(around, len(before))):
-                    pending += node.onward
-        return found
+            index = pending.pop()
+            if index in closure:
+                continue
+            closure.add(index)
+            node = self.nodes[index]
+            if not node.char_test and (not node.anchor or node.anchor.match(context, len(before))):
+                pending += node.successors
+        return closure
 
-    def _add_all(self, pieces: Sequence[Piece], then: int, flags: int) -> int:
-        """Backwards, since each piece needs the node that follows it. Returns its first node."""
-        self._pieces += 1 + len(pieces)
-        if self._pieces > 2 * _MOST_PIECES:
-            raise _too_large()
-        for piece in reversed(list(pieces)):
-            then = self._add(piece, then, flags)
-        return then
+    def _add_sequence(self, items: Sequence[Item], target: int, flags: int) -> int:
+        """Add nodes that match `items` and lead to `target`, and return the first of them."""
+        self._num_items += 1 + len(items)
+        if self._num_items > _MAX_ITEMS:
+            raise _too_large_error()
+        for item in reversed(list(items)):  # Each item needs the node that follows it.
+            target = self._add_item(item, target, flags)
+        return target
 
-    def _add(self, piece: Piece, then: int, flags: int) -> int:
-        operator, operand = str(piece[0]), piece[1]
+    def _add_item(self, item: Item, target: int, flags: int) -> int:
+        operator, operand = str(item[0]), item[1]
         if operator == "LITERAL":
             self.literals[chr(operand)] = None
-        if operator in _ONE_CHARACTER:
-            return self._node(_Node([then], reads=self._test(piece, flags)))
+        if operator in _SINGLE_CHAR_OPERATORS:
+            return self._add_node(_Node([target], char_test=self._compile(item, flags)))
         if operator == "AT":
             self._has_anchors = True
-            return self._node(_Node([then], anchor=self._test(piece, flags)))
+            return self._add_node(_Node([target], anchor=self._compile(item, flags)))
         if operator == "SUBPATTERN":
-            _, on, off, inner = operand
-            return self._add_all(inner, then, _compiler._combine_flags(flags, on, off))
+            _, added, removed, body = operand
+            return self._add_sequence(body, target, self._re.combine_flags(flags, added, removed))
         if operator == "BRANCH":
-            return self._node(_Node([self._add_all(each, then, flags) for each in operand[1]]))
+            branches = [self._add_sequence(branch, target, flags) for branch in operand[1]]
+            return self._add_node(_Node(branches))
         if operator in ("MAX_REPEAT", "MIN_REPEAT"):
-            least, most, inner = operand
-            return self._add_repeat(least, most, inner, then, flags)
+            return self._add_repeat(operand, target, flags)
         raise CharRNNError(
-            f"--pattern can't have a {_UNSUPPORTED.get(operator, 'lookahead')}. It takes "
+            f"--pattern does not support {_UNSUPPORTED.get(operator, 'lookahead')}. Use only "
             "characters, classes, groups, |, repeats, anchors and flags such as (?i)."
         )
 
-    def _add_repeat(self, least: int, most: int, inner: list[Piece], then: int, flags: int) -> int:
-        first = then
-        if most == _parser.MAXREPEAT:
-            first = self._node(loop := _Node([then]))
-            loop.onward.append(self._add_all(inner, first, flags))
+    def _add_repeat(self, operand: tuple[int, int, list[Item]], target: int, flags: int) -> int:
+        min_count, max_count, body = operand
+        first = target
+        if max_count == self._re.unbounded:
+            first = self._add_node(_Node([target]))
+            self.nodes[first].successors.append(self._add_sequence(body, first, flags))
         else:
-            for _ in range(most - least):
-                first = self._node(_Node([then, self._add_all(inner, first, flags)]))
-        for _ in range(least):
-            first = self._add_all(inner, first, flags)
+            for _ in range(max_count - min_count):
+                first = self._add_node(_Node([target, self._add_sequence(body, first, flags)]))
+        for _ in range(min_count):
+            first = self._add_sequence(body, first, flags)
         return first
 
-    def _node(self, node: _Node) -> int:
+    def _add_node(self, node: _Node) -> int:
         self.nodes.append(node)
         return len(self.nodes) - 1
 
-    def _test(self, piece: Piece, flags: int) -> re.Pattern[str]:
-        if (key := (repr(piece), flags)) not in self._tests:
-            self._tests[key] = _compiler.compile(
-                _parser.SubPattern(_parser.State(), [piece]), flags
-            )
-        return self._tests[key]
+    def _compile(self, item: Item, flags: int) -> re.Pattern[str]:
+        key = repr(item), flags
+        if key not in self._compiled:
+            self._compiled[key] = self._re.compile_item(item, flags)
+        return self._compiled[key]
 
 
-def _determinise(graph: _Graph, examples: list[str]) -> tuple[list[list[int]], list[bool]]:
-    """A state is a set of nodes, with the character before it if an anchor could ask."""
-    states = [(frozenset[int](), " "), (frozenset([graph.first]), "")]
-    numbers = {state: number for number, state in enumerate(states)}
-    neighbours = list(map(graph.as_neighbour, examples))
+def _subset_construction(nfa: _NFA, examples: list[str]) -> tuple[list[list[int]], list[bool]]:
+    """Build the DFA, given one example character of each class.
+
+    A state is a set of NFA nodes, with the previous character if an anchor may depend on it.
+    """
+    states = [(frozenset[int](), " "), (frozenset([nfa.first]), "")]  # These are DEAD and START.
+    state_ids = {state: index for index, state in enumerate(states)}
+    contexts = list(map(nfa.anchor_context, examples))
     table, accepts, work = [], [], 0
 
     @cache
-    def kinds_read(test: re.Pattern[str], after: str) -> list[int]:
-        pairs = enumerate(zip(examples, neighbours, strict=True))
-        return [kind for kind, (char, like) in pairs if like == after and test.fullmatch(char)]
+    def matching_classes(test: re.Pattern[str], context: str) -> list[int]:
+        indices = range(len(examples))
+        return [i for i in indices if contexts[i] == context and test.fullmatch(examples[i])]
 
-    for nodes, before in states:  # which grows meanwhile
+    for nodes, before in states:  # The list grows during the loop.
         targets = defaultdict[int, set[int]](set)
-        for after in dict.fromkeys(neighbours):
-            for at in graph.reach(nodes, before, after):
-                node = graph.nodes[at]
-                kinds = kinds_read(node.reads, after) if node.reads else []
-                work += 2 + len(kinds)
-                for kind in kinds:
-                    targets[kind].update(node.onward)
+        for after in dict.fromkeys(contexts):
+            for index in nfa.epsilon_closure(nodes, before, after):
+                node = nfa.nodes[index]
+                classes = matching_classes(node.char_test, after) if node.char_test else []
+                work += 2 + len(classes)
+                for char_class in classes:
+                    targets[char_class].update(node.successors)
         row = [DEAD] * len(examples)
-        for kind, target in targets.items():
-            if (state := (frozenset(target), neighbours[kind])) not in numbers:
-                numbers[state] = len(states)
+        for char_class, target in targets.items():
+            state = frozenset(target), contexts[char_class]
+            if state not in state_ids:
+                state_ids[state] = len(states)
                 states.append(state)
-            row[kind] = numbers[state]
+            row[char_class] = state_ids[state]
         table.append(row)
-        accepts.append(0 in graph.reach(nodes, before, ""))
-        if len(states) > MOST_STATES or work > _MOST_WORK:
-            raise _too_large()
+        accepts.append(0 in nfa.epsilon_closure(nodes, before, ""))
+        if len(states) > _MAX_STATES or work > _MAX_WORK:
+            raise _too_large_error()
     return table, accepts
 
 
-def _too_large() -> CharRNNError:
+def _too_large_error() -> CharRNNError:
     return CharRNNError(
-        f"--pattern is too large: the limit is some {MOST_STATES:,} states. Use smaller counts in "
-        "{}, above all after a * or inside another repeat. For a list of words, see --word_list."
+        f"--pattern is too large: the limit is about {_MAX_STATES:,} states. Use smaller counts in "
+        "{}, especially after a * or inside another repeat. For a list of words, use --word_list."
     )

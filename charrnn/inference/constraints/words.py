@@ -1,6 +1,6 @@
-"""--real_words and --word_list: every word is one of a given set.
+"""Constraints on words (--real_words, --word_list) and on the end of a text (--stop, --lines).
 
-A word is a run of letters, digits, accents and underscores, with any apostrophes inside it.
+A word is a sequence of letters, digits, accents and underscores. It may have apostrophes inside.
 """
 
 import bisect
@@ -9,87 +9,175 @@ import logging
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
 from charrnn.arrays import Floats
-from charrnn.corpus.letters import APOSTROPHES, is_letter, is_unspaced
-from charrnn.corpus.tokenizer import UNKNOWN, Tokenizer
+from charrnn.data.tokenizer import UNKNOWN, Tokenizer
+from charrnn.data.words import APOSTROPHES, is_letter, is_unspaced
 from charrnn.errors import CharRNNError, describe
 from charrnn.inference.constraints.base import NEVER, Constraint
+from charrnn.store.model_file import SavedModel
 
 log = logging.getLogger(__name__)
 
-_FINISHED = " "  # the state after a prime that ends in a word of its own
-
-
-def _is_in_words(char: str, raw_bytes: bool) -> bool:
-    if raw_bytes and len(char) == 1 and "\x80" <= char <= "\xff":
-        return True  # a part of some character that we can't see
-    return char == UNKNOWN or (is_letter(char) and not is_unspaced(char))
-
-
-def find_words(chunks: Iterable[str], raw_bytes: bool) -> set[str]:
-    words, held = set[str](), ""
-    for chunk in itertools.chain(chunks, " "):
-        text = held + chunk
-        letters = "a" + "".join(char for char in set(text) if _is_in_words(char, raw_bytes))
-        whole = text.rstrip(letters + APOSTROPHES)  # the last word may go on in the next chunk
-        run, held = f"[{re.escape(letters)}]+", text[len(whole) :]
-        words.update(re.findall(f"{run}(?:[{APOSTROPHES}]{run})*", whole))
-    return words
-
-
-def require_spaced_script(flag: str, tokenizer: Tokenizer) -> None:
-    unspaced = list(filter(is_unspaced, tokenizer.tokens))
-    commonest = list(filter(is_letter, tokenizer.tokens))[:20]
-    if 2 * sum(map(is_unspaced, commonest)) > len(commonest):
-        raise CharRNNError(
-            f"{flag} can't tell where words end, since this model's script has no spaces between "
-            f"them: {describe(unspaced, 5)}. Leave it out."
-        )
-    if unspaced:
-        log.warning("%s leaves scripts that have no spaces alone: %s", flag, describe(unspaced, 5))
+_MAX_WORD_LIST_BYTES = 100_000_000
+_AFTER_UNLISTED_WORD = " "  # This is the state if the prompt ends in a word that is not allowed.
 
 
 class Words(Constraint[str]):
-    """Its state is the word so far."""
+    """Every word must be in a given set. The state is the part of the word generated so far."""
 
-    def __init__(
-        self, flag: str, words: set[str], tokenizer: Tokenizer, raw_bytes: bool, prime: str
-    ) -> None:
+    def __init__(self, flag: str, words: set[str], model: SavedModel, prompt: str) -> None:
+        tokenizer, raw_bytes = model.tokenizer, model.cleaning.raw_bytes
         self.flag, self._tokens, self._ids = flag, tokenizer.tokens, tokenizer.ids
-        self._words = set(filter((tokenizer.ids.keys() - {UNKNOWN}).issuperset, words))
+        known_chars = tokenizer.ids.keys() - {UNKNOWN}
+        self._words = set(filter(known_chars.issuperset, words))
         if not self._words:
-            raise CharRNNError(f"{flag} has no word that is made of this model's characters.")
+            raise CharRNNError(
+                f"Every word of {flag} has a character that this model doesn't know. "
+                f"Use other words, or remove {flag}."
+            )
         self._sorted = sorted(self._words)
-        self.is_letter = np.array([_is_in_words(token, raw_bytes) for token in self._tokens])
-        self._needs = lru_cache(4096)(self._find_needs)
+        self._is_word_char = np.array([_is_word_char(token, raw_bytes) for token in self._tokens])
+        self._cached_min_tokens = lru_cache(4096)(self._compute_min_tokens)
         self.start = ""
-        for token in tokenizer.encode(prime[-100:]):
-            self.start = self.after(self.start, token)
-        if self.start_needs() == NEVER:
-            self.start = _FINISHED
+        for token in tokenizer.encode(prompt[-100:]):
+            self.start = self.advance(self.start, token)
+        if self.min_tokens_at_start() == NEVER:
+            self.start = _AFTER_UNLISTED_WORD
 
-    def after(self, state: str, token: int) -> str:
+    def advance(self, state: str, token: int) -> str:
         char = self._tokens[token]
-        is_inside = char in APOSTROPHES and state != "" and state[-1] not in APOSTROPHES
-        return state + char if self.is_letter[token] or is_inside else ""
+        is_inner_apostrophe = char in APOSTROPHES and state != "" and state[-1] not in APOSTROPHES
+        return state + char if self._is_word_char[token] or is_inner_apostrophe else ""
 
-    def needs(self, state: str) -> Floats:
-        return self._needs(state)
+    def min_tokens_to_accept(self, state: str) -> Floats:
+        return self._cached_min_tokens(state)
 
-    def start_needs(self) -> float:
-        return 0 if self._is_whole(self.start) else float(self.needs(self.start).min()) + 1
+    def min_tokens_at_start(self) -> float:
+        if self._is_complete(self.start):
+            return 0
+        return float(self.min_tokens_to_accept(self.start).min()) + 1
 
-    def _is_whole(self, state: str) -> bool:
-        word = state.rstrip(APOSTROPHES)  # a closing quote
-        return word in self._words or word in ("", _FINISHED)
+    def _is_complete(self, state: str) -> bool:
+        word = state.rstrip(APOSTROPHES)  # An apostrophe at the end is a closing quotation mark.
+        return word in self._words or word in ("", _AFTER_UNLISTED_WORD)
 
-    def _find_needs(self, state: str) -> Floats:
-        needs = np.where(self.is_letter | (not self._is_whole(state)), NEVER, 0)
+    def _compute_min_tokens(self, state: str) -> Floats:
+        min_tokens = np.where(self._is_word_char | (not self._is_complete(state)), NEVER, 0)
+        # The longer words that start with `state` are next to each other in the sorted list.
         first = bisect.bisect_right(self._sorted, state)
-        for word in self._sorted[first : bisect.bisect(self._sorted, state + "\U0010ffff")]:
+        last = bisect.bisect_right(self._sorted, state + "\U0010ffff")
+        for word in self._sorted[first:last]:
             token = self._ids[word[len(state)]]
-            needs[token] = min(needs[token], len(word) - len(state) - 1)
-        return needs
+            min_tokens[token] = min(min_tokens[token], len(word) - len(state) - 1)
+        return min_tokens
+
+
+def find_words(chunks: Iterable[str], raw_bytes: bool) -> set[str]:
+    words, remainder = set[str](), ""
+    for chunk in itertools.chain(chunks, " "):
+        text = remainder + chunk
+        # The "a" keeps the character class from being empty.
+        letters = "a" + "".join(char for char in set(text) if _is_word_char(char, raw_bytes))
+        complete = text.rstrip(letters + APOSTROPHES)  # The last word may end in the next chunk.
+        remainder = text[len(complete) :]
+        part = f"[{re.escape(letters)}]+"
+        words.update(re.findall(f"{part}(?:[{APOSTROPHES}]{part})*", complete))
+    return words
+
+
+def read_word_list(path: Path, model: SavedModel) -> set[str]:
+    """Return each word as listed, capitalised and in upper case, if the model has capitals."""
+    raw_bytes = model.cleaning.raw_bytes
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_WORD_LIST_BYTES + 1)
+        if len(content) > _MAX_WORD_LIST_BYTES:
+            raise ValueError(f"the limit is {_MAX_WORD_LIST_BYTES:,} bytes")
+        text = content.decode("latin-1" if raw_bytes else "utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise CharRNNError(f"Can't read --word_list {path} as UTF-8 text: {error}.") from error
+    words = find_words([model.cleaning.apply(text)], raw_bytes)
+    if not any(map(str.isupper, model.tokenizer.tokens)):
+        return set(map(str.lower, words))
+    return {form for word in words for form in (word, word[0].upper() + word[1:], word.upper())}
+
+
+def check_script_has_spaces(flag: str, tokenizer: Tokenizer) -> None:
+    unspaced = list(filter(is_unspaced, tokenizer.tokens))
+    frequent_letters = list(filter(is_letter, tokenizer.tokens))[:20]
+    if 2 * sum(map(is_unspaced, frequent_letters)) > len(frequent_letters):
+        raise CharRNNError(
+            f"{flag} can't tell where words end, because this model's script has no spaces between "
+            f"them: {describe(unspaced, 5)}. Remove {flag}."
+        )
+    if unspaced:
+        log.warning("%s does not restrict scripts without spaces: %s", flag, describe(unspaced, 5))
+
+
+def _is_word_char(char: str, raw_bytes: bool) -> bool:
+    if raw_bytes and len(char) == 1 and "\x80" <= char <= "\xff":
+        return True  # This byte is part of a multi-byte character, which may be a letter.
+    return char == UNKNOWN or (is_letter(char) and not is_unspaced(char))
+
+
+class LeadingSpace(Constraint[bool]):
+    """The first word token must start with a space. The state is true before that token."""
+
+    flag, start = "the space at the end of the prompt", True
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._mask = np.array([0 if token[0] == " " else NEVER for token in tokenizer.tokens])
+
+    def advance(self, state: bool, token: int) -> bool:
+        return False
+
+    def min_tokens_to_accept(self, state: bool) -> Floats | float:
+        return self._mask if state else 0.0
+
+
+class Stop(Constraint[str]):
+    """Nothing may follow the stop text. The state is its longest prefix that the sample ends in."""
+
+    flag, start = "--stop", ""
+
+    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
+        if missing := tokenizer.missing(text):
+            raise CharRNNError(
+                f"--stop can never match, because the model doesn't know {describe(missing)}. "
+                "The text is taken literally. In bash, write a line break as $'\\n'."
+            )
+        self._text, self._tokens = text, tokenizer.tokens
+
+    def advance(self, state: str, token: int) -> str:
+        tail = state + self._tokens[token]
+        if self._text in tail:  # A word token may continue past the stop text.
+            return self._text
+        while not self._text.startswith(tail):
+            tail = tail[1:]
+        return tail
+
+    def min_tokens_to_accept(self, state: str) -> float:
+        return NEVER if state == self._text else 0.0
+
+
+class Lines(Constraint[int]):
+    """Nothing may follow the last line. The state is the number of lines that are left."""
+
+    flag = "--lines"
+
+    def __init__(self, count: int, tokenizer: Tokenizer) -> None:
+        if tokenizer.has_records:
+            raise CharRNNError("--lines works on continuous text. For records, use --num_samples.")
+        if "\n" not in tokenizer.ids:
+            raise CharRNNError("--lines needs a line break, which this model doesn't know. Use -n.")
+        self.start, self._newline_id = count, tokenizer.ids["\n"]
+
+    def advance(self, state: int, token: int) -> int:
+        return state - 1 if token == self._newline_id else state
+
+    def min_tokens_to_accept(self, state: int) -> float:
+        return 0.0 if state else NEVER

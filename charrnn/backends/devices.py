@@ -1,0 +1,80 @@
+"""The devices and the trainer of the back end that Keras is running on."""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import keras
+import numpy as np
+
+from charrnn.architecture import Architecture
+from charrnn.backends.base import BaseDevices, BaseTrainer, DeviceError
+from charrnn.backends.cluster import Cluster
+from charrnn.cells import Cell
+from charrnn.network.model import Model
+from charrnn.options import TrainOptions
+
+Devices: Callable[[TrainOptions, Cell, Cluster], BaseDevices]
+Trainer: Callable[..., BaseTrainer]
+failures_explained: Callable[[Cluster], AbstractContextManager[None]]
+
+if keras.backend.backend() == "torch":
+    from charrnn.backends.torch import Devices, Trainer, failures_explained
+else:
+    from charrnn.backends.tensorflow import Devices, Trainer, failures_explained
+
+log = logging.getLogger(__name__)
+
+
+def working_devices(
+    options: TrainOptions, cell: Cell, cluster: Cluster
+) -> tuple[BaseDevices, TrainOptions]:
+    """Return the devices for a run, and the options adjusted to them.
+
+    If --device auto chose a GPU and a tiny training step fails on it, the run uses the CPU.
+    """
+    devices = Devices(options, cell, cluster)
+    if devices.on_gpu and options.device == "auto" and cluster.size == 1:
+        tiny = Architecture(cell, rnn_size=8, num_layers=1, vocab_size=4)
+        try:
+            with failures_explained(cluster):
+                _time_steps(options.replace(batch_size=2, seq_length=3), tiny, devices, steps=1)
+        except DeviceError as error:
+            log.warning("%s\nTraining will use the CPU.", error)
+            devices.release()
+            options = options.replace(precision="float32", kernel="auto")
+            devices = Devices(options.replace(device="cpu"), cell, cluster)
+    if options.precision == "mixed" and not devices.on_gpu:
+        log.warning("--precision mixed is meant for GPUs. On the CPU it is several times slower.")
+    return devices, options
+
+
+def measure_flops_per_second(options: TrainOptions, cell: Cell, devices: BaseDevices) -> float:
+    """Time real training steps of a model that has a typical size for the devices."""
+    width, batch_size = (512, 200) if devices.on_gpu else (128, 50)
+    options = options.replace(batch_size=batch_size * devices.replicas, seq_length=50)
+    architecture = Architecture(
+        cell, width, num_layers=2, vocab_size=100, skip_connections=options.skip_connections
+    )
+    seconds = _time_steps(options, architecture, devices, steps=6)
+    flops = architecture.flops_per_token * options.batch_size * options.seq_length
+    return flops / statistics.median(seconds[1:])  # The first step includes compilation.
+
+
+def _time_steps(
+    options: TrainOptions, architecture: Architecture, devices: BaseDevices, steps: int
+) -> list[float]:
+    """Train the standard network on random ids, and return the seconds that each step took."""
+    trainer = Trainer(options, devices.build_model(Model, architecture, options), devices)
+    shape = options.batch_size, options.seq_length
+    ids = np.random.default_rng(0).integers(architecture.vocab_size, size=shape, dtype=np.int32)
+    keep_state = np.ones(options.batch_size, np.float32)
+    seconds = []
+    for step in range(steps):
+        start_time = time.perf_counter()
+        result = trainer.step(ids, ids, keep_state, step, 0.0)
+        float(result.gradient_norm)  # Reading a value waits until the GPU has finished.
+        seconds.append(time.perf_counter() - start_time)
+    return seconds

@@ -1,0 +1,43 @@
+"""The cache directory, which holds prepared corpora and downloads."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from charrnn.errors import CharRNNError
+from charrnn.files import WriteError
+from charrnn.urls import download_key
+
+
+def corpus_folder(key: str) -> Path:
+    return _root() / "corpora" / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
+
+
+def download_folder(url: str) -> Path:
+    return _root() / "downloads" / download_key(url)
+
+
+@contextmanager
+def writing_cache(folder: Path) -> Iterator[None]:
+    """Create the folder. If a write fails, the error says how to move the cache."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if folder.parent in (_root() / "corpora", _root() / "downloads"):
+            folder.parent.chmod(0o700)  # This also protects what an earlier release cached.
+        yield
+    except (OSError, WriteError) as error:
+        reason = getattr(error.__cause__ or error, "strerror", None) or error
+        flag = "" if folder.is_relative_to(_root()) else "name the text with --data and "
+        raise CharRNNError(
+            f"Can't write the cache in {folder}: {reason}.\n"
+            f"Free some space there, or {flag}set CHARRNN_CACHE_DIR to a folder on another disk."
+        ) from error
+
+
+def _root() -> Path:
+    chosen = os.environ.get("CHARRNN_CACHE_DIR")
+    return Path(chosen or platformdirs.user_cache_dir("charrnn", appauthor=False))

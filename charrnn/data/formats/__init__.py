@@ -1,0 +1,74 @@
+"""The registry of input formats.
+
+To add a format, write a function `read_x(source, options)`, add a row to `FORMATS`, and add the
+name to the options. The function imports its library itself, so that no other format needs it.
+"""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from charrnn.data.archives import Source
+from charrnn.errors import CharRNNError
+from charrnn.options import DataOptions
+
+
+@dataclass(frozen=True)
+class Format:
+    reader: str  # This is "module.function" in this package.
+    kind: Literal["text", "rows", "messages"]  # Text yields strings, and the others `Record`s.
+    extensions: str = ""
+    signature: str = ""  # This pattern matches the start of a file that has no extension.
+    binary: bool = False  # A binary file can't be read as raw text.
+    sandboxed: bool = False  # The reader loads the whole file, so it runs in a limited process.
+
+
+def _document(reader: str, extensions: str, signature: str = "", *, binary: bool = False) -> Format:
+    return Format(f"documents.{reader}", "text", extensions, signature, binary, sandboxed=True)
+
+
+def _binary_table(reader: str, extensions: str, signature: str = "") -> Format:
+    return Format(f"tables.{reader}", "rows", extensions, signature, binary=True, sandboxed=True)
+
+
+FORMATS = {
+    "text": Format("text.read_text", "text"),
+    "html": _document("read_html", ".html .htm .xhtml", r"(?i)\s*<(!doctype )?html"),
+    "rtf": _document("read_rtf", ".rtf", r"\{\\rtf"),
+    "srt": _document("read_subtitles", ".srt", r"\s*1\s+[\d:,.]+ --> "),
+    "vtt": _document("read_subtitles", ".vtt", r"WEBVTT\s"),
+    "docx": _document("read_docx", ".docx", binary=True),
+    "epub": _document("read_epub", ".epub", binary=True),
+    "pdf": _document("read_pdf", ".pdf", r"%PDF-\d", binary=True),
+    "csv": Format("csv.read_csv", "rows", ".csv"),
+    "tsv": Format("csv.read_csv", "rows", ".tsv"),
+    "json": Format("json.read_json", "rows", ".json", r"\s*window\.YTD\."),
+    "jsonl": Format("json.read_json_lines", "rows", ".jsonl .ndjson"),
+    "xlsx": _binary_table("read_workbook", ".xlsx .xlsm .xlsb .xls"),
+    "ods": _binary_table("read_workbook", ".ods"),
+    "parquet": _binary_table("read_parquet", ".parquet .pq", r"PAR1\x15"),
+    "mbox": Format(
+        "mail.read_mbox", "messages", ".mbox .mbx", r"From \S+ .*\d{4}\s+[\w-]+:", sandboxed=True
+    ),
+    "whatsapp": Format("chats.read_whatsapp", "messages"),
+}
+BY_EXTENSION = {suffix: name for name in FORMATS for suffix in FORMATS[name].extensions.split()}
+
+_PIP_NAMES = {"docx": "python-docx", "python_calamine": "python-calamine"}
+
+
+def read(source: Source, format_name: str, options: DataOptions) -> Iterator[Any]:
+    """Yield chunks of text or `Record`s, depending on the kind of the format."""
+    module, function = FORMATS[format_name].reader.split(".")
+    reader = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+    try:
+        yield from reader(source, options)
+    except ModuleNotFoundError as error:
+        missing = (error.name or "").partition(".")[0]
+        package = _PIP_NAMES.get(missing, missing)
+        raise CharRNNError(
+            f"Reading {source.name} needs {package}. Install it with:\n"
+            f"{sys.executable} -m pip install {package}"
+        ) from error

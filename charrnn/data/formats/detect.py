@@ -1,0 +1,194 @@
+"""Detecting the format of each input file. Input that could lose text silently is refused."""
+
+import codecs
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from charrnn.data.archives import Source, is_legacy, is_tar, is_zip
+from charrnn.data.formats import BY_EXTENSION, FORMATS
+from charrnn.data.formats.chats import is_whatsapp_chat
+from charrnn.data.formats.json import is_json_lines
+from charrnn.errors import CharRNNError, describe
+from charrnn.options import DataOptions
+
+_README_NAME = re.compile(r".*\.md|(read_?me|licen[cs]e|copying)\b.*")
+# A file with one of these extensions holds text, so it is never skipped as binary.
+_TEXT_EXTENSIONS = {".txt", ".md", ".doc", ".odt", *BY_EXTENSION}
+_V1_TABLE_NAME = re.compile(r".*\.([ct]sv|jsonl?|ndjson)|tweets?(-part\d+)?\.js")
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*["{\[])')
+
+
+class Detected(NamedTuple):
+    source: Source
+    format: str
+
+    @property
+    def kind(self) -> str:
+        return FORMATS[self.format].kind
+
+    @property
+    def is_binary(self) -> bool:
+        return FORMATS[self.format].binary
+
+
+def detect_formats(
+    sources: list[Source], options: DataOptions, note: Callable[[str], None]
+) -> list[Detected]:
+    """Return the sources to read, with their formats. `note` is told which ones are skipped."""
+    files, unreadable = [], []
+    for source in sources:
+        if name := _format_of(source, options):
+            files.append(Detected(source, name))
+        else:
+            unreadable.append(source)
+    if unreadable:
+        _check_can_skip(unreadable, files, options)
+        note(f"Skipped these binary files: {describe([source.name for source in unreadable])}")
+
+    if not (options.reads_raw or options.format) and all(file.kind == "text" for file in files):
+        files = [_as_table_if_field_given(file, options) for file in files]
+    files = _resolve_mixed_kinds(files, options, note)
+    members = [source for source, _ in files if source.member]
+    if len(members) > 1:
+        members.sort(key=lambda source: -source.stored_bytes)
+        names = [source.member or "" for source in members]
+        for source in members:
+            source.all_members = names
+    if files and not options.reads_as_v1:
+        _check_flags_apply(files, options)
+    return files
+
+
+def _check_can_skip(unreadable: list[Source], files: list[Detected], options: DataOptions) -> None:
+    if not files:
+        raise CharRNNError(
+            f"{unreadable[0].name} is a binary file: it has null bytes, or no raw text. Give its "
+            "--format, save it as plain text, or give --encoding utf-16 or --encoding bytes."
+        )
+    if is_legacy(options) or any(file.format == "whatsapp" for file in files):
+        return  # An exported chat comes with attachments of every type.
+    for source in unreadable:
+        if is_zip(source.name) or is_tar(source.name):
+            problem = "is an archive inside an archive. Unpack the outer one"
+        elif source.plain_name.suffix in _TEXT_EXTENSIONS:
+            problem = "is a binary file that can't be read as text. Save it as UTF-8 text"
+        else:
+            continue
+        raise CharRNNError(f"{source.name} {problem}, or choose the other files with --members.")
+
+
+def _format_of(source: Source, options: DataOptions) -> str | None:
+    """Return None for a binary file that can't be read."""
+    if options.encoding == "bytes":
+        return "text"
+    head = source.head()
+    name = options.format if options.format in FORMATS else _sniff_format(source, head, options)
+    if FORMATS[name].binary:
+        return None if options.reads_raw and FORMATS[name].kind == "rows" else name
+    if b"\0" not in "a".encode(options.encoding):  # In UTF-16 and UTF-32, null bytes are normal.
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not options.reads_as_v1:
+            raise CharRNNError(
+                f"{source.name} is UTF-16, not {options.encoding}. "
+                "Give --encoding utf-16, or save it as UTF-8."
+            )
+        # WordPad ends its RTF files with a null byte.
+        if b"\0" in head and name != "rtf" and options.data_dir is None:
+            return None
+    return "text" if options.reads_raw else name
+
+
+def _sniff_format(source: Source, head: bytes, options: DataOptions) -> str:
+    """Use the extension if it is known, and otherwise the first bytes of the file."""
+    suffix = source.plain_name.suffix
+    if options.reads_as_v1:
+        is_table = _V1_TABLE_NAME.fullmatch(source.plain_name.name)
+        return BY_EXTENSION.get(suffix, "json") if is_table else "text"
+    if suffix in BY_EXTENSION:
+        return BY_EXTENSION[suffix]
+    start = _decode_head(head, options)
+    if suffix == ".txt" and not options.cut_flag and is_whatsapp_chat(source, start, options):
+        return "whatsapp"
+    candidates = {"": list(FORMATS), ".js": ["json"]}.get(suffix, [])
+    for name in candidates:
+        if FORMATS[name].signature and re.match(FORMATS[name].signature, start):
+            return name
+    return "text"
+
+
+def _decode_head(head: bytes, options: DataOptions) -> str:
+    return head.decode(options.encoding, "ignore").removeprefix("\ufeff")
+
+
+def _as_table_if_field_given(file: Detected, options: DataOptions) -> Detected:
+    """With --field, a file without a known extension is read as a table. A field that is inherited
+    from a model has this effect only on JSON, because any text would be accepted as CSV."""
+    source = file.source
+    if file.format != "text" or _README_NAME.fullmatch(source.plain_name.name):
+        return file
+    start = _decode_head(source.head(), options)
+    if not _JSON_START.match(start):
+        return Detected(source, "csv") if options.given & {"field", "label_field"} else file
+    if options.field or options.label_field:
+        return Detected(source, "jsonl" if is_json_lines(start) else "json")
+    source.note("it looks like JSON, but is read as plain text. --field reads one of its fields.")
+    return file
+
+
+def _resolve_mixed_kinds(
+    files: list[Detected], options: DataOptions, note: Callable[[str], None]
+) -> list[Detected]:
+    """Tables and plain text can be read together only if the text is cut into records."""
+    tables = [file for file in files if file.kind != "text"]
+    texts = [file for file in files if file.kind == "text"]
+    if not tables or not texts:
+        return files
+    # An account export also holds private data, so no message suggests reading all of it.
+    archives = {file.source.archive for file in tables} & {file.source.archive for file in texts}
+    in_one_archive = any(archives) and not options.members and not options.reads_as_v1
+    if options.cuts_text and not (in_one_archive and options.field):
+        return files
+    skips_workbooks = is_legacy(options) and not (in_one_archive or options.field)
+    if skips_workbooks and all(file.is_binary for file in tables):
+        names = describe([file.source.name for file in tables])
+        note(f"Skipped these tables among continuous text. To read them, name only them: {names}")
+        return texts
+    table, text = tables[0].source, texts[0].source
+    if not (table.member and text.member):
+        raise CharRNNError(
+            f"{table.name} holds records, but {text.name} is continuous text. Cut plain text with "
+            "--records line, paragraph or file, or read everything as text with --records none."
+        )
+    raise CharRNNError(
+        f"{table.archive or 'The folder'} mixes tables with other files. Choose with --members.\n"
+        f"Tables: {_list_members(tables, options)}. Others: {_list_members(texts, options)}."
+    )
+
+
+def _list_members(files: list[Detected], options: DataOptions) -> str:
+    """The files that mention the field are listed first."""
+    key = options.fields[0].rpartition(".")[2].encode() if options.fields else b""
+    sources = sorted((file.source for file in files), key=lambda source: key not in source.head())
+    return describe([source.member or source.name for source in sources], 8)
+
+
+def _check_flags_apply(files: list[Detected], options: DataOptions) -> None:
+    first, kinds = files[0], {file.kind for file in files}
+    is_read_as = f"{first.source.name} is read as {first.format}"
+    field_flag = min(options.given & {"field", "label_field"}, default=None)
+    if field_flag and kinds == {"text"}:
+        raise CharRNNError(
+            f"--{field_flag} is for tables, but {is_read_as}. Remove --{field_flag}."
+        )
+    # On a table, `--records line` changes nothing, and `--records file` joins the rows.
+    fits_rows = options.records == "file" or (options.records == "line" and kinds == {"rows"})
+    if options.cut_flag and "text" not in kinds and not fits_rows:
+        alternative = "" if first.is_binary else ", or add --format text"
+        raise CharRNNError(
+            f"--{options.cut_flag} cuts plain text, but {is_read_as}, which already has records. "
+            f"Remove --{options.cut_flag}{alternative}."
+        )
+    if options.encoding != DataOptions.encoding and all(file.is_binary for file in files):
+        raise CharRNNError(
+            f"--encoding can't apply: {is_read_as}, which has its own encoding. Remove --encoding."
+        )

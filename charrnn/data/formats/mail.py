@@ -1,0 +1,236 @@
+"""Mailboxes (mbox). Each mail is a row with the fields text, subject, from, to and date."""
+
+import codecs
+import csv
+import email.policy
+import mailbox
+import re
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from email.message import EmailMessage
+
+from charrnn.data.archives import Source, is_legacy
+from charrnn.data.formats.documents import HTMLTextParser
+from charrnn.data.formats.fields import NumberedRows, fold, records_from_rows
+from charrnn.data.formats.text import Record, fix_surrogates
+from charrnn.errors import CharRNNError
+from charrnn.options import DataOptions
+
+_HEADER_FIELDS = "subject", "from", "to", "date"
+_FIELDS = "text", *_HEADER_FIELDS
+_ESCAPED_FROM = re.compile(r"^>(>*From )", re.MULTILINE)
+# The names of folders and of Gmail's labels depend on the language of the account.
+_SPAM_OR_TRASH = re.compile(
+    r"spam|junk( e-?mail)?|trash|bin|deleted (items|messages)|papierkorb|corbeille|papelera"
+    r"|lixeira|cestino|prullenbak|kosz|koš|papperskorg(en)?|спам|корзина|迷惑メール|ゴミ箱|垃圾邮件"
+    r"|已删除邮件|스팸함|휴지통",
+    re.IGNORECASE,
+)
+_DELETED_BITS = {"x-mozilla-status": 0x8, "x-mozilla-status2": 0x200000}  # Thunderbird sets these.
+# Mail programs use these names for larger character sets than Python's codecs of the same name.
+_CODECS = {
+    "us-ascii": "",  # This is only the default, so --encoding applies.
+    "iso-8859-1": "cp1252",
+    "iso-8859-8-i": "iso-8859-8",
+    "windows-874": "cp874",
+    "shift_jis": "cp932",
+    **dict.fromkeys(("gb2312", "gbk"), "gb18030"),
+    **dict.fromkeys(("euc-kr", "ks_c_5601-1987"), "cp949"),
+}
+
+
+def read_mbox(source: Source, options: DataOptions) -> Iterator[Record]:
+    if is_legacy(options):
+        rows, skipped = _legacy_rows(source, options), "headers and attachments"
+    else:
+        rows, skipped = (
+            _rows(source, options),
+            "spam, trash, quoted replies, headers and attachments",
+        )
+    source.note(f"{skipped} are left out; see --field, or --format text for all.")
+    return records_from_rows(rows, source, options)
+
+
+def _rows(source: Source, options: DataOptions) -> NumberedRows:
+    if source.all_members and _is_spam_or_trash_folder(source):
+        return
+    # Bytes that can't be decoded are an error only in a field that is read.
+    names = [*(options.fields or ["text"]), *filter(None, [options.label_field])]
+    wanted = set(map(fold, names))
+    strict_fields = wanted if wanted <= set(_FIELDS) else _FIELDS
+    for number, mail in _mails(source):
+        if _is_spam_or_trash(mail):
+            continue
+        row = {}
+        for name in _FIELDS:
+            try:
+                row[name] = _field(mail, name, options.encoding, strict=name in strict_fields)
+            except UnicodeError as error:
+                raise CharRNNError(
+                    f"{source.name}, mail {number} ({_header(mail, 'date') or 'no date'}): its "
+                    f"{name!r} field has bytes that don't fit its charset. If it declares none, "
+                    "give one, such as --encoding cp1252. Otherwise correct or delete that mail."
+                ) from error
+        yield number, row
+
+
+def _legacy_rows(source: Source, options: DataOptions) -> NumberedRows:
+    """Keep spam and quotations, and replace the bytes that can't be decoded."""
+    for number, mail in _mails(source):
+        text = _body(mail, HTMLTextParser(), options.encoding, codec_names={}, errors="replace")
+        yield number, {"text": text} | {name: _header(mail, name) for name in _HEADER_FIELDS}
+
+
+def _mails(source: Source) -> Iterator[tuple[int, EmailMessage]]:
+    with source.on_disk() as path, closing(mailbox.mbox(path, create=False)) as box:
+        if not len(box):
+            raise ValueError('none of its lines starts with "From "')
+        for number, key in enumerate(box.iterkeys(), start=1):
+            yield number, email.message_from_bytes(box.get_bytes(key), policy=email.policy.default)
+
+
+def _field(mail: EmailMessage, name: str, encoding: str, *, strict: bool) -> str:
+    if name == "text":
+        errors = "strict" if strict else "replace"
+        text = _body(mail, _MailParser(), encoding, codec_names=_CODECS, errors=errors)
+        has_prefix = _header(mail, "subject").lower().startswith(("re:", "aw:"))
+        return _strip_quotations(text, is_reply=has_prefix or "in-reply-to" in mail)
+    value = _header(mail, name, encoding if strict else None)
+    if strict and "\ufffd" in value:  # The header parser has no strict mode.
+        raise UnicodeError(name)
+    return value
+
+
+def _header(mail: EmailMessage, name: str, encoding: str | None = None) -> str:
+    """Every header is parsed like a subject, because parsing addresses is slow and often fails."""
+    raw = next((value for key, value in mail.raw_items() if key.lower() == name), "")
+    if encoding:
+        raw = raw.encode("ascii", "surrogateescape").decode(encoding)
+    return raw and fix_surrogates(str(email.policy.default.header_fetch_parse("subject", raw)))
+
+
+def _body(
+    mail: EmailMessage,
+    parser: HTMLTextParser,
+    encoding: str,
+    *,
+    codec_names: dict[str, str],
+    errors: str,
+) -> str:
+    """`encoding` applies if the charset of the mail is missing or unknown."""
+    part = mail.get_body(("plain", "html"))
+    if not part:
+        return ""
+    charset, content = part.get_content_charset(""), part.get_payload(decode=True)
+    assert isinstance(content, bytes)
+    with suppress(LookupError):
+        encoding = codecs.lookup(codec_names.get(charset, charset)).name
+    text = content.decode(encoding, errors)
+    if part.get_content_subtype() == "html":
+        return "".join(parser.extract([text]))
+    return fix_surrogates(_ESCAPED_FROM.sub(r"\1", text))
+
+
+def _is_spam_or_trash_folder(source: Source) -> bool:
+    """Apple Mail exports a folder as Junk.mbox/mbox, and other programs as Junk.mbox or Junk."""
+    path = source.plain_name
+    return bool(_SPAM_OR_TRASH.fullmatch(path.parent.stem if path.name == "mbox" else path.stem))
+
+
+def _is_spam_or_trash(mail: EmailMessage) -> bool:
+    if "D" in _header(mail, "x-status"):
+        return True
+    for name, deleted in _DELETED_BITS.items():
+        status = _header(mail, name).strip()
+        if re.fullmatch("[0-9a-fA-F]+", status) and int(status, 16) & deleted:
+            return True
+    # A label or keyword from the user or the mail service overrides the spam filter's header.
+    if labels := _header(mail, "x-gmail-labels"):
+        names = next(csv.reader([labels], skipinitialspace=True))
+        return any(_SPAM_OR_TRASH.fullmatch(name.strip()) for name in names)
+    keywords = f"{_header(mail, 'x-keywords')} {_header(mail, 'x-mozilla-keys')}".lower()
+    if junk := re.search(r"\b(no[nt])?junk\b", keywords):
+        return not junk[1]
+    verdicts = (_header(mail, name).lower() for name in ("x-spam-flag", "x-spam-status"))
+    return any(verdict.startswith("yes") for verdict in verdicts)
+
+
+# Quoted and forwarded messages
+
+_ORIGINAL_MESSAGE = "-----Original Message-----"
+_FROM = r"From|Von|De|Da|Van"
+_SENT = r"Sent|Date|Gesendet|Datum|Envoyé|Enviad[oa]( el| em)?|Fecha|Inviato|Data|Verzonden"
+_SUBJECT = r"Subject|Betreff|Objet|Asunto|Assunto|Oggetto|Onderwerp"
+# Outlook appends the earlier message without ">" marks. Most programs do that when forwarding.
+_APPENDED_MESSAGE = re.compile(
+    r"^[ \t]*(-{2,} ?(Original Message|Forwarded Message|Ursprüngliche Nachricht|Message d.origine"
+    r"|Mensaje original) ?-{2,}|Begin forwarded message:"
+    rf"|([_-]{{10,}}\s*)?\*?({_FROM})\s?:"
+    rf"(?=(.*\n){{1,6}}[ *]*({_SENT})\s?:)(?=(.*\n){{1,8}}[ *]*({_SUBJECT})\s?:))",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+_ON = r"(On|Am|Le|El|Em|Il|Op|Den) "
+_WROTE = r"(wrote|writes|schrieb|a écrit|escribió|escreveu|ha scritto|schreef|skrev)\b"
+# An attribution is a line such as "On 1 May 2024, at 10:15, Ann wrote:". It may be wrapped.
+_DATED_ATTRIBUTION = (
+    rf"{_ON}(?=.*\d)((?=.*{_WROTE})|.*(\d{{4}}|\d:\d\d).*\n(?![>\s]|{_ON})(?=.*{_WROTE})).*:"
+)
+# Directly above a quotation, a name with the verb is enough, and so is an address in any language.
+_ATTRIBUTION = re.compile(
+    rf"^[ \t]*({_DATED_ATTRIBUTION}|{_ON}.*{_WROTE} ?:|([A-Z]\S* ){{1,4}}{_WROTE} ?:"
+    r"|.*<\S+@\S+>.{0,30}[:\uff1a])\s*\Z",
+    re.MULTILINE,
+)
+_UNMARKED_ATTRIBUTION = re.compile(
+    rf"^[ \t]*(?=.*\d:\d\d){_DATED_ATTRIBUTION}[ \t\r]*$", re.MULTILINE
+)
+_MARKED_LINES = re.compile(r"((?:^>.*\n?)+)(?:\s*\n)?", re.MULTILINE)
+_MAX_ATTRIBUTION_CHARS = 500
+
+
+def _strip_quotations(text: str, *, is_reply: bool) -> str:
+    """Keep what the sender wrote above, between and below the quotations."""
+    if appended := _APPENDED_MESSAGE.search(text):
+        text = text[: appended.start()]
+    kept, position = [], 0
+    for lines in _MARKED_LINES.finditer(text):
+        before = text[position : lines.start()]
+        attribution = _attribution_at_end(before)
+        # In a mail that is not a reply, a line such as ">>> 1 + 1" is the sender's own.
+        if is_reply or attribution or re.search(r"^>(\s|$)", lines[1], re.MULTILINE):
+            kept.append(before[: attribution.start()] if attribution else before)
+            position = lines.end()
+    text = "".join(kept) + text[position:]
+    unmarked = _UNMARKED_ATTRIBUTION.search(text) if is_reply else None
+    return text[: unmarked.start()] if unmarked else text
+
+
+def _attribution_at_end(text: str) -> re.Match[str] | None:
+    return _ATTRIBUTION.search(text, max(len(text) - _MAX_ATTRIBUTION_CHARS, 0))
+
+
+class _MailParser(HTMLTextParser):
+    """Replaces each quotation in an HTML mail by the mark that it has in plain text."""
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        mark = None if self._hidden else self._mark_for(tag, dict(attrs))
+        if not mark:
+            super().handle_starttag(tag, attrs)
+            return
+        self._add_boundary("div")
+        self.handle_data(mark)
+        self._add_boundary("div")
+        self._hidden.append(tag)
+
+    def _mark_for(self, tag: str, attributes: dict[str, str | None]) -> str | None:
+        names = f"{attributes.get('class')} {attributes.get('id')}"
+        if tag == "div" and "divRplyFwdMsg" in names:
+            return _ORIGINAL_MESSAGE
+        if tag == "div" and re.search("(yahoo|protonmail)_quote", names):
+            return ">"
+        if tag != "blockquote":
+            return None
+        # A blockquote without one of these signs is text that the sender indented.
+        is_cited = attributes.get("type") == "cite" or "gmail_quote" in names
+        return ">" if is_cited or _attribution_at_end("".join(self._pieces[-50:])) else None

@@ -1,0 +1,265 @@
+"""Tables: finding the header and the text column, and reading workbooks and Parquet."""
+
+import datetime
+import itertools
+import re
+import statistics
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from charrnn.data.archives import Source, is_legacy
+from charrnn.data.formats import fields
+from charrnn.data.formats.fields import join_fields, match_names, missing_field_error
+from charrnn.data.formats.text import Record
+from charrnn.errors import CharRNNError, describe
+from charrnn.options import DataOptions
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+LAYOUT_ROWS = 100  # The layout of a table is guessed from this many rows.
+_MAX_TITLE_ROWS = 10
+# The first cell of a single column is a header if it is one of these. Any other may be a record.
+_COLUMN_NAME = re.compile(
+    r"(\w+_)?(text|name|title|content|body|message|sentence|comment|tweet|quote)s?", re.IGNORECASE
+)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
+
+    @property
+    def width(self) -> int:
+        """The number of cells, without the empty ones at the end."""
+        return max((index + 1 for index, cell in enumerate(self.cells) if cell.strip()), default=0)
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+class Layout(NamedTuple):
+    top: list[Row]  # These are the first rows that aren't empty.
+    first: Row  # This is the first row below any titles. It is the header, if there is one.
+    width: int
+    has_header: bool
+    has_field: bool
+
+    @property
+    def examples(self) -> dict[str, list[str]]:
+        body = [row for row in self.top if row.line > self.first.line]
+        names = ((index, name) for index, name in enumerate(self.first.cells) if name.strip())
+        return {name[:80]: [row.cell(index) for row in body] for index, name in names}
+
+    def overflows(self, row: Row) -> bool:
+        return any(map(str.strip, row.cells[self.width :]))
+
+
+def records_from_table(
+    rows: Iterable[Row], layout: Layout, source: Source, options: DataOptions
+) -> Iterator[Record]:
+    columns, label = choose_columns(layout, source, options)
+    start = layout.first.line
+    if not layout.has_header:
+        source.note(f"records start on line {start}. If that is a header, name the column instead.")
+    elif start > 1 or not (options.field or match_names(layout.first.cells, "text")):
+        names = describe([layout.first.cell(column) for column in columns])
+        source.note(f"line {start} is taken as the header, and {names} as the column.")
+    for row in rows:
+        if row.line >= start + layout.has_header:
+            text = join_fields([row.cell(column) for column in columns])
+            yield Record(text, row.line, None if label is None else row.cell(label))
+
+
+# Finding the header
+
+
+def find_layout(top: list[Row], options: DataOptions) -> Layout | None:
+    if not top:
+        return None
+    wanted = [*options.fields, *filter(None, [options.label_field])]
+    columns = statistics.mode(len(row.filled) for row in top)
+    candidates, legacy = top[: _MAX_TITLE_ROWS + 1], is_legacy(options)
+    if wanted and _are_column_numbers(wanted, top, legacy) and not options.reads_as_v1:
+        first = next((row for row in candidates if columns == 1 or row.width > 1), top[0])
+        if "1" in wanted and not legacy and not _follows_title_gap(first, top):
+            first = top[0]  # The rows above may be records that have only their first cell.
+        width = max(statistics.mode(len(row.cells) for row in top), first.width)
+        return Layout(top, first, width, has_header=False, has_field=True)
+
+    below_titles = next((row for row in candidates if not _is_title(row, columns)), candidates[-1])
+    names = [name for name in wanted if not name.isdecimal()] or wanted or ["text"]
+    for row in candidates:
+        # Unless the user named it, a cell "text" below the first full row is probably data.
+        may_be_header = row.line <= below_titles.line
+        if columns == len(row.filled) == 1 and not legacy:
+            may_be_header = row == top[0] or _follows_title_gap(row, top)
+        if match_names(row.cells, names[0]) and (wanted or may_be_header):
+            return Layout(top, row, row.width, has_header=True, has_field=True)
+    first = below_titles if columns > 1 else top[0]
+    return Layout(top, first, first.width, has_header=True, has_field=False)
+
+
+def _are_column_numbers(wanted: list[str], top: list[Row], legacy: bool) -> bool:
+    """If pandas has written the header 0, 1, 2, then a number is the name of a column instead."""
+    header, width = top[0].filled, max(len(row.cells) for row in top)
+    # A single column that starts with 0 may be a list of numbers.
+    if header == list(map(str, range(len(header)))) and (width != 1 or legacy):
+        return False
+    return all(_column_index(name, width) is not None for name in wanted)
+
+
+def _column_index(name: str, width: int) -> int | None:
+    """Convert a column number, which counts from 1."""
+    return int(name) - 1 if name.isdecimal() and len(name) < 9 and 0 < int(name) <= width else None
+
+
+def _line_steps(rows: list[Row]) -> list[int]:
+    return [below.line - above.line for above, below in itertools.pairwise(rows)]
+
+
+def _follows_title_gap(row: Row, top: list[Row]) -> bool:
+    """Whether the table's first empty row is just above this row, and the next row follows it."""
+    index = top.index(row)
+    steps = _line_steps(top[: index + 2])
+    return 0 < index < len(steps) and steps[index - 1] > 1 and steps.count(1) == len(steps) - 1
+
+
+def _is_title(row: Row, columns: int) -> bool:
+    return row.filled == row.cells[:1] or 1 < len(row.filled) < columns
+
+
+# Choosing the columns
+
+
+def choose_columns(
+    layout: Layout, source: Source, options: DataOptions
+) -> tuple[list[int], int | None]:
+    """Return the indices of the text columns, and the index of the label column."""
+    label = None
+    if options.label_field:
+        label = _find_column(options.label_field, "--label_field", layout, source)
+    columns = [_find_column(name, "--field", layout, source) for name in options.fields]
+    return columns or [_default_column(label, layout, source, options)], label
+
+
+def _find_column(name: str, flag: str, layout: Layout, source: Source) -> int:
+    headers = layout.first.filled if layout.has_header else []
+    found = match_names(headers, name)
+    if not found:  # The name "full_text" also finds the column "tweet.full_text".
+        found = [header for header in headers if match_names([header.rpartition(".")[2]], name)]
+    if len(found) > 1:
+        raise CharRNNError(
+            f"{source.name} has several fields that match: {describe(found)}. Rename one."
+        )
+    if found:
+        return layout.first.cells.index(found[0])
+    index = _column_index(name, max(len(row.cells) for row in layout.top))
+    if index is None:
+        raise _missing_column_error(name, flag, layout, source)
+    return index
+
+
+def _default_column(label: int | None, layout: Layout, source: Source, options: DataOptions) -> int:
+    """The default is the column called "text", or else the only column besides the label."""
+    first = layout.first
+    if layout.has_header and match_names(first.cells, "text"):
+        return _find_column("text", "--field", layout, source)
+    others = [index for index, cell in enumerate(first.cells) if cell.strip() and index != label]
+    if len(others) != 1:
+        raise _missing_column_error(None, "--field", layout, source)
+    column, steps = others[0], _line_steps(layout.top)
+    if label is None and 1 in steps and steps[0] > 1:
+        raise CharRNNError(
+            f"{source.name}: line {first.line} may be a title or the header, because an empty "
+            "row follows it. Name the column with --field."
+        )
+    name = first.cell(column).strip()
+    # pandas leaves the header cell above its index column empty.
+    has_index = column > 0 and all(row.cell(0).isdecimal() for row in layout.top[1:])
+    is_header = label is not None or has_index or _COLUMN_NAME.fullmatch(name)
+    if not is_header and not is_legacy(options):
+        raise CharRNNError(
+            f"{source.name}: line {first.line} may be the header or the first record. Give "
+            f"--field {name[:40]!r} if it is the header, or --field {column + 1} if it is not."
+        )
+    return column
+
+
+def _missing_column_error(
+    name: str | None, flag: str, layout: Layout, source: Source
+) -> CharRNNError:
+    advice = f", or give its number (from 1) if line {layout.first.line} is not a header"
+    return missing_field_error(source, name, flag, layout.examples, advice)
+
+
+# Workbooks and Parquet
+
+
+def read_workbook(source: Source, options: DataOptions) -> Iterator[Record]:
+    """Read the visible sheets of an Excel or LibreOffice file that have the field."""
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
+
+    with source.on_disk() as path, path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+    sheets, hidden = {}, []
+    for info in book.sheets_metadata:
+        if info.visible != SheetVisibleEnum.Visible:
+            hidden.append(info.name)
+            continue
+        sheet = book.get_sheet_by_name(info.name)
+        filled_rows = (row for row in _sheet_rows(sheet) if row.filled)
+        if layout := find_layout(list(itertools.islice(filled_rows, LAYOUT_ROWS)), options):
+            sheets[info.name] = sheet, layout
+
+    wanted = [name for name, (_, layout) in sheets.items() if layout.has_field]
+    if not wanted and len(sheets) > 1:
+        examples = dict(ChainMap(*(layout.examples for _, layout in reversed(sheets.values()))))
+        raise missing_field_error(source, next(iter(options.fields), None), "--field", examples)
+    wanted = wanted or list(sheets)
+    if others := [name for name in [*sheets, *hidden] if name not in wanted]:
+        source.note(f"sheets that are hidden or lack the column are left out: {describe(others)}.")
+    if len(wanted) > 1:
+        source.note(f"these sheets are all read: {describe(wanted)}. To read one, save it as CSV.")
+    for name in wanted:
+        sheet, layout = sheets[name]
+        yield from records_from_table(_sheet_rows(sheet), layout, source, options)
+
+
+def _sheet_rows(sheet: "CalamineSheet") -> Iterator[Row]:
+    if not sheet.start:  # The sheet is empty.
+        return
+    margin = [""] * sheet.start[1]  # With this margin, column 1 is always column A.
+    for line, cells in enumerate(sheet.iter_rows(), start=1):
+        yield Row(line, margin + list(map(_format_cell, cells)))
+
+
+def _format_cell(cell: object) -> str:
+    """Format a cell much as a spreadsheet shows it. Every number is stored as a float."""
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float):
+        return f"{cell:.15g}"
+    return cell.isoformat(" ") if isinstance(cell, datetime.datetime) else str(cell)
+
+
+def read_parquet(source: Source, options: DataOptions) -> Iterator[Record]:
+    import pyarrow.parquet
+
+    with source.on_disk() as path, pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20) as file:
+
+        def read_rows(columns: list[str] | None, batch_size: int) -> Iterator[object]:
+            for batch in file.iter_batches(batch_size, columns=columns, use_threads=False):
+                yield from batch.to_pylist()
+
+        sample = list(itertools.islice(read_rows(None, 20), fields.SAMPLE_ROWS))
+        if sample:
+            paths = fields.choose_paths(sample, source, options)
+            columns = {keys[0] for keys in paths.all}  # The other columns may hold large images.
+            rows = read_rows(None if fields.WILDCARD in columns else sorted(columns), 500)
+            yield from fields.records_at(enumerate(rows, start=1), paths, source)

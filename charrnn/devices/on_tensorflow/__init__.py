@@ -1,1 +1,0 @@
-"""TensorFlow on the processor, on GPUs and in a cluster."""

@@ -1,0 +1,175 @@
+"""A small language for writing LLVM code in Python.
+
+`a + b` emits an addition. `for i in code.range(0, n)` emits a loop, and Python runs its body once.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partialmethod
+
+from llvmlite import ir
+
+INDEX, FLOAT = ir.IntType(64), ir.FloatType()
+
+
+@dataclass(frozen=True)
+class Value:
+    """An index or a vector of floats. A Python number is broadcast to every lane of a vector."""
+
+    builder: ir.IRBuilder
+    ir_value: ir.Value
+
+    def like(self, other: "Value | float") -> "Value":
+        """Convert a Python number to a constant of this value's type."""
+        if isinstance(other, Value):
+            return other
+        kind = self.ir_value.type
+        return self._new(kind(other if kind == INDEX else [float(other)] * kind.count))
+
+    def _new(self, ir_value: ir.Value) -> "Value":
+        return Value(self.builder, ir_value)
+
+    def _left(self, name: str, other: "Value | float") -> "Value":
+        operands = self.ir_value, self.like(other).ir_value
+        if self.ir_value.type == INDEX:
+            return self._new(getattr(self.builder, name.replace("div", "udiv"))(*operands))
+        # The "contract" flag allows only fused multiply-add, so NaN values still propagate.
+        return self._new(getattr(self.builder, f"f{name}")(*operands, flags=["contract"]))
+
+    def _right(self, name: str, other: float) -> "Value":
+        return self.like(other)._left(name, self)
+
+    __add__, __radd__ = partialmethod(_left, "add"), partialmethod(_right, "add")
+    __sub__, __rsub__ = partialmethod(_left, "sub"), partialmethod(_right, "sub")
+    __mul__, __rmul__ = partialmethod(_left, "mul"), partialmethod(_right, "mul")
+    __truediv__, __rtruediv__ = partialmethod(_left, "div"), partialmethod(_right, "div")
+
+    def compare(self, relation: str, other: "Value | float") -> ir.Value:
+        """The result is false where either operand is NaN."""
+        is_index = self.ir_value.type == INDEX
+        compare = self.builder.icmp_signed if is_index else self.builder.fcmp_ordered
+        return compare(relation, self.ir_value, self.like(other).ir_value)
+
+    def replace_where(self, condition: ir.Value, other: "Value | float") -> "Value":
+        return self._new(self.builder.select(condition, self.like(other).ir_value, self.ir_value))
+
+    def minimum(self, limit: "Value | float") -> "Value":
+        return self.replace_where(self.compare(">", limit), limit)
+
+    def maximum(self, limit: "Value | float") -> "Value":
+        return self.replace_where(self.compare("<", limit), limit)
+
+    def where_positive(self, other: "Value") -> "Value":
+        return self.replace_where(other.compare("<=", 0), 0)
+
+
+Index = Value | int
+
+
+@dataclass(frozen=True)
+class Array:
+    """A NumPy array of float32 or int64. Indexing it drops its first axis, as in NumPy."""
+
+    address: Value
+    shape: Sequence[Value]
+    strides: Sequence[Value]  # in bytes
+
+    def __getitem__(self, index: Index) -> "Array":
+        return Array(self.address + self.strides[0] * index, self.shape[1:], self.strides[1:])
+
+    def transposed(self) -> "Array":
+        """Swap the first two axes."""
+        shape, strides = ([b, a, *rest] for a, b, *rest in (self.shape, self.strides))
+        return Array(self.address, shape, strides)
+
+    def from_column(self, column: Index) -> "Array":
+        """Return array[..., column:] for an array of floats."""
+        return replace(self, address=self.address + 4 * column)
+
+    def load_index(self) -> Value:
+        return Value(self.address.builder, self.address.builder.load(self._pointer(INDEX)))
+
+    def load(self, column: Index, lanes: int) -> Value:
+        """Load array[column : column + lanes]."""
+        builder, kind = self.address.builder, ir.VectorType(FLOAT, lanes)
+        return Value(builder, builder.load(self.from_column(column)._pointer(kind), align=4))
+
+    def broadcast(self, column: Index, lanes: int) -> Value:
+        """Load array[column] into every lane."""
+        builder, one = self.address.builder, self.load(column, 1).ir_value
+        first_lane = ir.VectorType(ir.IntType(32), lanes)(None)
+        return Value(builder, builder.shuffle_vector(one, one, first_lane))
+
+    def store(self, column: Index, vector: Value) -> None:
+        pointer = self.from_column(column)._pointer(vector.ir_value.type)
+        self.address.builder.store(vector.ir_value, pointer, align=4)
+
+    def _pointer(self, kind: ir.Type) -> ir.Value:
+        return self.address.builder.inttoptr(self.address.ir_value, kind.as_pointer())
+
+
+class Variable:
+    """A value that changes between the iterations of a loop. LLVM keeps it in a register."""
+
+    def __init__(self, first: Value) -> None:
+        self._builder = first.builder
+        with self._builder.goto_entry_block():
+            self._slot = self._builder.alloca(first.ir_value.type)
+        self.set(first)
+
+    def get(self) -> Value:
+        return Value(self._builder, self._builder.load(self._slot))
+
+    def set(self, value: Value) -> None:
+        self._builder.store(value.ir_value, self._slot)
+
+
+class Code:
+    """Emits the control flow of the function that is being generated."""
+
+    def __init__(self, builder: ir.IRBuilder) -> None:
+        self._builder = builder
+
+    def index(self, index: Index) -> Value:
+        return index if isinstance(index, Value) else Value(self._builder, INDEX(index))
+
+    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
+        builder, counter = self._builder, Variable(self.index(start))
+        test, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        index = counter.get()
+        builder.cbranch(index.compare("<", stop), body, after)
+        builder.position_at_end(body)
+        yield index
+        counter.set(index + step)
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    def spans(self, length: int, size: int) -> Iterator[tuple[Index, int]]:
+        """Yield (start, size) for a loop over the full spans, and then for the remainder."""
+        whole = length - length % size
+        if whole:
+            yield from ((start, size) for start in self.range(0, whole, size))
+        if whole < length:
+            yield whole, length - whole
+
+    def when(self, condition: ir.Value) -> AbstractContextManager[object]:
+        return self._builder.if_then(condition)
+
+
+def tanh(x: Value) -> Value:
+    """Use a ratio of polynomials that is fitted on [-8, 8], with a relative error of 2e-7."""
+    x = x.minimum(8).maximum(-8)
+    s = x * x
+    numerator = 1 + s * (1.293035794e-1 + s * (2.955811098e-3 + s * 1.147514967e-5))
+    high_terms = 2.383579934e-2 + s * (2.393154021e-4 + s * 2.473244008e-7)
+    return x * numerator / (1 + s * (4.626361215e-1 + s * high_terms))
+
+
+VECTOR_ACTIVATIONS = {
+    "sigmoid": lambda x: 0.5 + 0.5 * tanh(0.5 * x),
+    "tanh": tanh,
+    "relu": lambda x: x.maximum(0),
+}

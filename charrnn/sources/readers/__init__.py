@@ -1,1 +1,0 @@
-"""One module a format. Each has `read(source, options)`, and notes what it drops."""

@@ -1,0 +1,169 @@
+"""The default hyperparameters, and the learning rate schedule.
+
+They follow from the size of the text, the starting weights and the hardware. A run from the
+pretrained model uses `RECIPE` and `domain_gap` in pretrained.py. docs/defaults.md has the reasons.
+"""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from charrnn.architecture import Architecture
+from charrnn.cells import Cell
+from charrnn.options import TrainOptions
+from charrnn.options.base import Setting
+
+WARMUP_STEPS = 30
+_HELD_FRACTION = 0.3  # The linear schedule starts to decay after this fraction of the run.
+_WIDTHS = (64, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 1536, 2048)
+
+
+class Hardware(NamedTuple):
+    replicas: int = 1
+    on_gpu: bool = False
+    threads: int = 1
+    flops: float | None = None  # This is the compute budget that --minutes gives.
+
+
+class FineTuningRecipe(NamedTuple):
+    """The numbers that a pretrained model supplies. Pairs are a base value and its increase for
+    each unit of domain gap, or a lower and an upper limit."""
+
+    batch_size: int
+    seq_length: int
+    epochs: tuple[float, float]
+    min_tokens: tuple[float, float]
+    learning_rate_by_size: tuple[float, float]
+    learning_rate_per_gap: float
+    epochs_without_dropout: float
+
+
+class Facts(NamedTuple):
+    """All that the defaults depend on, besides the other options."""
+
+    tokens: int  # in the training text
+    vocab_size: int
+    cell: Cell
+    hardware: Hardware = Hardware()
+    has_start: bool = False  # The run starts from trained weights.
+    recipe: FineTuningRecipe | None = None  # These weights come from a pretrained model.
+    domain_gap: float = 0.0
+
+
+def derive_defaults(options: TrainOptions, names: Collection[str], facts: Facts) -> TrainOptions:
+    """Derive the options in `names`. Each rule sees the values of the rules before it."""
+
+    def derive(**values: Setting) -> TrainOptions:
+        return options.replace(**{name: values[name] for name in values if name in names})
+
+    max_rows, max_length = facts.recipe[:2] if facts.recipe else (50, 50)
+    min_rows = 4 if "batch_size" in names else options.batch_size
+    options = derive(seq_length=_clamp(facts.tokens // (2 * min_rows), 1, max_length))
+    options = derive(
+        batch_size=_batch_size(facts.tokens // options.seq_length, max_rows, facts.hardware)
+    )
+    options = derive(rnn_size=default_width(facts.tokens, facts.hardware.flops))
+    batch_tokens = options.batch_size * options.seq_length
+    options = derive(max_steps=_max_steps(batch_tokens, facts))
+
+    network = architecture_of(options, facts.cell, facts.vocab_size)
+    if facts.hardware.flops:
+        steps = int(facts.hardware.flops / network.flops_per_token / batch_tokens)
+    else:
+        steps = options.max_steps or (options.num_epochs or 0) * (facts.tokens // batch_tokens)
+    epochs = steps * batch_tokens / facts.tokens
+    validations, max_interval = (4, 500) if facts.recipe else (10, 1000)
+    options = derive(
+        val_every=_clamp(math.ceil(steps / (10 * validations)) * 10, 10, max_interval),
+        learning_rate=float(f"{_learning_rate(options, epochs, facts):.2g}"),
+        weight_decay=0.0 if options.optimizer == "adam" else options.weight_decay,
+    )
+    if options.given.isdisjoint({"output_keep_prob", "input_keep_prob"}):
+        options = derive(dropout=round(_dropout(epochs, network.parameters, facts), 2))
+    # Dropping a pretrained model's recurrent weights only harms it.
+    drops_weights = facts.cell.reads("r") and not facts.recipe
+    return derive(weight_dropout=options.dropout if drops_weights else 0.0)
+
+
+def _learning_rate(options: TrainOptions, epochs: float, facts: Facts) -> float:
+    """Return the peak learning rate, which `scheduled_rate` scales at each step."""
+    if recipe := facts.recipe:
+        # A small text that is like the pretraining text can harm the model more than it teaches it.
+        lowest, highest = recipe.learning_rate_by_size
+        by_size = min(lowest * max(facts.tokens / 20_000, 1) ** 0.4, highest)
+        by_gap = recipe.learning_rate_per_gap * min(facts.domain_gap, 1)
+        return max(by_size, by_gap) / max(epochs / 4, 1) ** 0.5
+    rate = 0.02 if options.optimizer == "muon" else 0.01
+    rate *= min(128 / options.rnn_size, 1) ** 0.5
+    if options.schedule != "linear":  # The other schedules neither warm up nor decay to zero.
+        rate *= 0.2
+    elif facts.has_start:
+        rate *= 0.3
+    if facts.cell.gates == 1:  # A cell without gates diverges sooner.
+        rate *= 0.3
+    return rate
+
+
+def _max_steps(batch_tokens: int, facts: Facts) -> int:
+    """From scratch this is 20 epochs of a small text, or a few minutes of a laptop's time."""
+    budget = _clamp(2 * facts.tokens, 3_750_000, 10_000_000)
+    if recipe := facts.recipe:
+        epochs, min_tokens = (base + slope * facts.domain_gap for base, slope in recipe[2:4])
+        tokens = min(max(epochs * facts.tokens, min_tokens), min(20 * facts.tokens, budget) / 5)
+        return math.ceil(tokens / batch_tokens / 10) * 10
+    tokens = min(20 * facts.tokens / _epoch_weight(facts), budget) / (2 if facts.has_start else 1)
+    return math.ceil(tokens / batch_tokens / 50) * 50
+
+
+def _dropout(epochs: float, parameters: int, facts: Facts) -> float:
+    """A few epochs need none. It then grows with the epochs and with the capacity to memorise."""
+    if facts.recipe:
+        return min(max(0.05 * (epochs - facts.recipe.epochs_without_dropout), 0.0), 0.3)
+    repeats = math.log(max(_epoch_weight(facts) * epochs / 4, 1))
+    return min(0.08 * repeats * (parameters / facts.tokens) ** 0.3, 0.5)
+
+
+def _epoch_weight(facts: Facts) -> float:
+    """With thousands of tokens most bigrams occur only once, so the text is memorised sooner."""
+    return max(facts.vocab_size / 100, 1) ** 0.4
+
+
+def _batch_size(sequences: int, max_rows: int, hardware: Hardware) -> int:
+    """A small text gets small batches, so that an epoch has about 40 steps. With a time budget, the
+    batch grows to keep a GPU or many threads busy."""
+    replicas = hardware.replicas
+    if hardware.flops:
+        max_rows = (
+            200 if hardware.on_gpu else _clamp(10 * hardware.threads // replicas, max_rows, 200)
+        )
+    rows = _clamp(sequences // 400 * 10, min(sequences // 2, 10), max_rows * replicas)
+    return max(rows // replicas, 1) * replicas
+
+
+def default_width(tokens: int, flops: float | None) -> int:
+    if not flops:
+        return 128 if tokens < 3_000_000 else 192
+    by_budget = 128 * (flops / 6e12) ** 0.3
+    by_text = 128 * (tokens / 30_000) ** 0.35
+    wanted = min(by_budget, max(by_text, 128))
+    return min(_WIDTHS, key=lambda width: abs(math.log(width / wanted)))
+
+
+def architecture_of(options: TrainOptions, cell: Cell, vocab_size: int) -> Architecture:
+    sizes = options.rnn_size, options.num_layers, vocab_size
+    return Architecture(cell, *sizes, options.skip_connections)
+
+
+def scheduled_rate(options: TrainOptions, step: int, epoch: int, progress: float) -> float:
+    """The learning rate after `step` steps. `progress` goes from 0 to 1, by steps or by time."""
+    if options.schedule == "constant":
+        return options.learning_rate
+    if options.schedule == "exponential":
+        return options.learning_rate * options.decay_rate**epoch
+    warmup = max((step + 1) / WARMUP_STEPS, progress * 10)  # A short run warms up faster.
+    decay = max(1 - progress, 0) / (1 - _HELD_FRACTION)
+    return options.learning_rate * min(warmup, 1, decay)
+
+
+def _clamp(value: int, low: int, high: int) -> int:
+    return min(max(value, low), high)

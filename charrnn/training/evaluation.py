@@ -1,0 +1,128 @@
+"""Looking at the model while it trains: its validation loss, snapshots of it, and samples."""
+
+import dataclasses
+import math
+from functools import cached_property
+
+import numpy as np
+
+from charrnn.arrays import Floats, Ints, Weights
+from charrnn.backends.base import BaseTrainer
+from charrnn.data.corpus import Stream
+from charrnn.errors import CharRNNError
+from charrnn.inference.numpy_model import Network, NumpyNetwork, log_softmax
+from charrnn.inference.pipeline import preview
+from charrnn.inference.training_text import TrainingText
+from charrnn.network.user_code import KerasNetwork, check_package_layers
+from charrnn.store.model_file import Changes, SavedModel
+from charrnn.training.fine_tuning import texts_of
+from charrnn.training.inputs import RunInputs
+
+_ROWS, _STEPS = 20, 100  # This is the shape of a validation batch.
+_WARMUP, _MIN_ROW_LENGTH = 200, 1000
+_CHECKED_STEPS = 8
+_MAX_COUNTED = 1_000_000
+
+
+class Evaluator:
+    def __init__(self, inputs: RunInputs, trainer: BaseTrainer, run_id: str) -> None:
+        self._inputs, self._trainer, config = inputs, trainer, inputs.config
+        self._template = SavedModel(
+            inputs.architecture,
+            weights={},
+            tokenizer=inputs.tokenizer,
+            cleaning=inputs.corpus.cleaning,
+            settings=config.without_paths() | {"start": inputs.origin},
+            longest_record=inputs.corpus.longest_record,
+            run_id=run_id,
+        )
+        self.text = TrainingText(self._template, [inputs.corpus, *texts_of(inputs.ancestors)])
+        self._edited = (
+            KerasNetwork.of(inputs.network, inputs.architecture)
+            if inputs.network.is_edited
+            else None
+        )
+        train = inputs.splits.train
+        self._first_ids = train.take(
+            np.arange(_ROWS * (_STEPS + 1)).reshape(_ROWS, -1) % len(train)
+        )
+
+    def loss_on(self, text: Stream) -> float:
+        """The mean loss per character. The text is cut into rows, which are scored as one batch.
+
+        Each row first reads the 200 tokens before its own, to warm up its state. So the result
+        differs from `charrnn evaluate`'s only in what the model remembers from further back.
+        """
+        count = len(text) - 1  # Every token but the first is a target.
+        row_length = max(math.ceil(count / _ROWS), min(count, _MIN_ROW_LENGTH))
+        first = np.arange(0, count, row_length)[:, None]  # This is each row's first scored input.
+        start, end = np.maximum(first - _WARMUP, 0), np.minimum(first + row_length, count)
+        total, losses_of = 0.0, self._trainer.scorer(len(first))
+        for offset in range(0, min(row_length + _WARMUP, count), _STEPS):
+            positions = start + offset + np.arange(_STEPS + 1)
+            losses = losses_of(text.take(np.minimum(positions, count)))
+            is_scored = (first <= positions[:, :-1]) & (positions[:, :-1] < end)
+            total += losses[is_scored].sum(dtype=np.float64)
+        return float(total / count) / text.chars_per_token
+
+    def first_losses(self) -> Floats:
+        """A quick look at the training text: the losses [B, T] of its first tokens."""
+        return self._trainer.scorer(_ROWS)(self._first_ids)
+
+    def unigram_loss(self, text: Stream) -> float:
+        """The loss of a model that only counts the training text's tokens."""
+        smoothed, counts = self._train_counts + 0.5, self._count(text)
+        loss = -np.log(smoothed / smoothed.sum()) @ counts / counts.sum()
+        return float(loss) / text.chars_per_token
+
+    def snapshot(self, step: int, val_loss: float | None = None) -> SavedModel:
+        """An edited network counts as changed only if NumPy gives other logits for its weights."""
+        weights, changes = self._trainer.weights(), None
+        if self._edited:
+            self._edited.model.set_named_weights(weights)
+            if not self._edited.is_standard(self._first_ids[:2], self._trainer.devices.on_gpu):
+                changes = Changes(self._edited.probe())
+        return dataclasses.replace(
+            self._template, weights=weights, step=step, val_loss=val_loss, changes=changes
+        )
+
+    def sample(self, model: SavedModel, seed: int, chars: int) -> list[str]:
+        return preview(
+            model, self._network(model.weights, bool(model.changes)), self.text, seed, chars
+        )
+
+    def check_network(self) -> None:
+        """Sampling, which reads one token at a time, must compute what training computes."""
+        inputs, devices = self._inputs, self._trainer.devices
+        check_package_layers(inputs.architecture.cell, devices.on_gpu)
+        network, ids = (
+            self._network(self._trainer.weights(), bool(self._edited)),
+            self._first_ids[0],
+        )
+        step = network.step_fn(network.zero_state(1))
+        with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
+            sampled = [-log_softmax(step(ids[[t]]))[0, ids[t + 1]] for t in range(_CHECKED_STEPS)]
+            error = np.abs(sampled - self.first_losses()[0, :_CHECKED_STEPS]) / (
+                1 + np.abs(sampled)
+            )
+        is_rough = devices.on_gpu or inputs.config.precision == "mixed"
+        if (error > (1e-2 if is_rough else 1e-4)).any():
+            raise CharRNNError(
+                f"The network in {inputs.network.path or 'model.py'} gives other results for one "
+                "character at a time, so it couldn't generate.\nA layer may not look ahead, keep "
+                "memory outside the state, or change a recurrent layer other than through its cell."
+            )
+
+    def _network(self, weights: Weights, is_changed: bool) -> Network:
+        if not (self._edited and is_changed):
+            return NumpyNetwork(self._inputs.architecture, weights)
+        self._edited.model.set_named_weights(weights)
+        return self._edited
+
+    @cached_property
+    def _train_counts(self) -> Ints:
+        return self._count(self._inputs.splits.train)
+
+    def _count(self, text: Stream) -> Ints:
+        positions = np.linspace(0, len(text) - 1, min(len(text), _MAX_COUNTED)).astype(np.int64)
+        return np.bincount(text.take(positions), minlength=len(self._inputs.tokenizer))

@@ -1,0 +1,173 @@
+"""Compares PyTorch with TensorFlow, on the CPU and on any GPU."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from backend_jobs import CASES, results
+from helpers import ROOT, TINY, assert_same_weights, flags, last_weights, metrics, stop_after, write
+
+from charrnn import CharRNNError, framework
+from charrnn.backends import select
+from charrnn.backends.cluster import Cluster
+from charrnn.backends.select import GpuInfo, find_gpu
+from charrnn.options import TrainOptions
+
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None\n"
+
+
+def python(*words):
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    result = subprocess.run(
+        [sys.executable, *map(str, words)], env=env, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout + result.stderr
+
+
+def assert_matches_tensorflow_on_the_cpu(backend, device, atol):
+    python(ROOT / "tests/backend_jobs.py", backend, device, "out.npz", *CASES)
+    with np.load("out.npz") as found:
+        assert_same_weights(dict(found), results("cpu", CASES), atol)
+
+
+def require_gpu(backend):
+    if not (find_gpu() and find_spec(backend) and select.can_use_gpu(backend)):
+        pytest.skip(f"{backend} cannot use a GPU here")
+
+
+@needs_torch
+def test_twenty_steps_agree_on_the_two_back_ends():
+    assert_matches_tensorflow_on_the_cpu("torch", "cpu", 1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["tensorflow", "torch"])
+def test_losses_and_gradients_on_a_gpu_match_the_cpu(backend):
+    require_gpu(backend)
+    assert_matches_tensorflow_on_the_cpu(backend, "gpu", 2e-2)  # GPU matmuls have three digits.
+
+
+@pytest.mark.parametrize(
+    ("backend", "device"),
+    [
+        pytest.param("torch", "cpu", marks=needs_torch),
+        pytest.param("torch", "gpu", marks=pytest.mark.gpu),
+        pytest.param("tensorflow", "gpu", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_run_resumes_on_another_back_end_or_device_and_back(
+    cli, text_file, monkeypatch, backend, device
+):
+    if device == "gpu":
+        require_gpu(backend)
+    options = TINY | {"data": text_file, "device": "cpu", "dropout": 0, "weight_dropout": 0}
+    words = "train", *flags(**options, max_steps=30, learning_rate=0.003)
+    cli(*words, "--save_dir", "whole")
+    stop_after(monkeypatch, 10)
+    cli(*words, status=130)
+    program = f"""if True:
+        import charrnn
+        def stop(event):
+            if isinstance(event, charrnn.events.Started):
+                print(event.device)
+            if isinstance(event, charrnn.events.Stepped):
+                raise charrnn.StopTraining
+        charrnn.train(resume=True, backend={backend!r}, device={device!r}, callbacks=[stop])
+    """
+    output = python("-c", program)
+    assert (framework.BACKENDS[backend] in output, device.upper() in output) == (True, True)
+    cli("train", "--resume", "--backend", "tensorflow", "--device", "cpu")
+    assert metrics("save", "step") == metrics("whole", "step")
+    assert_same_weights(last_weights(), last_weights("whole"), 2e-2 if device == "gpu" else 1e-3)
+
+
+@needs_torch
+def test_training_and_sampling_work_without_tensorflow(text_file):
+    source = (
+        (ROOT / "model.py").read_text("utf-8").replace("self.head(x)", "self.head(self.more(x))")
+    )
+    layers = "keras.layers.LayerNormalization(), keras.layers.Dropout(0.1)"
+    more = f"self.more = keras.Sequential([{layers}])"
+    write("mine.py", source.replace("        self.head =", f"        {more}\n        self.head ="))
+    program = f"""if True:
+        import charrnn, numpy as np, torch
+        from helpers import assert_same_weights, last_weights
+        options = {TINY} | dict(data="story.txt", max_steps=30, device="cpu", verbose=False)
+        noisy = options | dict(dropout=0.2, weight_dropout=0.2)
+        def stop(event):
+            if isinstance(event, charrnn.events.Stepped):
+                raise charrnn.StopTraining
+        def loss(**more):
+            return charrnn.train(**noisy | more).history[-1]["val_loss"]
+
+        mine = dict(network="mine.py", model="coupled")
+        for extra in {{}}, mine:
+            assert loss(save_dir="whole", **extra) < 2.5
+            loss(callbacks=[stop], **extra)
+            loss(resume=True, **extra)
+            assert_same_weights(last_weights(), last_weights("whole"))
+        assert len(charrnn.load(network="mine.py").generate("The", 9)) == 12
+        assert loss() != loss(weight_dropout=0) != loss(weight_dropout=0, dropout=0)
+
+        for cell in "lstm", "gru":
+            calls, real = [], getattr(torch, cell)
+            def spy(inputs, state, weights, *rest):
+                if torch.is_grad_enabled():
+                    dropped = weights[1]
+                    calls.append((dropped.dtype, dropped.requires_grad, (dropped == 0).any()))
+                return real(inputs, state, weights, *rest)
+            setattr(torch, cell, spy)
+            assert abs(loss(model=cell, precision="mixed") - loss(model=cell)) < 0.1
+            assert calls == [(torch.float16, True, True)] * 60
+        from charrnn.cells.builtin import gru
+        biased = charrnn.cells.cell(3, 2, initial_biases=(1, 2, 3))(lambda x, r, h: gru(x, r, h))
+        from charrnn.network import Architecture
+        from charrnn.network.model import Model
+        bias = Model(Architecture(biased, 1, 1, 2)).named_weights()["layer0.bias"]
+        assert bias.tolist() == [[1, 2, 3], [0, 0, 0]]
+        charrnn.train(data="story.txt", init_from="starter", max_steps=2, device="cpu")
+    """
+    assert "several times slower" in python("-c", WITHOUT_TENSORFLOW + program)
+
+
+def test_without_a_framework_sampling_works_and_training_says_what_to_install():
+    absent = (
+        "import sys; sys.modules.update(dict.fromkeys('tensorflow torch keras llvmlite'.split()))\n"
+    )
+    program = """if True:
+        from charrnn.cli.main import main
+        assert main("sample --save_dir starter --num_samples 60 -n 100".split()) == 0
+        assert main(["train"]) == 2
+    """
+    assert 'neither is installed. Try pip install -e ".[torch]"' in python("-c", absent + program)
+
+
+@pytest.mark.parametrize(
+    ("options", "gpu", "usable", "expected"),
+    [
+        ({}, None, [], "tensorflow"),
+        ({}, GpuInfo("a"), ["torch"], "torch"),
+        ({"device": "gpu"}, GpuInfo("a"), ["torch"], "torch"),
+        ({}, GpuInfo("a"), ["torch", "tensorflow"], "tensorflow"),
+        ({}, GpuInfo("a"), [], "tensorflow"),
+        ({"device": "cpu"}, GpuInfo("a"), ["torch"], "tensorflow"),
+        ({"device": "gpu:0,1"}, GpuInfo("a"), ["torch"], "tensorflow"),
+        ({"backend": "tensorflow"}, GpuInfo("a"), ["torch"], "tensorflow"),
+    ],
+)
+def test_which_back_end_is_chosen(monkeypatch, options, gpu, usable, expected):
+    monkeypatch.setattr(framework, "active_backend", lambda: None)
+    monkeypatch.setattr(framework, "is_installed", lambda _: True)
+    monkeypatch.setattr(select, "find_gpu", lambda: gpu)
+    monkeypatch.setattr(select, "can_use_gpu", usable.__contains__)
+    assert select.choose_backend(TrainOptions.of(options), Cluster()) == expected
+
+
+def test_several_devices_need_tensorflow():
+    with pytest.raises(CharRNNError, match="Several devices"):
+        select.choose_backend(TrainOptions(backend="torch", device="gpu:0,1"), Cluster())

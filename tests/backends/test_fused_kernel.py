@@ -1,0 +1,184 @@
+"""Compares the fused kernel with Keras's own layers."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import CELLS
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from random_cells import any_cell, tame_model
+
+from charrnn.backends.tensorflow import SeededMasks
+from charrnn.backends.tensorflow_ops import FusedKernel
+from charrnn.inference import compiled_model
+from charrnn.inference.numpy_model import NumpyNetwork
+from charrnn.kernel import codegen
+from charrnn.kernel import loss as fused_loss
+from charrnn.kernel.compiler import TILES, Compiled, host_cpu
+from charrnn.kernel.matmul import compiled_matmul, pack
+from charrnn.kernel.newton_schulz import orthogonalize
+from charrnn.kernel.threads import Threads
+from charrnn.network import Dropout
+from charrnn.network.model import Model
+
+
+def with_tile(vectors):
+    """LLVM splits or joins vectors to fit, so any tile runs on any CPU."""
+    return host_cpu()._replace(simd=vectors)
+
+
+def keras_model(cell, width, vocab_size):
+    saved = tame_model(cell, width, vocab_size)
+    model = Model(saved.architecture)
+    model.set_named_weights(saved.weights)
+    return model
+
+
+def values_and_gradients(model, x, y, state, rates):
+    """Return the logits, loss, last state, and gradients of the weights and the first state."""
+    state = tf.constant(state)
+    with tf.GradientTape() as tape:
+        tape.watch(state)
+        loss, last = model.mean_loss(x, y, state, Dropout(SeededMasks(3, 7), *rates))
+        objective = 3 * loss + tf.reduce_mean(tf.sin(last))
+    sources = [state, *(weight.value for weight in model.weights)]
+    gradients = tape.gradient(objective, sources, unconnected_gradients="zero")
+    return [model(x, state)[0], loss, last, *map(tf.convert_to_tensor, gradients)]
+
+
+def assert_matches_keras(cell, width, batch, steps, vocab_size, threads, rates, vectors):
+    model, rng = keras_model(cell, width, vocab_size), np.random.default_rng(0)
+    x, y = tf.constant(rng.integers(vocab_size, size=(2, batch, steps)))
+    state = rng.uniform(-1, 1, model.architecture.state_shape(batch)).astype(np.float32)
+    expected, kernel = values_and_gradients(model, x, y, state, rates), FusedKernel(threads)
+    kernel.cpu = with_tile(vectors)
+    model.use(kernel)
+    for actual, reference in zip(
+        values_and_gradients(model, x, y, state, rates), expected, strict=True
+    ):
+        atol = 5e-5 * np.abs(reference).max() + 1e-9
+        np.testing.assert_allclose(actual, reference, rtol=1e-4, atol=atol)
+
+
+@settings(max_examples=25)
+@given(
+    cell=any_cell,
+    width=st.integers(1, 40),
+    batch=st.integers(1, 17),
+    steps=st.integers(1, 6),
+    vocab_size=st.sampled_from([2, 5, 90]),
+    threads=st.integers(1, 4),
+    rates=st.tuples(*[st.sampled_from([0, 0, 0.3])] * 4),
+    vectors=st.sampled_from(list(TILES)),
+)
+def test_values_and_gradients_of_any_cell_match_keras(**sizes):
+    assert_matches_keras(**sizes)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_each_built_in_cell_matches_keras(cell):
+    assert_matches_keras(cell, 32, 11, 6, 5, 2, (0, 0, 0.3, 0.3), host_cpu().simd)
+
+
+@pytest.mark.parametrize("vectors", TILES)
+def test_each_tile_matches_keras_with_whole_and_partial_vectors(vectors):
+    assert_matches_keras("lstm", 83, 23, 13, 5, 2, (0, 0, 0, 0), vectors)
+
+
+@pytest.mark.parametrize("vectors", TILES)
+@pytest.mark.parametrize("rows", [1, 13])
+def test_bulk_inference_matches_numpy_on_any_number_of_threads(monkeypatch, vectors, rows):
+    monkeypatch.setattr(compiled_model, "_MIN_MULTIPLIES_PER_THREAD", 1)
+    saved = tame_model("lstm", 37)
+    plain = NumpyNetwork(saved.architecture, saved.weights)
+    ids, last = np.random.default_rng(0).integers(5, size=(rows, 600)), plain.zero_state(rows)
+    expected = plain.forward(ids, last)
+    for threads in (1, 2, 3):
+        network = compiled_model.CompiledNetwork(plain, threads, with_tile(vectors))
+        state = network.zero_state(rows)
+        np.testing.assert_allclose(network.forward(ids[:, :-1], state), expected[:, :-1], atol=1e-5)
+        np.testing.assert_allclose(network.step(ids[:, -1], state), expected[:, -1], atol=1e-5)
+        np.testing.assert_allclose(state, last, atol=1e-5)
+
+
+def test_only_a_large_job_is_compiled():
+    saved = tame_model("lstm", 128)
+    plain = NumpyNetwork(saved.architecture, saved.weights)
+    assert plain.select_backend(1, 500) is plain
+    for rows, steps in [(1, 100_000), (100, 500)]:
+        assert isinstance(plain.select_backend(rows, steps), compiled_model.CompiledNetwork)
+    saved = tame_model("lstm", 384)
+    wide = NumpyNetwork(saved.architecture, saved.weights)
+    assert wide.select_backend(1, 100_000, generating=True) is wide
+
+
+def test_the_loss_is_the_same_in_many_blocks(monkeypatch):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape).astype(np.float32) for shape in [(300, 8), (8, 50), (50,)]]
+    arguments = Threads(2), *arrays, rng.integers(50, size=300)
+    whole = fused_loss.mean_loss_and_gradients(*arguments)
+    monkeypatch.setattr(fused_loss, "_BLOCK_LOGITS", 1)
+    for actual, reference in zip(
+        fused_loss.mean_loss_and_gradients(*arguments), whole, strict=True
+    ):
+        np.testing.assert_allclose(actual, reference, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "nas"])
+def test_nan_stays_nan_and_in_its_row(cell):
+    model = keras_model(cell, 32, 5)
+    model.use(FusedKernel(2))
+    state = np.zeros(model.architecture.state_shape(7), np.float32)
+    state[0, 0, 3, 0] = np.nan
+    logits, _ = model(np.zeros((7, 4), np.int32), state)
+    assert np.isnan(logits[3]).all()
+    assert np.isfinite(np.delete(logits, 3, axis=0)).all()
+
+
+@pytest.mark.parametrize("vectors", TILES)
+@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (37, 64), (300, 141)])
+def test_matmul_matches_numpy(vectors, depth, columns):
+    rng, cpu = np.random.default_rng(0), with_tile(vectors)
+    for rows in [*range(1, 14), 233]:
+        shapes = (rows, columns), (rows, depth), (depth, columns)
+        out, inputs, weights = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+        expected = out + inputs @ weights
+        compiled_matmul(depth, columns, cpu)(out, out, inputs, pack(weights, cpu.tile))
+        np.testing.assert_allclose(out, expected, atol=1e-4)
+
+
+def test_tanh_is_accurate_to_float32():
+    def write(code, matrix):
+        for row in code.range(0, matrix.shape[0]):
+            matrix[row].store(0, codegen.tanh(matrix[row].load(0, 16)))
+
+    values = np.linspace(-12, 12, 16_000, dtype=np.float32).reshape(-1, 16)
+    values[0, :5] = np.inf, -np.inf, np.nan, 0, 1e-20
+    expected = np.tanh(values.astype(np.float64))
+    Compiled(write, [2], host_cpu())(values)
+    np.testing.assert_allclose(values, expected, rtol=6e-7)
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (16, 64), (40, 12), (200, 600)])
+def test_orthogonalizing_matches_keras(shape):
+    muon, matrix = keras.optimizers.Muon(), np.random.default_rng(0).normal(size=shape)
+    matrix[0] *= 30  # A real gradient has a few strong directions.
+    matrix = matrix.astype(np.float32)
+    expected = muon.zeropower_via_newtonschulz5(tf.constant(matrix), 3)
+    actual = orthogonalize(matrix, 3, muon.muon_a, muon.muon_b, muon.muon_c)
+    np.testing.assert_allclose(actual, expected, atol=2e-4)
+
+
+def test_an_error_in_a_thread_reaches_the_caller_and_the_thread_survives():
+    threads = Threads(2)
+    with pytest.raises(ZeroDivisionError):
+        threads.run([int, lambda: 1 / 0])
+    assert threads.run([int, str, list]) == [0, "", []]
+
+
+@given(rows=st.integers(1, 200), threads=st.integers(1, 16), unit=st.integers(1, 20))
+def test_every_row_is_in_exactly_one_shard(rows, threads, unit):
+    shards = [range(rows)[shard] for shard in Threads(threads).split(rows, unit)]
+    assert all(shards)
+    assert [row for shard in shards for row in shard] == list(range(rows))

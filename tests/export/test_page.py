@@ -1,0 +1,285 @@
+"""The exported page, in a real browser."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    CELLS,
+    TINY,
+    flags,
+    labelled_model,
+    noisy_words,
+    random_model,
+    saved,
+    word_model,
+    write,
+)
+from playwright.sync_api import expect, sync_playwright
+from random_cells import random_cell, tame_model
+
+import charrnn
+from charrnn.data.cleaning import Cleaning
+from charrnn.export import html as html_export
+from charrnn.store.run_folder import RunFolder
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+MARKUP = "</script><img src=x onerror=alert(1)><!--<script>{{script}}"
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a file, which must raise no error and request no other resource."""
+    page, problems = browser.new_page(viewport={"width": 375, "height": 700}), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: request.is_navigation_request() or problems.append(request))
+
+    def open_file(path):
+        page.goto(Path(path).resolve().as_uri())
+        expect(page.locator("#generate")).to_have_text("Generate")
+        return page
+
+    yield open_file
+    page.close()
+    assert not problems
+
+
+@pytest.fixture
+def playground(cli, visit):
+    def export(model, *words):
+        cli("export", "--save_dir", saved(model), "--format", "html", *words)
+        return visit("model.html")
+
+    return export
+
+
+def generate_with_keyboard(page, prompt, length, greedy=True):
+    page.fill("#output", "")
+    page.fill("#prompt", prompt)
+    if greedy:
+        page.press("#temperature", "Home")
+    page.fill("#length", str(length))
+    page.press("#length", "Enter")
+    expect(page.locator("#generate")).to_have_text("Generate")
+    return page.input_value("#output")
+
+
+def press(page, button):
+    page.click(button)
+    expect(page.locator("#generate")).to_have_text("Generate")
+    return page.input_value("#output")
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_greedy_text_is_the_same_in_the_browser_and_in_python(playground, cell):
+    page = playground(random_model(cell, "ab<😀 \n"))
+    expected = charrnn.load().generate("b😀 a", 40, sample=0)
+    assert generate_with_keyboard(page, "b😀 a", 40) == expected
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_browser_computes_any_cell(playground, seed):
+    page, ids = playground(tame_model(random_cell(seed))), [0, 3, 1, 4, 2]
+    logits = page.evaluate(
+        """ids => {
+            const network = new Network(JSON.parse(document.getElementById("data").textContent));
+            const state = network.zeroState();
+            return ids.map((id) => Array.from(network.step(id, state)));
+        }""",
+        ids,
+    )
+    network = charrnn.load()._network
+    expected = network.forward(np.array([ids]), network.zero_state(1))[0]
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
+
+
+def test_probabilities_and_colors_match_the_model(playground):
+    page, model = playground(random_model()), charrnn.load()
+    page.fill("#temperature", "1")
+    page.fill("#prompt", "cab")
+    best, prob = next(iter(model.next_probabilities("cab").items()))
+    expect(page.locator("#probs button").first).to_contain_text(f"{100 * prob:.1f}%")
+    expect(page.locator("#probs-name")).to_contain_text("temperature 1.00")
+    page.press("#probs button >> nth=0", "Enter")
+    expect(page.locator("#output")).to_have_value(re.compile(f"\n\ncab{best}$"))
+
+    page.fill("#passage", "ab cX\nba")
+    bits = model.score("ab cX\nba").bits_per_char
+    expect(page.locator("#color-caption")).to_contain_text(f"{bits:.2f} bits")
+    page.select_option("#color-by", "unit")
+    page.select_option("#find", "line")
+    expect(page.locator("#color-caption")).to_contain_text("correlation")
+    state, ids = model._network.zero_state(1), model._saved.tokenizer.encode("a")
+    model._network.step(ids, state)
+    layer, unit = (int(page.input_value(name)) - 1 for name in ("#layer", "#unit"))
+    page.click("#colored span >> nth=0")
+    expect(page.locator("#readout")).to_have_text(f"a: {state[layer, 0, 0, unit]:.2f}")
+    page.press("#colored", "ArrowRight")
+    expect(page.locator("#readout")).to_contain_text("b: ")
+
+    page.select_option("#find", "brackets")
+    expect(page.locator("#color-caption")).to_contain_text("doesn't know brackets")
+    page.fill("#unit", "99")
+    expect(page.locator("#color-caption")).to_contain_text("a unit from 1 to 12")
+
+
+def test_text_is_continued_and_never_thrown_away(playground):
+    page, model = playground(random_model()), charrnn.load()
+    first = generate_with_keyboard(page, "ab", 20)
+    assert press(page, "#generate") == model.generate("ab", 40, sample=0)
+    page.fill("#output", first + "cc")
+    assert (edited := press(page, "#generate")) == model.generate(first + "cc", 20, sample=0)
+    page.fill("#prompt", "c")
+    assert page.input_value("#output") == edited
+    both = press(page, "#generate")
+    assert both == f"{edited}\n\n{model.generate('c', 20, sample=0)}"
+    assert press(page, "#restart") == model.generate("c", 20, sample=0)
+    assert press(page, "#undo") == both
+
+
+def test_a_seed_repeats_a_text_and_it_can_be_copied(playground):
+    page = playground(random_model())
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    text = press(page, "#restart")
+    page.fill("#seed", re.search(r"\d+", page.text_content("#status"))[0])
+    assert press(page, "#restart") == text
+    page.press("#copy", "Enter")
+    expect(page.locator("#status")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == text
+    page.fill("#seed", "")
+    assert press(page, "#restart") != text
+
+
+def test_selecting_scrolling_and_stopping_work_during_generation(playground):
+    page = playground(random_model(size=100))
+    page.fill("#length", "100000")
+    page.click("#generate")
+    page.wait_for_timeout(300)
+    page.evaluate("output.setSelectionRange(3, 9); output.scrollTop = 0")
+    page.fill("#length", "")
+    page.wait_for_timeout(300)
+    text = press(page, "#generate")
+    selection = page.evaluate("[output.selectionStart, output.selectionEnd, output.scrollTop]")
+    assert (selection, page.input_value("#output")) == ([3, 9, 0], text)
+    assert 400 < len(text) < 100_000
+
+
+def test_an_unknown_character_is_shown_with_the_nearest_but_not_while_composing(playground):
+    page = playground(random_model(chars="ma' "))
+    page.fill("#prompt", "Ma\u2019\u3000")
+    for hint in ("“M” (the nearest is “m”)", "is “'”", "a wide space (the nearest is a space)"):
+        expect(page.locator("#problem")).to_contain_text(hint)
+    page.click("#fix")
+    assert (page.input_value("#prompt"), page.text_content("#problem")) == ("ma' ", "")
+    composing = {"text": "ni", "selectionStart": 2, "selectionEnd": 2}
+    page.context.new_cdp_session(page).send("Input.imeSetComposition", composing)
+    assert (page.input_value("#prompt"), page.text_content("#problem")) == ("ma' ni", "")
+
+
+def test_records_are_distinct_and_whole(playground):
+    page = playground(random_model(chars="ab", records=["b", "ba", "bb"]))
+    page.fill("#temperature", "2")
+    page.fill("#seed", "1")
+    records = generate_with_keyboard(page, "b", 10, greedy=False).split("\n")
+    assert len(set(records)) == len(records) == 10
+    assert all(re.fullmatch("b[ab]*", record) for record in records)
+    assert len(set(press(page, "#generate").split("\n"))) == 20
+
+
+def test_a_label_can_be_chosen(playground):
+    page, model = playground(labelled_model()), charrnn.load()
+    page.fill("#temperature", "1")
+    for label in model.labels:
+        page.select_option("#label", label)
+        probs = [model.next_probabilities("", label)[token] for token in ("a", "b", "<end>")]
+        prob = max(probs) / sum(probs)
+        expect(page.locator("#probs button").first).to_contain_text(f"{100 * prob:.1f}%")
+
+
+def test_the_output_of_a_byte_level_model_is_decoded(playground):
+    page = playground(random_model(chars="a\xc3\xa9", cleaning=Cleaning(raw_bytes=True)))
+    page.fill("#prompt", "a")
+    page.click("#probs button:has-text('byte C3')")
+    page.click("#probs button:has-text('é')")
+    expect(page.locator("#output")).to_have_value(re.compile("\naé$"))
+    page.fill("#passage", "aé")
+    expect(page.locator("#colored span")).to_have_text(["a", "é"])
+
+
+def test_the_report_has_the_metrics_and_marks_the_best_step(visit):
+    run = {"max_steps": 120, "val_every": 20, "val_frac": 0.2, "test_frac": 0.2, "dropout": 0}
+    _, history = charrnn.train(data=write("t.txt", noisy_words(400)), verbose=False, **run, **TINY)
+    best = min(history, key=lambda row: row.get("val_loss", 99))["step"]
+    page = visit("save/report.html")
+    test_loss = charrnn.runs()[0].test_loss
+    for fact in ("120 steps", f"step {best}, the best", f"Test loss{test_loss:.3f}"):
+        expect(page.locator("#facts")).to_contain_text(fact)
+    assert (best < 120, page.locator("#curves .best").count()) == (True, 1)
+    expect(page.locator("#sample-step")).to_contain_text(f"step {best},")
+    for name in ("Temperature", "Sample at"):
+        expect(page.get_by_role("slider", name=name)).to_be_visible()
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_chart_is_readable_on_a_phone_and_follows_the_slider(visit, text_file, theme):
+    charrnn.train(data=text_file, verbose=False, max_steps=60, val_every=20, **TINY)
+    page = visit("save/report.html")
+    page.emulate_media(color_scheme=theme)
+    title = page.locator("#curves text", has_text="Training steps")
+    assert title.bounding_box()["height"] >= 12
+    hint_color = page.evaluate("getComputedStyle(document.querySelector('.hint')).color")
+    expect(title).to_have_css("fill", hint_color)
+
+    def center(selector):
+        box = page.locator(selector).bounding_box()
+        return box["x"] + box["width"] / 2
+
+    assert center("#step-marker") == pytest.approx(center("#curves .best"), abs=1)
+    page.press("#sample-choice", "Home")
+    expect(page.locator("#sample-step")).to_contain_text("step 20,")
+    assert center("#step-marker") == pytest.approx(center("#curves text:text-is('20')"), abs=1)
+
+
+def test_markup_stays_text_and_fits_a_phone(cli, visit, text_file, tmp_path):
+    cli("train", "--data", text_file, *flags(**TINY, max_steps=20))
+    write("save/samples.jsonl", json.dumps({"step": 20, "text": MARKUP, "checked": True}))
+    cli("export", "--format", "html", "--title", MARKUP)
+    page = visit("model.html")
+    page.fill("#passage", MARKUP)
+    for selector in ("h1", "#sample", "#colored"):
+        expect(page.locator(selector)).to_have_text(MARKUP)
+    assert (page.title(), page.locator("img").count()) == (MARKUP, 0)
+    assert page.locator("#curves polyline").count() == 2
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert str(tmp_path) not in Path("model.html").read_text("utf-8")
+
+
+def test_the_report_of_a_large_model_says_how_to_get_the_playground(visit, monkeypatch):
+    monkeypatch.setattr(html_export, "MAX_REPORT_PARAMETERS", 100)
+    html_export.write_report(RunFolder("."), random_model())
+    page = visit("report.html")
+    expect(page.locator("#playground")).to_be_hidden()
+    expect(page.get_by_text("charrnn export --format html")).to_be_visible()
+
+
+def test_a_word_level_model_generates_and_scores(playground):
+    page, model = playground(word_model()), charrnn.LanguageModel(word_model())
+    assert generate_with_keyboard(page, "The act", 30) == model.generate(
+        "The act", 30, temperature=0
+    )
+    page.fill("#passage", "The cat, act\n")
+    bits = model.score("The cat, act\n").bits_per_char
+    expect(page.locator("#color-caption")).to_contain_text(f"{bits:.2f} bits per character")
+    assert page.locator("#colored span").all_text_contents() == ["The", " cat", ",", " act", "\n"]

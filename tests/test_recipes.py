@@ -1,0 +1,88 @@
+"""The commands of docs/recipes.md, on small made-up inputs and with short runs."""
+
+import random
+import re
+import shlex
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from helpers import ROOT, story, write
+
+import charrnn
+
+SECTIONS = (ROOT / "docs/recipes.md").read_text("utf-8").split("\n## ")[1:]
+RECIPES = dict(section.split("\n", 1) for section in SECTIONS)
+
+
+@pytest.fixture
+def follow(cli):
+    """Run a recipe's commands, and return what each printed. `train_flags` shorten the training."""
+
+    def run(title, train_flags):
+        script = "".join(re.findall(r"```sh\n(.*?)```", RECIPES[title], re.DOTALL))
+        outputs = []
+        for line in script.splitlines():
+            command, *words = shlex.split(re.sub(r"^python (\w+)\.py|^charrnn ", r"\1", line))
+            if command == "train":
+                words += train_flags.split()
+            if command in ("train", "sample") and "--seed" not in words:
+                words += ["--seed", "1"]
+            outputs.append(cli(command, *words).out)
+        return outputs
+
+    return run
+
+
+def test_every_recipe_has_a_test():
+    assert list(RECIPES) == ["Poems", "A list of names", "A chat", "Compare two models"]
+
+
+def test_poems(follow):
+    poems = story(3000)
+    write("poems.txt", poems)
+    _, sample, _ = follow("Poems", "--max_steps 10")
+    assert charrnn.runs("save/poems")[0].start == "starter"
+    assert sample.startswith("The ")
+    assert len(sample.strip().splitlines()) == 4
+    assert set(re.findall(r"\w+", sample)) <= set(re.findall(r"\w+", poems))
+    assert "<title>My poems</title>" in Path("poems.html").read_text("utf-8")
+
+
+def test_a_list_of_names(follow):
+    rng = random.Random(0)
+    syllables = [consonant + vowel for consonant in "klmnrst" for vowel in "aeiou"]
+    names = ["".join(rng.sample(syllables, 2)) + rng.choice(["ia", "n"]) for _ in range(400)]
+    write("names.txt", "\n".join(names))
+    _, novel, matching = map(str.split, follow("A list of names", "--max_steps 40 --rnn_size 32"))
+    assert len(set(novel)) == len(novel) == 10
+    assert len(matching) == 5
+    assert all(re.fullmatch("k[a-z]{2,5}ia", name) for name in matching)
+    assert set(names).isdisjoint(novel + matching)
+
+
+def test_a_chat(follow):
+    rng = random.Random(0)
+    words = {"Ann": ["tea", "cake", "late", "cat"], "Bob": ["GYM", "RUN", "BUS", "SUN"]}
+    chat = [(name, " ".join(rng.choices(words[name], k=5))) for name in list(words) * 150]
+    write("chat.txt", "".join(f"3/1/24, 9:01 AM - {name}: {text}\n" for name, text in chat))
+    *_, samples = follow("A chat", "--max_steps 100 --rnn_size 32")
+    texts = [text for _, text in chat]
+    assert Path("messages.txt").read_text("utf-8").strip().split("\n\n") == texts
+    assert sorted(charrnn.load("save/chat").labels) == ["Ann", "Bob"]
+    messages = [line for line in samples.splitlines() if line]
+    assert len(messages) == 5
+    assert set(messages).isdisjoint(texts)
+    # Only Ann writes in lower case.
+    assert sum(map(str.islower, samples)) > 10 * sum(map(str.isupper, samples))
+
+
+def test_comparing_two_models(follow):
+    write("book.txt", story(5000))
+    *_, table = follow("Compare two models", "--max_steps 30 --rnn_size 16")
+    best, other = sorted(charrnn.runs("save/lstm", "save/gru"))
+    assert (best.rank, other.rank) == (1, 2)
+    assert best.best_val_loss < other.best_val_loss
+    assert table.index(best.path) < table.index(other.path)
+    labels = {text.strip() for text in ElementTree.parse("loss.svg").getroot().itertext()}
+    assert {"lstm", "gru"} <= {label.partition(" ")[0] for label in labels}
