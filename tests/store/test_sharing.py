@@ -12,7 +12,7 @@ from helpers import ROOT, TINY, flags, record, story, write
 
 import charrnn
 from charrnn.options import TrainOptions
-from charrnn.options.base import declared
+from charrnn.options.base import declared, option
 from charrnn.store.model_file import read_model
 
 MARK = "qzmark"
@@ -41,7 +41,7 @@ def test_only_numbers_and_fixed_choices_are_shared():
 
     @dataclasses.dataclass(frozen=True)
     class Later(TrainOptions):
-        level: int = charrnn.options.declaring.option(1, "An option that is added later.")
+        level: int = option(1, "An option that is added later.", group="Run")
 
     assert "level" not in Later().shared()
     assert "rnn_size" in Later().shared()
