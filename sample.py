@@ -19,11 +19,13 @@ def sample(command: SampleCommand) -> None:
 
     if command.interactive:
         command.interact(model, prompt, options)
+    elif command.speaker:
+        command.write_samples(model, [model.reply(prompt, command.speaker, **options)])
     elif command.json or options.get("num_samples", 1) > 1:
-        command.write_samples(model, model.samples(prompt, **options))  # Many are one batch.
+        command.write_samples(model, model.samples(prompt, **options))
     else:
-        # The model reads the prompt. Then it repeats: compute the logits of the next character,
-        # sample one from their softmax, print it, and feed it back in.
+        # The model reads the prompt. Then it repeats: compute the logits of the next character for
+        # a few continuations, sample which of them go on, and print what they all agree on.
         command.write_stream(model, model.stream(prompt, **options))
 
 

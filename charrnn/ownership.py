@@ -17,7 +17,12 @@ _MODEL = rb'\A.{8}\{"__metadata__":\{("crc32":"\w+",)?"charrnn":'
 _RUN_RECORD = rb'\A\{\s*"plan": \{.*"data_dir":'
 _SWEEP_RECORD = rb'\A\{\s*"runs": \{\s*"[^"]+": \{.*"seed":'
 _PAGE = rb"Made with charrnn\.|<title>Sweep: .*<h2>Validation loss</h2><svg"
-_EXPORTS = {".html": _PAGE, ".onnx": rb"\A..\x12\x07charrnn", ".json": rb'\A\{\s*"token_to_idx"'}
+_EXPORTS = {
+    ".html": _PAGE,
+    ".mjs": rb"\A// Made with charrnn\.",
+    ".onnx": rb"\A..\x12\x07charrnn",
+    ".json": rb'\A\{\s*("token_to_idx"|"made_with": "charrnn")',
+}
 
 _RUN_FILES = r"model\.safetensors|run\.json|(metrics|samples)\.jsonl|checkpoints"
 _TF1_FILES = r"(config|chars_vocab)\.pkl|checkpoint|model\.ckpt-.*"

@@ -53,7 +53,7 @@ def flags_page() -> str:
 
 def keywords() -> str:
     def annotation(option: Option) -> str:
-        one = "str" if option.kind is tuple else option.kind.__name__
+        one = option.item_kind.__name__
         one = "PathName" if "path" in option.tags else one
         one = "str | Cell" if option.name == "model" else one
         return f"{one} | Sequence[{one}]" if option.kind is tuple else one

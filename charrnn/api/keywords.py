@@ -38,6 +38,7 @@ class ReadingFlags(TypedDict, total=False):
     encoding: str | None
     records: str | None
     record_separator: str | None
+    chat: bool | None
     field: str | Sequence[str] | None
     label_field: str | None
     label_by: str | None
@@ -110,17 +111,24 @@ class TrainFlags(DataFlags, total=False):
 class SampleFlags(TypedDict, total=False):
     label: str | None
     temperature: float | None
+    particles: int | None
     seed: int | None
     sample: int | None
     top_k: int | None
     top_p: float | None
     min_p: float | None
     beam_width: int | None
+    template: str | None
+    include: str | Sequence[str] | None
+    exclude: str | Sequence[str] | None
     pattern: str | None
     real_words: bool | None
     word_list: PathName | None
     stop: str | None
     lines: int | None
+    rhyme: str | Sequence[str] | None
+    syllables: int | Sequence[int] | None
+    metre: str | None
     allow_copies: bool | None
     max_quote: int | None
     data: PathName | Sequence[PathName] | None

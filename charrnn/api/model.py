@@ -3,8 +3,8 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +17,12 @@ from charrnn.arrays import Floats, Ints, Weights
 from charrnn.data.tokenizer import label_key
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import replacing
-from charrnn.inference.generate import prefill
+from charrnn.inference import chat, rollouts
 from charrnn.inference.numpy_model import Network, NumpyNetwork, finite_logits, log_softmax
-from charrnn.inference.pipeline import Pipeline, Sample, check_options
+from charrnn.inference.pipeline import Pipeline, Sample
+from charrnn.inference.potentials import Check
+from charrnn.inference.prompt import prefill, readable
+from charrnn.inference.request import with_model_defaults
 from charrnn.inference.score import Inspection, Score, Scorer, embed, inspect
 from charrnn.inference.training_text import TrainingText
 from charrnn.options import SampleOptions
@@ -56,6 +59,8 @@ class LanguageModel:
         self._saved, self._source = saved, source
         self._network_file = None if network is None else str(Path(network).expanduser().absolute())
         self._texts: dict[tuple[str, ...], FoundText] = {}  # The key is the value of `data`.
+        self._speakers: dict[tuple[str, ...], tuple[str, ...]] = {}  # It has the same keys.
+        self.conversation: list[chat.Turn] = []  # `reply` remembers these turns.
 
     @classmethod
     def from_keras(cls, model: "BaseModel", chars: Iterable[str]) -> Self:
@@ -98,6 +103,16 @@ class LanguageModel:
         return self._saved.has_records
 
     @property
+    def is_chat(self) -> bool:
+        """Whether the model was trained with --chat."""
+        return bool(self._saved.settings.get("chat"))
+
+    @property
+    def speakers(self) -> tuple[str, ...]:
+        """The speakers of a chat, the most frequent first. Without the text, they are a guess."""
+        return self._find_speakers(())
+
+    @property
     def reads_bytes(self) -> bool:
         """Whether the model's characters, U+0000 to U+00FF, stand for bytes."""
         return self._saved.cleaning.raw_bytes
@@ -109,6 +124,7 @@ class LanguageModel:
         n: int | None = ...,
         *,
         num_samples: None = ...,
+        check: Check | None = ...,
         **options: Unpack[SampleFlags],
     ) -> Sample: ...
 
@@ -119,6 +135,7 @@ class LanguageModel:
         n: int | None = ...,
         *,
         num_samples: int,
+        check: Check | None = ...,
         **options: Unpack[SampleFlags],
     ) -> list[Sample]: ...
 
@@ -129,14 +146,16 @@ class LanguageModel:
         n: int | None = None,
         *,
         num_samples: int | None = None,
+        check: Check | None = None,
         **options: Unpack[SampleFlags],
     ) -> Sample | list[Sample]:
-        """Return the prompt `prime` and `n` new characters (500 by default), or one whole record.
+        """Return the prompt `prime` with a few new sentences, exactly `n` characters, or a record.
 
         With `num_samples`, return a list of samples. `options` are the flags of `charrnn sample`,
-        such as `temperature` and `seed`.
+        such as `temperature` and `seed`. `check(text, is_finished)` judges each candidate: it
+        returns False to reject it, True to accept it, or a score to add to its log weight.
         """
-        samples = list(self.samples(prime, n, num_samples=num_samples, **options))
+        samples = list(self.samples(prime, n, num_samples=num_samples, check=check, **options))
         return samples[0] if num_samples is None else samples
 
     @takes_flags(SampleOptions)
@@ -146,19 +165,53 @@ class LanguageModel:
         n: int | None = None,
         *,
         num_samples: int | None = None,
+        check: Check | None = None,
         **options: Unpack[SampleFlags],
     ) -> Iterator[Sample]:
         """Yield the samples of `generate` as soon as they are finished."""
-        return self._pipeline(prime=prime, n=n, num_samples=num_samples, **options).samples()
+        flags = {"prime": prime, "n": n, "num_samples": num_samples, **options}
+        return self._pipeline(flags, check).samples()
 
     @takes_flags(SampleOptions)
     def stream(
-        self, prime: str = "", n: int | None = None, **options: Unpack[SampleFlags]
+        self,
+        prime: str = "",
+        n: int | None = None,
+        *,
+        check: Check | None = None,
+        **options: Unpack[SampleFlags],
     ) -> Iterator[str]:
         """Yield the text of `generate` piece by piece. The loop is in inference/generate.py."""
         if options.get("num_samples") not in (None, 1):
             raise CharRNNError("stream() generates only one sample. For several, use generate().")
-        return self._pipeline(prime=prime, n=n, **options).stream()
+        return self._pipeline({"prime": prime, "n": n, **options}, check).stream()
+
+    def reply(
+        self,
+        message: str = "",
+        speaker: str | None = None,
+        *,
+        sender: str | None = None,
+        check: Check | None = None,
+        **options: Unpack[SampleFlags],
+    ) -> Sample:
+        """Answer a message as `speaker` of the chat, and add both turns to `conversation`.
+
+        The message is from `sender`. By default the two keep their roles, or are the most frequent
+        speakers. With an empty message, the speaker just goes on.
+        """
+        if not isinstance(message, str):
+            raise CharRNNError(f"The message must be text, not {type(message).__name__}.")
+        flags = SampleOptions.of(options)
+        if flags.num_samples > 1:
+            raise CharRNNError("reply() gives only one reply. Remove num_samples.")
+        speaker, sender = self._choose_roles(speaker, sender, flags.data)
+        turns = [chat.Turn(sender, message)] if message.strip() else []
+        context = chat.transcript(self.conversation + turns, speaker)
+        length = {} if flags.poem else {"lines": 1}
+        (sample,) = self._pipeline(length | options, check, context).samples()
+        self.conversation += [*turns, chat.Turn(speaker, sample.strip())]
+        return Sample(sample.strip(), sample.log_prob)
 
     def quoted(self, text: str, data: PathName | Sequence[PathName] | None = None) -> float:
         """Return the fraction of `text` that is copied from the training text."""
@@ -174,7 +227,7 @@ class LanguageModel:
 
     def next_probabilities(self, text: str = "", label: str | None = None) -> dict[str, float]:
         """Return the probability of each token after `text`, the most likely first."""
-        start = prefill(self._saved, self._network, text, label)
+        start = prefill(self._saved, self._network, readable(self._saved, text), label)
         logits = finite_logits(self._network.step, start.last_ids, start.state)  # [labels, V]
         probs = start.label_probs @ np.exp(log_softmax(logits.astype(np.float64)))
         ranked = np.argsort(-probs, kind="stable")
@@ -251,15 +304,22 @@ class LanguageModel:
         """Copies of the weights, under the names that they have in the model file."""
         return {name: weight.copy() for name, weight in self._saved.weights.items()}
 
-    def export(self, path: PathName, format: str | None = None, title: str | None = None) -> None:
-        """Save as "onnx", "html" or "safetensors". Without `format`, the extension decides."""
+    def export(
+        self, path: PathName, format: str | None = None, title: str | None = None
+    ) -> list[Path]:
+        """Save as "html", "js", "onnx" or "safetensors". Without `format`, the extension decides.
+
+        Return the paths of the files. ONNX has a second one, for the vocabulary.
+        """
         from charrnn.export import export_model
 
         options = ExportOptions.of({"format": format, "output": path, "title": title})
-        content = export_model(self._saved, self._source, options)
-        output = Path(options.output or "")
-        with replacing(output, named=True, inputs=self.input_files()) as file:
-            file.write(content)
+        files = export_model(self._saved, self._source, options)
+        with ExitStack() as stack:  # If one file is refused, none is replaced.
+            for output, content in files.items():
+                file = stack.enter_context(replacing(output, named=True, inputs=self.input_files()))
+                file.write(content)
+        return list(files)
 
     def _repr_html_(self) -> str | None:
         """Show the HTML report in a notebook. Return None if the report can't run this model."""
@@ -299,22 +359,47 @@ class LanguageModel:
         source = self._source or Path("The model")
         raise wrong_network(source, file, RunFolder.around(source).network_copy)
 
-    def _pipeline(self, **flags: object) -> Pipeline:
-        options, saved = SampleOptions.of(flags), self._saved
-        # Greedy sampling asks for the most likely text, even if that is a copy. A model from
-        # char-rnn-tensorflow has no settings, and samples as it did in that program.
-        is_classic = not saved.settings or saved.settings.get("preset") == "classic"
-        if is_classic or not options.is_random:
-            options = options.with_defaults(allow_copies=True)
-        check_options(saved, options)
+    def _pipeline(
+        self, flags: Mapping[str, object], check: Check | None = None, context: str = ""
+    ) -> Pipeline:
+        if not (check is None or callable(check)):
+            raise CharRNNError("check must be a function of (text, is_finished).")
+        saved = self._saved
+        options = with_model_defaults(saved, SampleOptions.of(flags), has_check=bool(check))
         needs_records = options.novel and saved.record_hashes is None
         if needs_records or options.real_words or options.max_quote:
             text = self._find_text(options.data).require_exact()
-        elif options.allow_copies:
+        elif options.allow_copies and not options.poem:
             text = TrainingText(saved, [])
         else:
             text = self._find_text(options.data).text
-        return Pipeline(saved, self._network, options, text)
+        return Pipeline(saved, self._network, options, text, check=check, context=context)
+
+    def _find_speakers(self, data: tuple[str, ...]) -> tuple[str, ...]:
+        if self.has_records:
+            return ()
+        if data not in self._speakers:
+            text = self._find_text(data).text
+            chunks = text.chunks() if text else [rollouts.example_text(self._saved, self._network)]
+            self._speakers[data] = chat.find_speakers(chunks)
+        return self._speakers[data]
+
+    def _choose_roles(
+        self, speaker: str | None, sender: str | None, data: tuple[str, ...]
+    ) -> tuple[str, str]:
+        speakers = self._find_speakers(data)
+        if not (speakers or (self.is_chat and speaker)):
+            raise CharRNNError(
+                "This model has not learnt a conversation. Train it on a chat with --chat."
+            )
+        is_complete = not self._find_text(data).problem
+        speaker, sender = (
+            chat.match_speaker(name, speakers, is_complete) if name else None
+            for name in (speaker, sender)
+        )
+        candidates = [*(turn.speaker for turn in reversed(self.conversation)), *speakers]
+        speaker = speaker or next((name for name in candidates if name != sender), candidates[0])
+        return speaker, sender or next((name for name in candidates if name != speaker), speaker)
 
     def _find_text(self, data: tuple[str, ...]) -> "FoundText":
         data = tuple(name if is_url(name) else str(Path(name).absolute()) for name in data)

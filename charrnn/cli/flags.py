@@ -11,7 +11,7 @@ from charrnn.options.base import Option, Options, declared
 Flags = dict[str, Any]  # These are the flags that were given. The API validates their values.
 OptionsType = TypeVar("OptionsType", bound=Options)
 
-_METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "TEXT"}
+_METAVARS = {int: "N", float: "X", str: "TEXT"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -71,9 +71,9 @@ class Parser(argparse.ArgumentParser):
             text += f" (default: {default}; --no_{option.name} turns it off)" if default else ""
             return add(option.flag, action=action, const=True, help=text)
         text += f" (default: {default})" if default else ""
-        metavar = "PATH" if "path" in option.tags else _METAVARS[option.kind]
+        metavar = "PATH" if "path" in option.tags else _METAVARS[option.item_kind]
         if option.kind is tuple or takes_several:
-            kind = str if option.kind is tuple else option.kind
+            kind = option.item_kind
             return add(
                 option.flag, action="extend", nargs="+", type=kind, metavar=metavar, help=text
             )

@@ -39,7 +39,8 @@ COMMANDS = {
         "sample",
         "Generate text from a trained model.",
         """ # use the model in save/
-        --prime "The " --temperature 0.7 # continue a prompt
+        --prime "The " # continue a prompt
+        --rhyme ABAB --syllables 8 # write verse
         --num_samples 20 # list new records
         --interactive # take turns""",
     ),
@@ -47,7 +48,7 @@ COMMANDS = {
     "prepare": Command("tools", "Read a text into the cache, and describe it."),
     "sweep": Command("train", "Train every combination of some flags' values, and compare them."),
     "runs": Command("tools", "Compare the runs in save folders."),
-    "export": Command("tools", "Write a model as an HTML page, as ONNX, or as a model file."),
+    "export": Command("tools", "Write a model as an HTML page, JavaScript, ONNX or a model file."),
 }
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from charrnn import LanguageModel
     from charrnn.cli.flags import Flags
 
+_TEXT_FLAGS = {"prime", "stop", "pattern", "template", "include", "exclude"}
 _CONTROL_CHARS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -55,5 +56,9 @@ def to_byte_string(text: str) -> str:
 
 def encode_text_flags(model: "LanguageModel", flags: "Flags") -> "Flags":
     """For a byte-level model, convert the flags whose values are typed text."""
-    names = flags.keys() & {"prime", "stop", "pattern"} if model.reads_bytes else ()
-    return flags | {name: to_byte_string(flags[name]) for name in names if flags[name]}
+    names = flags.keys() & _TEXT_FLAGS if model.reads_bytes else ()
+
+    def encode(value: str | list[str]) -> str | list[str]:
+        return to_byte_string(value) if isinstance(value, str) else list(map(to_byte_string, value))
+
+    return flags | {name: encode(flags[name]) for name in names if flags[name]}

@@ -8,12 +8,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from charrnn import CharRNNError, LanguageModel, Sample
 from charrnn.cli.flags import Flags, Parser, take
 from charrnn.cli.output import encode_text_flags, json_line, print_stream
 from charrnn.files import replacing
 from charrnn.options import SampleOptions
-from charrnn.options.base import option
+from charrnn.options.base import NOT_EMPTY, option
 from charrnn.options.sample import ModelAndNetwork
 from charrnn.project import find_file
 
@@ -39,12 +41,15 @@ class SampleCommand(ModelAndNetwork):
     interactive: bool = option(
         False, "Load the model once, and take turns with it.", group="Text", tags=["common"]
     )
+    speaker: str | None = option(
+        None, "Reply to the prompt as this speaker of a chat.", NOT_EMPTY, group="Text"
+    )
     flags: Flags = field(default_factory=dict)  # These are the flags of SampleOptions.
 
     def read_prompt(self, model: LanguageModel) -> str:
         if not self.prime_file:
             prompt = encode_text_flags(model, self.flags).get("prime", "")
-            if "\\n" in prompt and "\\" in model.vocabulary:
+            if "\\n" in prompt:
                 log.warning(
                     "The prompt's \\n is a backslash and an n. In bash, a line break is $'\\n'."
                 )
@@ -65,7 +70,7 @@ class SampleCommand(ModelAndNetwork):
     def interact(self, model: LanguageModel, prompt: str, options: Flags) -> None:
         from charrnn.cli.interactive import run_interactive
 
-        run_interactive(model, options | {"prime": prompt})
+        run_interactive(model, options | {"prime": prompt}, self.speaker)
 
     def write_stream(self, model: LanguageModel, pieces: Iterable[str]) -> None:
         def with_line_end() -> Iterator[str]:
@@ -80,16 +85,19 @@ class SampleCommand(ModelAndNetwork):
         if self.json:
             self._write(model, self._json_lines(model, samples))
             return
-        separator = "-" * 40 + "\n"
-        if model.has_records:
-            separator = "\n" if "\n" in model.vocabulary else ""
-        self._write(
-            model,
-            (
-                f"{separator if index else ''}{sample}{self._line_end(sample)}"
-                for index, sample in enumerate(samples)
-            ),
-        )
+        self._write(model, self._separated(model, samples))
+
+    def _separated(self, model: LanguageModel, samples: Iterable[Sample]) -> Iterator[str]:
+        """Samples of one line each need no separator."""
+        previous = None
+        for sample in samples:
+            text = sample + self._line_end(sample)
+            if previous is not None and model.has_records:
+                yield "\n" if "\n" in model.vocabulary else ""
+            elif previous is not None and (previous + text).count("\n") > 2:
+                yield "-" * 40 + "\n"
+            yield text
+            previous = text
 
     def _line_end(self, text: str) -> str:
         return "" if "lines" in self.flags and text.endswith("\n") else "\n"
@@ -133,4 +141,6 @@ def run_sample(flags: Flags, prog: str) -> None:
         raise CharRNNError(
             "--interactive can't be combined with --json, --output or --num_samples."
         )
-    find_file("sample.py").get("sample")(command)
+    # For such small matrices, a second BLAS thread gains little, and stalls if its core is busy.
+    with threadpool_limits(1, "blas"):
+        find_file("sample.py").get("sample")(command)

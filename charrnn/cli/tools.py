@@ -143,8 +143,9 @@ def add_export_flags(parser: Parser) -> None:
 
 def run_export(flags: Flags, prog: str) -> None:
     options = ExportOptions.of(flags)
-    output = Path(options.output or f"model.{options.chosen_format}")
+    extension = "mjs" if options.chosen_format == "js" else options.chosen_format
+    output = Path(options.output or f"model.{extension}")
     check_write(output, named=bool(options.output))
-    charrnn.load(options.save_dir).export(output, options.chosen_format, options.title)
-    size = f" ({output.stat().st_size / 1e6:.1f} MB)" if output.is_file() else ""
-    log.info("Wrote %s%s.", output, size)
+    for path in charrnn.load(options.save_dir).export(output, options.chosen_format, options.title):
+        size = f" ({path.stat().st_size / 1e6:.1f} MB)" if path == output and path.is_file() else ""
+        log.info("Wrote %s%s.", path, size)

@@ -131,7 +131,7 @@ class Reader(BaseReader):
             self._stack = stack.pop_all()
         self.names = [source.name for source, _ in self._inputs]
         self._kinds = {file.kind for file in self._inputs}
-        self.has_records = options.cuts_text or bool(self._kinds - {"text"})
+        self.has_records = options.cuts_text or bool(self._kinds - {"text"} and not options.chat)
         self.plain_file = self._find_plain_file()
 
     def _find_plain_file(self) -> Path | None:
@@ -193,7 +193,8 @@ class Reader(BaseReader):
         for file in self._inputs:
             # The last word of one file must not be joined to the first word of the next.
             gap = "" if self.cleaning.raw_bytes or last_char in ("", line_break) else line_break
-            for text in filter(None, self.cleaning.apply_to_chunks(self._read(file))):
+            chunks = self._read(file) if file.kind == "text" else _as_turns(self._read(file))
+            for text in filter(None, self.cleaning.apply_to_chunks(chunks)):
                 yield gap + text
                 gap, last_char = "", text[-1]
 
@@ -263,6 +264,13 @@ class Reader(BaseReader):
         reasons = [f"{count:,} {reason}" for reason, count in self._skipped.items() if count]
         if reasons:
             self._notes.append(f"Some rows were skipped: {', '.join(reasons)}.")
+
+
+def _as_turns(messages: Iterable[Record]) -> Iterator[str]:
+    """Put each message on a line of its own, after the name of its speaker."""
+    for batch in _in_batches(messages):
+        turns = ((" ".join((label or "").split()), text.split()) for text, _, label in batch)
+        yield "".join(f"{name}: {' '.join(words)}\n" for name, words in turns if name and words)
 
 
 def _join_rows(rows: Iterator[Record], name: str) -> Iterator[Record]:

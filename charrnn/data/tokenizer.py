@@ -97,6 +97,17 @@ class Tokenizer:
         """Decode generated ids for the user, without the END of a record."""
         return self.decode(ids).removesuffix(END)
 
+    @cached_property
+    def output_texts(self) -> list[str]:
+        """The text that each id adds to a sample."""
+        return [self.decode_output([index]) for index in range(len(self))]
+
+    @cached_property
+    def chars(self) -> list[str]:
+        """The characters that occur in the tokens, without the special ones."""
+        texts = (token.removeprefix(SPELL) for token in self.tokens)
+        return list(dict.fromkeys("".join(text for text in texts if text[0] not in _SPECIAL)))
+
     def missing(self, text: str) -> list[str]:
         return [token for token in dict.fromkeys(text) if token not in self.ids]
 

@@ -4,19 +4,13 @@ The report's template, style sheet and scripts are in web/.
 """
 
 import base64
-import dataclasses
 import hashlib
-import json
 import re
-from importlib import resources
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-import numpy as np
-
 from charrnn.cells.builtin import BUILTIN
-from charrnn.data.tokenizer import PLAIN_FORMS
-from charrnn.data.words import WordTokenizer
 from charrnn.errors import CharRNNError
 from charrnn.export.chart import (
     CIRCLE,
@@ -28,6 +22,7 @@ from charrnn.export.chart import (
     run_style,
     subsample,
 )
+from charrnn.export.javascript import engine_script, join_scripts, model_data, read_asset, to_json
 from charrnn.files import write_bytes
 from charrnn.options import TrainOptions
 from charrnn.options.base import shared_values
@@ -36,14 +31,19 @@ from charrnn.store.run_folder import Metrics, RunFolder
 from charrnn.store.sweep_folder import SweepFolder, SweepRecord
 
 MAX_REPORT_PARAMETERS = 4_000_000  # This gives a file of 21 MB, which can still be emailed.
-MAX_PAGE_PARAMETERS = 50_000_000  # Browsers limit a string to about 500 MB.
 
-_SCRIPTS = "model.js", "tokenizer.js", "playground.js", "inspector.js", "main.js"
+_PAGE_SCRIPTS = "playground.js", "inspector.js", "main.js"
 _MAX_SAMPLES = 50
 
 
 def write_report(folder: RunFolder, model: SavedModel) -> None:
-    write_bytes(folder.report, _render(model, folder, None, with_weights=fits_in_report(model)))
+    title, navigation, name = None, "", folder.path.name
+    with suppress(CharRNNError):  # The run of a sweep is named after the flags that set it apart.
+        if (sweep := SweepFolder(folder.path.parent).read()) and name in sweep.runs:
+            title = f"Sweep: {_sweep_label(name, sweep)[0]}"
+            navigation = '<nav><a href="../report.html">All runs of this sweep</a></nav>'
+    page = _render(model, folder, title, with_weights=fits_in_report(model), navigation=navigation)
+    write_bytes(folder.report, page)
 
 
 def fits_in_report(model: SavedModel) -> bool:
@@ -52,18 +52,19 @@ def fits_in_report(model: SavedModel) -> bool:
 
 
 def render_page(model: SavedModel, folder: RunFolder | None, title: str | None) -> bytes:
-    if model.parameters > MAX_PAGE_PARAMETERS:
-        raise CharRNNError(
-            f"An HTML page holds at most {MAX_PAGE_PARAMETERS:,} parameters. Use --format onnx."
-        )
     return _render(model, folder, title, with_weights=True)
 
 
 def _render(
-    model: SavedModel, folder: RunFolder | None, title: str | None, *, with_weights: bool
+    model: SavedModel,
+    folder: RunFolder | None,
+    title: str | None,
+    *,
+    with_weights: bool,
+    navigation: str = "",
 ) -> bytes:
     record = folder.record_of(model) if folder else None
-    data = _model_data(model.shared(), with_weights)
+    data = model_data(model, with_weights)
     data |= {"run": None, "samples": [], "isBest": bool(model.val_loss)}
     chart_svg = ""
     if folder and record:
@@ -86,41 +87,26 @@ def _render(
         if model.val_loss:
             data["isBest"] = all(loss > model.val_loss - 1e-4 for loss in val_losses)
 
-    script = "\n".join(['"use strict";', *map(_read_asset, _SCRIPTS)])
+    engine, script = engine_script(), join_scripts(_PAGE_SCRIPTS)
+    kind = "word-level" if model.tokenizer.has_words else "character"
     fields = {
-        "title": escape(title or "A character RNN"),
-        "style": _read_asset("style.css"),
+        "title": escape(title or f"A {kind} RNN"),
+        "navigation": navigation,
+        "style": read_asset("style.css"),
         "chart": chart_svg,
-        # Without a "<", nothing in the data can close its <script> element.
-        "data": json.dumps(data).replace("<", "\\u003c"),
+        "data": to_json(data),
+        "engine": engine,
+        "worker": read_asset("worker.js"),
         "script": script,
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "script_hashes": " ".join(map(_csp_hash, (engine, script))),
     }
     # All fields are filled in one pass, so a placeholder inside the user's text is not expanded.
-    page = re.sub(r"\{\{(\w+)\}\}", lambda match: fields[match[1]], _read_asset("page.html"))
+    page = re.sub(r"\{\{(\w+)\}\}", lambda match: fields[match[1]], read_asset("page.html"))
     return page.encode("utf-8", "replace")
 
 
-def _model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
-    sizes, tokenizer = dataclasses.asdict(model.architecture), model.tokenizer
-    weights = {name: _to_base64(array) for name, array in model.weights.items() if with_weights}
-    return {
-        "cell": sizes.pop("cell"),
-        "architecture": {"model": model.architecture.model, **sizes},
-        "isChanged": bool(model.changes),
-        "parameters": model.parameters,
-        "vocabulary": tokenizer.names,
-        "labels": tokenizer.labels,
-        "wordPattern": tokenizer.pattern.pattern if isinstance(tokenizer, WordTokenizer) else None,
-        "plainForms": PLAIN_FORMS,
-        "start": model.origin or None,
-        "cleaning": dataclasses.asdict(model.cleaning),
-        "longestRecord": model.longest_record if model.has_records else None,
-        "settings": {name: v for name, v in model.settings.items() if v not in (None, ())},
-        "step": model.step,
-        "valLoss": model.val_loss,
-        "weights": weights or None,
-    }
+def _csp_hash(script: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
 def _draw_report_chart(model: SavedModel, metrics: list[Metrics]) -> tuple[Chart, str]:
@@ -167,11 +153,12 @@ def write_sweep_page(
     # ownership.py recognizes this file by its title and by the heading before the chart.
     page = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>Sweep: comparison of runs</title><style>{_read_asset("style.css")}</style>
+<title>Sweep: comparison of runs</title><style>{read_asset("style.css")}</style>
 <header><h1>Sweep: comparison of runs</h1></header>
 <main id="sweep"><section><h2>Validation loss</h2>{chart}
 <table><tr><th>Run<th>Loss<th>Steps<th>Time<th>State</tr>{"".join(rows)}</table>
-<p class="hint">{footnote}Losses are in nats per character, and lower is better.</p>
+<p class="hint">{footnote}Losses are in nats per character (1 nat is 1.44 bits).
+Lower is better.</p>
 </section></main>
 """
     write_bytes(folder.report, page.encode("utf-8", "replace"))
@@ -195,11 +182,3 @@ def _sweep_label(name: str, sweep: SweepRecord) -> tuple[str, bool]:
             parts.append(f"{flag}={value}")
     is_name_public = shared.keys() >= set(re.findall(r"(\w+)=", name))
     return ", ".join(parts) or "run", is_name_public
-
-
-def _read_asset(name: str) -> str:
-    return (resources.files("charrnn.export") / "web" / name).read_text("utf-8")
-
-
-def _to_base64(array: np.ndarray) -> str:
-    return base64.b64encode(array.astype("<f4").tobytes()).decode()

@@ -159,6 +159,10 @@ def _make_model(graph: _GraphBuilder, model: SavedModel) -> onnx.ModelProto:
         ir_version=_IR_VERSION,
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
-    metadata = {"vocabulary": model.tokenizer.names, "cleaning": dataclasses.asdict(model.cleaning)}
+    metadata = describe_vocabulary(model)
     helper.set_model_props(result, {key: json.dumps(value) for key, value in metadata.items()})
     return result
+
+
+def describe_vocabulary(model: SavedModel) -> dict[str, object]:
+    return {"vocabulary": model.tokenizer.names, "cleaning": dataclasses.asdict(model.cleaning)}

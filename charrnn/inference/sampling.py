@@ -1,19 +1,115 @@
-"""Choosing the next token ids [B] from the logits [B, V].
+"""Plain sampling, which chooses each row's next token from its logits alone.
 
 The filters run in the order temperature, top-k, top-p, min-p. Each one works on the result of the
 one before, and removes a token by setting its logit to minus infinity.
 """
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.data.tokenizer import Tokenizer
-from charrnn.inference.numpy_model import log_softmax
+from charrnn.inference.constraints.base import Constraints
+from charrnn.inference.generate import Hypothesis, Search
+from charrnn.inference.numpy_model import log_softmax, token_log_probs
+from charrnn.inference.prompt import PrefillState
 from charrnn.options import SampleOptions
 
+PAD = -1  # This takes the place of a token once a text has ended.
 _NOISE_BLOCK_SIZE = 16_384
+
+
+class PlainSampling(Search):
+    """Each row of `start` becomes one sample. A streamed sample needs no log-probability."""
+
+    def __init__(
+        self,
+        start: PrefillState,
+        options: SampleOptions,
+        rng: np.random.Generator,
+        *,
+        tokenizer: Tokenizer,
+        constraints: Constraints,
+        is_streamed: bool = False,
+    ) -> None:
+        self.ids, self.state, self._labels = start.last_ids, start.state, start.labels
+        self._tokenizer, self._constraints, self._is_streamed = tokenizer, constraints, is_streamed
+        size = len(self.ids)
+        self._sampler = TokenSampler(options, rng, size, tokenizer)
+        self._rows = np.arange(size)  # These are the indices of the rows that are still running.
+        self._constraint_states = [constraints.start] * size
+        self._tokens_left = constraints.start.tokens_left
+        self._columns: list[Ints] = []  # Each step adds the ids [size] that it has sampled.
+        self._log_probs, self._ended = np.zeros(size), np.zeros(size, bool)
+        if constraints.is_finished(constraints.start):
+            self._keep_rows([False] * size)
+
+    def advance(self, logits: Floats) -> None:
+        allowed = self._tokenizer.mask_logits(logits, self.ids)  # This masks tokens such as <unk>.
+        if self._constraints:
+            self.ids = self._sample_constrained(allowed)
+        else:
+            self.ids = self._sampler.sample(allowed, self.ids)
+        self._tokens_left -= 1
+
+        column = self.ids
+        if not self._is_streamed:
+            column = np.full(len(self._labels), PAD, np.int32)
+            column[self._rows] = self.ids
+            log_probs = token_log_probs(logits, self.ids)
+            self._log_probs[self._rows] += np.where(self.ids == PAD, 0, log_probs)
+        self._columns.append(column)
+        if not all(running := self._is_running()):
+            self._keep_rows(running)
+
+    def pop_final_text(self) -> str:
+        tokens, self._columns = [column.item() for column in self._columns], []
+        return "".join(self._tokenizer.output_texts[token] for token in tokens if token != PAD)
+
+    def results(self) -> list[Hypothesis]:
+        table = np.array(self._columns, np.int32).reshape(-1, len(self._labels)).T  # [size, steps]
+        texts = [self._tokenizer.decode_output(ids[ids != PAD]) for ids in table]
+        log_probs, ended = self._log_probs.tolist(), self._ended.tolist()
+        return list(map(Hypothesis, texts, log_probs, ended, self._labels))
+
+    def _sample_constrained(self, logits: Floats) -> Ints:
+        """Sample one token for each row, and advance the constraints' states."""
+        constraints, states = self._constraints, self._constraint_states
+        logits = logits + np.array([constraints.logit_bias(state) for state in states])
+        ids = self._sampler.sample(logits, self.ids)
+        for row, state in enumerate(states):
+            # Some checks are too slow to run on the whole vocabulary, so they run only on the
+            # sampled token. If it fails, it is masked and the row is sampled again.
+            while (next_state := constraints.advance(state, int(ids[row]))) is None:
+                logits[row, ids[row]] = -np.inf
+                if np.isneginf(logits[row]).all():
+                    break
+                (ids[row],) = self._sampler.sample(logits[[row]], self.ids[[row]])
+            if next_state is None or next_state.is_terminated:
+                ids[row] = PAD
+            states[row] = next_state or constraints.end_early(state)
+        return ids
+
+    def _is_running(self) -> list[bool]:
+        """A row runs until it samples the end of a record, or until a constraint ends it."""
+        end_id = self._tokenizer.end_id
+        if not self._constraints:
+            return [token != end_id and self._tokens_left > 0 for token in self.ids.tolist()]
+        return [
+            token != end_id and not self._constraints.is_finished(state)
+            for token, state in zip(self.ids.tolist(), self._constraint_states, strict=True)
+        ]
+
+    def _keep_rows(self, running: list[bool]) -> None:
+        """A finished row leaves the batch, so that it costs no more time."""
+        keep = np.array(running)
+        ended = (self.ids == self._tokenizer.end_id) | (self._tokens_left > 0)
+        self._ended[self._rows] = ended
+        self._rows, self.ids = self._rows[keep], self.ids[keep]
+        self.state = self.state.compress(keep, axis=2)
+        self._constraint_states = list(itertools.compress(self._constraint_states, running))
 
 
 class TokenSampler:
@@ -32,7 +128,7 @@ class TokenSampler:
     ) -> None:
         self._options = options
         self._is_greedy = options.sample == 0 or options.temperature == 0
-        self._has_filters = bool(options.top_k or options.top_p < 1 or options.min_p)
+        self._has_filters = has_filters(options)
         self._space_id = tokenizer.ids.get(" ", -1)
         # Multiplying the noise by the temperature gives the same argmax as dividing the logits by
         # it, and costs nothing per step. Only the filters need the divided logits.
@@ -42,22 +138,28 @@ class TokenSampler:
     def sample(self, logits: Floats, last_ids: Ints) -> Ints:
         if self._is_greedy:
             return logits.argmax(-1)
-        filtered = self._filter(logits) if self._has_filters else logits
+        filtered = logits
+        if self._has_filters:
+            scaled = with_temperature(logits, self._options.temperature)
+            filtered = apply_filters(scaled, self._options)
         ids = (filtered + next(self._noise)[: len(logits)]).argmax(-1)
         if self._options.sample == 2:  # This mode is random after a space, and greedy elsewhere.
             return np.where(last_ids == self._space_id, ids, logits.argmax(-1))
         return ids
 
-    def _filter(self, logits: Floats) -> Floats:
-        options = self._options
-        logits = with_temperature(logits, options.temperature)
-        if options.top_k:
-            logits = top_k(logits, options.top_k)
-        if options.top_p < 1:
-            logits = top_p(logits, options.top_p)
-        if options.min_p:
-            logits = min_p(logits, options.min_p)
-        return logits
+
+def has_filters(options: SampleOptions) -> bool:
+    return bool(options.top_k or options.top_p < 1 or options.min_p)
+
+
+def apply_filters(logits: Floats, options: SampleOptions) -> Floats:
+    if options.top_k:
+        logits = top_k(logits, options.top_k)
+    if options.top_p < 1:
+        logits = top_p(logits, options.top_p)
+    if options.min_p:
+        logits = min_p(logits, options.min_p)
+    return logits
 
 
 def with_temperature(logits: Floats, temperature: float) -> Floats:

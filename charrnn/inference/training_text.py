@@ -1,6 +1,7 @@
 """The text that a model was trained on. It is used to detect and prevent copying."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -39,8 +40,12 @@ class TrainingText:
         return bool(self._corpora)
 
     @cached_property
-    def words(self) -> set[str]:
-        return find_words(_chunks(self._corpora[:1]), self._model.cleaning.raw_bytes)
+    def words(self) -> Counter[str]:
+        return find_words(self.chunks(), self._model.cleaning.raw_bytes)
+
+    def chunks(self) -> Iterator[str]:
+        """Yield the model's own text, without that of earlier runs."""
+        return _chunks(self._corpora[:1])
 
     def has_record(self, text: str) -> bool:
         wanted = np.uint64(record_hash(self._model.cleaning.trim_record(text)))
@@ -48,25 +53,26 @@ class TrainingText:
         return bool(index < len(self._record_hashes) and self._record_hashes[index] == wanted)
 
     def copy_constraints(
-        self, prompt: str, max_quote: int | None = None, allow_copies: bool = False
+        self, prompt: str, max_quote: int | None = None, allow_copies: bool = False, typed: str = ""
     ) -> list[Constraint[str]]:
         """Return the constraints that keep a sample from copying passages and contacts.
 
-        A whole record can be checked only after it has ended, with `has_record`.
+        A whole record can be checked only after it has ended, with `has_record`. `typed` is
+        the text that the user has asked for, as in a template.
         """
         tokenizer = self._model.tokenizer
         constraints: list[Constraint[str]] = []
         if max_quote:
             ngrams = self._exact_index(max_quote + 1)
-            constraints.append(NoQuotes("--max_quote", ngrams, tokenizer, prompt))
+            constraints.append(NoQuotes("--max_quote", ngrams, tokenizer, prompt, typed))
         if allow_copies or not self:
             return constraints
         ngrams, contacts = self._indexes
         longest = max(corpus.longest_record or math.inf for corpus in self._corpora)
         if not max_quote and longest >= self._quote_length:
-            constraints.append(NoQuotes(_NO_COPIES, ngrams, tokenizer, prompt))
+            constraints.append(NoQuotes(_NO_COPIES, ngrams, tokenizer, prompt, typed))
         if contacts:
-            constraints.append(NoContacts(_NO_COPIES, contacts, tokenizer, prompt))
+            constraints.append(NoContacts(_NO_COPIES, contacts, tokenizer, prompt, typed))
         return constraints
 
     def quoted(self, samples: Sequence[str]) -> float:

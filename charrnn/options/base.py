@@ -67,7 +67,8 @@ Tag = Literal[
 
 class Option(NamedTuple):
     name: str
-    kind: type  # bool, int, float, str, or tuple for several strings
+    kind: type  # bool, int, float, str, or tuple for several values
+    item_kind: type  # For a tuple, this is the type of its values. Otherwise it equals `kind`.
     default: Setting
     help: str
     check: Check | None
@@ -160,7 +161,10 @@ def _options_of(fields: tuple[dataclasses.Field[object], ...]) -> tuple[Option, 
             types = typing.get_args(field.type) if is_union else [field.type]
             kinds = {typing.get_origin(kind) or kind for kind in types} - {NoneType}
             (kind,) = kinds & {tuple} or kinds
-            found.append(Option(field.name, kind, field.default, **field.metadata))  # type: ignore[arg-type]
+            item_kind = kind
+            if kind is tuple:
+                item_kind = int if tuple[int, ...] in types else str
+            found.append(Option(field.name, kind, item_kind, field.default, **field.metadata))  # type: ignore[arg-type]
     return tuple(found)
 
 
@@ -197,7 +201,7 @@ def _validated(option: Option, value: object) -> object:
     """Convert the value to its declared type. It may be a Path, a list or a NumPy number."""
     if option.kind is tuple:
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_validated(option._replace(kind=str), item) for item in items)
+        return tuple(_validated(option._replace(kind=option.item_kind), item) for item in items)
     accepted, noun = _ACCEPTED_TYPES[option.kind]
     if not isinstance(value, accepted):
         raise CharRNNError(f"{option.flag} must be {noun}, not {value!r}.")

@@ -87,12 +87,15 @@ class DataOptions(Options):
     record_separator: str | None = option(
         None, "Cut the text into records at this string.",
         NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["scoring"], sets="cutting")
+    chat: bool = option(
+        False, "Read a chat in order, as turns with speakers, so that the model can reply.",
+        group="Records", rules=_SHARED, tags=["scoring"], sets="cutting")
     field: str | tuple[str, ...] | None = option(
         None, "The column or key that holds a table's text: a name, a path such as `data.*.text`, "
         "or a column number from 1.",
         NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["common", "scoring"])
     label_field: str | None = option(
-        None, "The column or key that holds each record's label.",
+        None, "The column or key that holds each record's label, or with --chat, its speaker.",
         NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["scoring"], sets="labels")
     label_by: str | None = option(
         None, "Label each record with the name of its `file` or `folder`.",
@@ -159,6 +162,8 @@ class DataOptions(Options):
                 f"--records none and --encoding bytes read files unchanged, so --format "
                 f"{self.format} can't apply. Remove one of them."
             )
+        if self.chat and self.newlines_to_spaces:
+            raise CharRNNError("--chat puts each turn on a line. Remove --newlines_to_spaces.")
         if self.tokens == "word" and self.encoding == "bytes":
             raise CharRNNError(
                 "--tokens word needs text, not --encoding bytes. Remove one of them."
@@ -229,7 +234,7 @@ class DataOptions(Options):
 
     @property
     def has_labels(self) -> bool:
-        return bool(self.label_field or self.label_by)
+        return bool(self.label_field or self.label_by) and not self.chat
 
     def held_out(self) -> list[Self | None]:
         """The options for reading --val_data and --test_data, which are read whole."""

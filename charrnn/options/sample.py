@@ -10,14 +10,22 @@ from charrnn.options.base import (
     POSITIVE,
     SEED,
     UP_TO_ONE,
+    Check,
     Options,
     between,
     check_record_lengths,
     one_of,
     option,
 )
+from charrnn.options.verse import MAX_SYLLABLES, METRES, Line, poem_lines
 
-EXPORT_FORMATS = "onnx", "html", "safetensors"
+EXPORT_FORMATS = "html", "js", "onnx", "safetensors"
+
+
+_MAX_INCLUDED = 20
+_PHRASE = Check(
+    lambda text: 0 < len(text.strip()) <= 100, "a word or phrase of up to 100 characters"
+)
 
 
 @dataclass(frozen=True)
@@ -25,8 +33,9 @@ class SampleOptions(Options):
     # fmt: off
     prime: str = option("", "The prompt, which is printed first.", group="Text", tags=["common"])
     n: int = option(
-        500, "The number of characters, or words, to generate. A record runs to its end.",
-        NOT_NEGATIVE, group="Text", tags=["common"])
+        500, "The exact number of characters, or words, to generate. Without it, a sample ends "
+        "with a sentence.",
+        NOT_NEGATIVE, group="Text", tags=["common", "auto"])
     num_samples: int = option(
         1, "The number of samples or records.",
         between(1, 10_000_000), group="Text", tags=["common"])
@@ -35,12 +44,16 @@ class SampleOptions(Options):
         NOT_EMPTY, group="Text", tags=["common"])
 
     temperature: float = option(
-        1.0, "Below 1 is safer, above 1 is wilder, and 0 is greedy.",
-        between(0, 1_000_000), group="Sampling", tags=["common"])
+        1.0, "Lower is safer, and 0 is greedy. The default is 0.5, or 1 for plain sampling.",
+        between(0, 1_000_000), group="Sampling", tags=["common", "auto"])
+    particles: int = option(
+        1, "The number of continuations that compete. More take longer, and 1 is plain sampling.",
+        between(1, 10_000), group="Sampling", tags=["common", "auto"])
     seed: int | None = option(
         None, "The same seed gives the same text.", SEED, group="Sampling", tags=["common"])
     sample: int = option(
-        1, "0 takes the likeliest token, 1 samples, and 2 samples only after a space.",
+        1, "Sample plainly. 0 takes the likeliest token, 1 samples, and 2 samples only after a "
+        "space.",
         one_of(0, 1, 2), group="Sampling")
     top_k: int = option(
         0, "Sample from the k likeliest tokens. 0 turns this off.", NOT_NEGATIVE, group="Sampling")
@@ -54,19 +67,35 @@ class SampleOptions(Options):
         None, "Search for the likeliest text, with this many hypotheses.",
         between(1, 10_000), group="Sampling")
 
+    template: str | None = option(
+        None, "A text whose gaps are filled: ___ with a word, and ______ with several.",
+        NOT_EMPTY, group="Constraints", tags=["common"])
+    include: tuple[str, ...] = option(
+        (), "Words or phrases that the sample must contain.",
+        _PHRASE, group="Constraints", tags=["common"])
+    exclude: tuple[str, ...] = option(
+        (), "Words or phrases that the sample must not contain.", _PHRASE, group="Constraints")
     pattern: str | None = option(
         None, "A regular expression that the whole sample, with its prompt, matches.",
-        NOT_EMPTY, group="Constraints", tags=["common"])
-    real_words: bool = option(
-        False, "Use only words of the training text.", group="Constraints", tags=["common"])
+        NOT_EMPTY, group="Constraints")
+    real_words: bool = option(False, "Use only words of the training text.", group="Constraints")
     word_list: str | None = option(
         None, "Use only this file's words, or with --real_words, the text's too.",
         NOT_EMPTY, group="Constraints", tags=["path"])
     stop: str | None = option(
         None, "End a sample after this string.", NOT_EMPTY, group="Constraints")
     lines: int | None = option(
-        None, "End continuous text after this many lines.",
+        None, "End after this many lines that have text.",
         between(1, 1_000_000), group="Constraints", tags=["common"])
+
+    rhyme: tuple[str, ...] = option(
+        (), "Write verse with this rhyme scheme, such as ABAB. A space starts a new stanza.",
+        group="Verse", tags=["common"])
+    syllables: tuple[int, ...] = option(
+        (), "The number of syllables in each line, such as 10, or 5 7 5. The default is 8.",
+        between(1, MAX_SYLLABLES), group="Verse")
+    metre: str | None = option(
+        None, f"The pattern of stresses: {', '.join(METRES)}.", one_of(*METRES), group="Verse")
 
     allow_copies: bool = option(
         False, "Allow the training text's records, long passages, handles, links and phone "
@@ -90,13 +119,28 @@ class SampleOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_record_lengths(self.min_length, self.max_length)
+        if len(self.include) > _MAX_INCLUDED:
+            raise CharRNNError(f"--include takes at most {_MAX_INCLUDED} words or phrases.")
+        if self.poem and "n" in self.given:
+            raise CharRNNError("Verse ends with its last line. Remove -n.")
+        if self.particles > 1 and self.sample != 1:
+            raise CharRNNError(f"--sample {self.sample} samples plainly. Remove --particles.")
         if self.beam_width is None:
             return
         if self.num_samples > self.beam_width:
             raise CharRNNError("--num_samples can't be above --beam_width. Widen the beam.")
-        for name in ("sample", "temperature", "top_k", "top_p", "min_p"):
+        for name in ("sample", "temperature", "particles", "top_k", "top_p", "min_p"):
             if getattr(self, name) != getattr(SampleOptions, name):
                 raise CharRNNError(f"Beam search doesn't sample at random. Remove --{name}.")
+
+    @property
+    def verse_flags(self) -> list[str]:
+        return [f"--{name}" for name in ("rhyme", "syllables", "metre") if getattr(self, name)]
+
+    @property
+    def poem(self) -> list[Line]:
+        """The lines that the flags of verse describe. Without those flags, there are none."""
+        return poem_lines(self.rhyme, self.syllables, self.lines) if self.verse_flags else []
 
     @property
     def is_random(self) -> bool:
@@ -127,8 +171,8 @@ class ModelAndNetwork(ModelChoice):
 class ExportOptions(ModelChoice):
     format: str | None = option(
         None,
-        "`onnx`, `html`, or `safetensors` for a model file. By default --output's extension "
-        "decides.",
+        "`html`, `js` for a JavaScript module, `onnx`, or `safetensors` for a model file. By "
+        "default --output's extension decides.",
         one_of(*EXPORT_FORMATS),
         group="Files",
     )
@@ -140,6 +184,7 @@ class ExportOptions(ModelChoice):
     @property
     def chosen_format(self) -> str:
         name = self.format or Path(self.output or "").suffix.lower().removeprefix(".")
+        name = "js" if name == "mjs" else name
         if name not in EXPORT_FORMATS:
-            raise CharRNNError("Choose what to write with --format onnx, html or safetensors.")
+            raise CharRNNError("Choose what to write with --format html, js, onnx or safetensors.")
         return name

@@ -32,7 +32,7 @@ CUSTOM_CELL = "custom"  # In a shared file, this replaces the name that the user
 # Parsing and validating JSON can raise these. msgspec's own error is a ValueError.
 MALFORMED = ValueError, KeyError, TypeError, RecursionError
 
-_HEADER, _HASHES, _PROBE = "charrnn", "record_hashes", "probe"
+_HEADER, _HASHES, _PROBE, _START_STATE = "charrnn", "record_hashes", "probe", "start_state"
 _ORIGINS = "scratch", "starter", "model", "starter+model"
 
 
@@ -59,6 +59,8 @@ class SavedModel:
     val_loss: float | None = None
     changes: Changes | None = None  # This is None for the standard network.
     run_id: str = ""  # It recognises its own run.json by this random name.
+    # [layers, parts, H]. This is the mean state before a paragraph of its continuous text.
+    start_state: Floats | None = None
 
     @property
     def has_records(self) -> bool:
@@ -106,6 +108,7 @@ class SavedModel:
             val_loss=self.val_loss,
             changes=self.changes,
             run_id=self.run_id,
+            start_state=self.start_state,
         )
 
     def with_private(self, options: TrainOptions) -> Self:
@@ -138,6 +141,11 @@ class SavedModel:
         for name, weight in self.weights.items():
             if not np.isfinite(weight).all():
                 raise ValueError(f"the tensor {name} is not finite")
+        if (state := self.start_state) is not None:
+            layers, parts, _, width = self.architecture.state_shape(1)
+            fits = state.ndim == 3 if self.changes else state.shape == (layers, parts, width)
+            if not (fits and np.isfinite(state).all()):
+                raise ValueError(f"the tensor {_START_STATE} doesn't fit the network")
         if len(self.tokenizer) != self.architecture.vocab_size:
             raise ValueError("the vocabulary doesn't fit the weights")
 
@@ -187,10 +195,11 @@ def write_model(path: Path, model: SavedModel, extras: Extras | None = None) -> 
 
 def model_bytes(model: SavedModel, extras: Extras | None = None) -> bytes:
     model, extras = model.shared(), extras or Extras()
-    probe = {_PROBE: model.changes.probe} if model.changes else {}
+    optional = {_PROBE: model.changes and model.changes.probe, _START_STATE: model.start_state}
     tensors = {
         name: np.require(tensor, requirements="C")
-        for name, tensor in {**model.weights, **extras.tensors, **probe}.items()
+        for name, tensor in {**model.weights, **extras.tensors, **optional}.items()
+        if tensor is not None
     }
     header = _Header(
         format_version=FORMAT_VERSION,
@@ -270,6 +279,7 @@ def _pop_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
         val_loss=header.val_loss,
         changes=Changes(tensors.pop(_PROBE)) if header.network else None,
         run_id=header.run_id,
+        start_state=tensors.pop(_START_STATE, None),
     )
     model.check()
     return model

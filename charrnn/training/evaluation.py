@@ -11,7 +11,8 @@ from charrnn.backends.base import BaseTrainer
 from charrnn.data.corpus import Stream
 from charrnn.errors import CharRNNError
 from charrnn.inference.numpy_model import Network, NumpyNetwork, log_softmax
-from charrnn.inference.pipeline import preview
+from charrnn.inference.prompt import mean_state, paragraph_contexts
+from charrnn.inference.rollouts import preview
 from charrnn.inference.training_text import TrainingText
 from charrnn.network.user_code import KerasNetwork, check_package_layers
 from charrnn.store.model_file import Changes, SavedModel
@@ -43,6 +44,7 @@ class Evaluator:
             else None
         )
         train = inputs.splits.train
+        self._contexts = paragraph_contexts(train, inputs.tokenizer)
         self._first_ids = train.take(
             np.arange(_ROWS * (_STEPS + 1)).reshape(_ROWS, -1) % len(train)
         )
@@ -82,8 +84,16 @@ class Evaluator:
             self._edited.model.set_named_weights(weights)
             if not self._edited.is_standard(self._first_ids[:2], self._trainer.devices.on_gpu):
                 changes = Changes(self._edited.probe())
+        start_state = None
+        if self._contexts is not None:
+            start_state = mean_state(self._network(weights, bool(changes)), self._contexts)
         return dataclasses.replace(
-            self._template, weights=weights, step=step, val_loss=val_loss, changes=changes
+            self._template,
+            weights=weights,
+            step=step,
+            val_loss=val_loss,
+            changes=changes,
+            start_state=start_state,
         )
 
     def sample(self, model: SavedModel, seed: int, chars: int) -> list[str]:

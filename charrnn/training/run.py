@@ -15,7 +15,7 @@ from charrnn.data.corpus import preview
 from charrnn.errors import CharRNNError
 from charrnn.events import LEARNT_BELOW, Callback, Sampled, Saved, Size, Started, Stepped, Stopped
 from charrnn.export.html import write_report
-from charrnn.inference.pipeline import format_preview
+from charrnn.inference.rollouts import format_preview
 from charrnn.options import RUN_LENGTHS, RunConfig
 from charrnn.store import checkpoints
 from charrnn.store.checkpoints import TrainState

@@ -87,7 +87,8 @@ def _is_group_event(text: str, senders: Collection[str]) -> bool:
 
 def read_whatsapp(source: Source, options: DataOptions) -> Iterator[Record]:
     """Each message is a row with the fields text, sender and date."""
-    source.note("dates, names and system messages are left out; --format text keeps them.")
+    skipped = "dates and system messages" if options.chat else "dates, names and system messages"
+    source.note(f"{skipped} are left out; --format text keeps them.")
     rows = _legacy_rows(source, options) if is_legacy(options) else _rows(source, options)
     first = next(rows, None)
     if not first:

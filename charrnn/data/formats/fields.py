@@ -7,7 +7,8 @@ structure of the whole file but fewer rows.
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from charrnn.data.archives import Source
@@ -25,6 +26,11 @@ MAX_KEYS = 1000  # If an object has this many keys, they are data and not field 
 _MAX_CONTAINER_KEYS = 12  # This lower limit applies if all its values are objects or lists.
 _MAX_LISTED_FIELDS = 20
 _EXAMPLE_CHARS = 30
+_SPEAKER_FIELDS = (
+    *("speaker", "sender", "sender_name", "from", "author", "author.name"),
+    *("user_profile.real_name", "username", "user", "role", "name"),
+)
+_MESSAGE_FIELDS = "text", "content", "message", "body", "value"
 
 
 class Paths(NamedTuple):
@@ -197,7 +203,23 @@ def match_names(names: Iterable[str], wanted: str) -> list[str]:
     return [name for name in similar if name == wanted] or similar
 
 
+def with_chat_fields(
+    options: DataOptions, source: Source, has_field: Callable[[str], object], examples: Examples
+) -> DataOptions:
+    """For --chat, find the fields of the speaker and the message by their usual names."""
+    speaker = options.label_field or next(filter(has_field, _SPEAKER_FIELDS), None)
+    if not speaker:
+        raise CharRNNError(
+            f"{source.name} has no field that looks like the speaker. Choose it with "
+            f"--label_field:\n{_list_fields(examples)}"
+        )
+    message = options.field or next(filter(has_field, _MESSAGE_FIELDS), None)
+    return options.replace(label_field=speaker, field=message)
+
+
 def choose_paths(sample: object, source: Source, options: DataOptions) -> Paths:
+    if options.chat:
+        options = with_chat_fields(options, source, partial(_candidates, sample), _examples(sample))
     if not (options.requires_field or options.label_field or objects_in([sample])):
         return Paths([()])  # Each row is a text itself.
 

@@ -79,9 +79,11 @@ def read_json(source: Source, options: DataOptions) -> Iterator[Record]:
                 source, options, prefix, {key for path in paths.all for key in path}
             )
         records = fields.records_at(enumerate(rows, start=1), paths, source)
-        if chats.is_facebook_export(sample) and not (options.verbatim or options.reads_as_v1):
+        is_facebook = chats.is_facebook_export(sample)
+        if is_facebook and not (options.verbatim or options.reads_as_v1):
             records = chats.fix_facebook_encoding(records, source)
-        yield from records
+        # Facebook lists the newest message first, in files of at most 10,000.
+        yield from reversed(list(records)) if is_facebook and options.chat else records
     except RecursionError as error:
         raise CharRNNError(f"{source.name} is nested too deeply to be a table.") from error
 

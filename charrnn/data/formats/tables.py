@@ -6,6 +6,7 @@ import re
 import statistics
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from charrnn.data.archives import Source, is_legacy
@@ -142,6 +143,9 @@ def choose_columns(
 ) -> tuple[list[int], int | None]:
     """Return the indices of the text columns, and the index of the label column."""
     label = None
+    if options.chat:
+        has_column = partial(match_names, layout.first.cells)
+        options = fields.with_chat_fields(options, source, has_column, layout.examples)
     if options.label_field:
         label = _find_column(options.label_field, "--label_field", layout, source)
     columns = [_find_column(name, "--field", layout, source) for name in options.fields]

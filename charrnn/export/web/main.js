@@ -58,6 +58,7 @@ function showFacts(data) {
     "Validation loss": formatLoss(data.valLoss),
     "Test loss": run && formatLoss(run.testLoss),
   });
+  byId("about-loss").hidden = !data.valLoss;
   fillList("settings", { ...sizes, ...data.settings });
 }
 
@@ -87,16 +88,15 @@ function showHistory({ run, samples, valLoss }) {
 
 function startModel(data) {
   const network = new Network(data);
-  const tokenizer = data.wordPattern ? new WordTokenizer(data) : new Tokenizer(data);
+  const tokenizer = makeTokenizer(data);
   if (data.wordPattern) {
     byId("length-name").textContent = "Words and symbols";
-    byId("length").defaultValue = 100;
     byId("probs-name").firstChild.textContent = "Probabilities of the next word, at temperature ";
   }
   addEventListener("unhandledrejection", ({ reason }) => (byId("problem").textContent = reason.message));
   const inspector = new Inspector(network, tokenizer);
   const PlaygroundClass = tokenizer.endId === null ? TextPlayground : RecordPlayground;
-  new PlaygroundClass(network, tokenizer, (text) => inspector.suggest(text), data).generate();
+  new PlaygroundClass(network, tokenizer, (text) => inspector.suggest(text), data).showOpening();
 }
 
 const data = JSON.parse(byId("data").textContent);

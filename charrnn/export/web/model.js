@@ -1,15 +1,46 @@
-// The network's forward pass, with weights in Keras's layout, and sampling from its output.
+// The network's forward pass, from weights in Keras's layout, and reading a text with it.
 
-/** Multiplies a vector [N] by a matrix [N, M], and adds an optional bias [M]. */
-function linear(vector, matrix, bias) {
-  const columns = matrix.length / vector.length;
-  const sums = bias ? Float64Array.from(bias) : new Float64Array(columns);
-  for (let row = 0; row < vector.length; row++) {
-    const value = vector[row];
-    const start = row * columns;
-    for (let column = 0; column < columns; column++) sums[column] += value * matrix[start + column];
+/** Multiplies each vector [N] by a matrix that is stored transposed, [M, N], and adds a bias [M]. */
+function linear(vectors, matrix, bias) {
+  const depth = vectors[0].length;
+  const columns = matrix.length / depth;
+  const results = vectors.map(() => (bias ? Float64Array.from(bias) : new Float64Array(columns)));
+  let row = 0;
+  // Four vectors share each weight that is loaded, which is about three times as fast.
+  for (; row + 4 <= vectors.length; row += 4) {
+    const [x0, x1, x2, x3] = vectors.slice(row, row + 4);
+    for (let column = 0; column < columns; column++) {
+      let sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
+      for (let i = 0, offset = column * depth; i < depth; i++, offset++) {
+        const weight = matrix[offset];
+        sum0 += weight * x0[i];
+        sum1 += weight * x1[i];
+        sum2 += weight * x2[i];
+        sum3 += weight * x3[i];
+      }
+      results[row][column] += sum0;
+      results[row + 1][column] += sum1;
+      results[row + 2][column] += sum2;
+      results[row + 3][column] += sum3;
+    }
   }
-  return sums;
+  for (; row < vectors.length; row++) {
+    const x = vectors[row];
+    for (let column = 0; column < columns; column++) {
+      let sum = 0;
+      for (let i = 0, offset = column * depth; i < depth; i++, offset++) sum += matrix[offset] * x[i];
+      results[row][column] += sum;
+    }
+  }
+  return results;
+}
+
+function transpose(matrix, rows) {
+  const [result, columns] = [new Float32Array(matrix.length), matrix.length / rows];
+  for (let row = 0; row < rows; row++) {
+    for (let column = 0; column < columns; column++) result[column * rows + row] = matrix[row * columns + column];
+  }
+  return result;
 }
 
 const ELEMENTWISE = {
@@ -50,11 +81,13 @@ function decodeFloats(base64) {
 }
 
 class Network {
-  constructor({ architecture, cell, weights }) {
-    this.cell = cell;
-    this.sizes = architecture;
-    this.weights = {};
-    for (const [name, base64] of Object.entries(weights)) this.weights[name] = decodeFloats(base64);
+  constructor({ architecture, cell, weights, startState }) {
+    Object.assign(this, { cell, sizes: architecture, weights: {}, firstInputs: [] });
+    for (const [name, base64] of Object.entries(weights)) {
+      const values = decodeFloats(base64);
+      this.weights[name] = name.endsWith("kernel") ? transpose(values, architecture.rnn_size) : values;
+    }
+    this.meanState = startState && decodeFloats(startState);
   }
 
   /** Returns a list of state vectors for each layer. The first vector is the hidden state h. */
@@ -63,20 +96,39 @@ class Network {
     return Array.from({ length: this.sizes.num_layers }, () => this.cell.outputs.map(zeros));
   }
 
-  /** Updates `state` with one token, and returns the logits of the next token. */
-  step(id, state) {
-    const { rnn_size: width, skip_connections } = this.sizes;
-    let input = slice(this.weights.embedding, id, width);
-    state.forEach((layerState, layer) => {
+  /** Returns the state before a paragraph of the training text. */
+  startState() {
+    if (!this.meanState) return this.zeroState();
+    const part = (layer, index) => slice(this.meanState, layer * this.cell.outputs.length + index, this.sizes.rnn_size);
+    return this.zeroState().map((parts, layer) => parts.map((_, index) => part(layer, index)));
+  }
+
+  /** Feeds one token to each state, and returns the logits of the next tokens.
+   *
+   * It replaces the layers of a state, so a shallow copy of a state is independent of it.
+   */
+  step(ids, states) {
+    const { rnn_size: width, num_layers, skip_connections } = this.sizes;
+    let inputs = ids.map((id) => slice(this.weights.embedding, id, width));
+    for (let layer = 0; layer < num_layers; layer++) {
       const weight = (name) => this.weights[`layer${layer}.${name}`];
       const bias = (i) => (i < this.cell.biases ? slice(weight("bias"), i, this.cell.gates * width) : null);
-      const x = linear(input, weight("kernel"), bias(0));
-      const r = weight("recurrent_kernel") && linear(layerState[0], weight("recurrent_kernel"), bias(1));
-      state[layer] = stepCell(this.cell, { x, r, state: layerState }, width);
-      const [h] = state[layer];
-      input = skip_connections && layer > 0 ? input.map((value, unit) => value + h[unit]) : h;
-    });
-    return linear(input, this.weights["head.kernel"], this.weights["head.bias"]);
+      const project = (vectors) => linear(vectors, weight("kernel"), bias(0));
+      // The first layer's x depends only on the token, so it is computed once for each.
+      const xs = layer ? project(inputs) : ids.map((id, row) => (this.firstInputs[id] ??= project([inputs[row]])[0]));
+      const hidden = states.map((state) => state[layer][0]);
+      const rs = weight("recurrent_kernel") && linear(hidden, weight("recurrent_kernel"), bias(1));
+      inputs = states.map((state, row) => {
+        state[layer] = stepCell(this.cell, { x: xs[row], r: rs?.[row], state: state[layer] }, width);
+        const [h] = state[layer];
+        return skip_connections && layer > 0 ? inputs[row].map((value, unit) => value + h[unit]) : h;
+      });
+    }
+    const logits = linear(inputs, this.weights["head.kernel"], this.weights["head.bias"]);
+    if (logits.some((row) => !row.every(Number.isFinite))) {
+      throw new RangeError("The network overflowed, so it can't continue.");
+    }
+    return logits;
   }
 }
 
@@ -91,25 +143,10 @@ function softmax(logits, temperature = 1) {
   return weights.map((weight) => weight / total);
 }
 
-function sampleIndex(probs, random) {
-  let remaining = random();
-  const index = probs.findIndex((prob) => (remaining -= prob) < 0);
-  return index >= 0 ? index : probs.findLastIndex((prob) => prob > 0);
-}
-
-/** Returns a generator of random numbers from 0 to 1, which hashes a counter. */
-function seededRandom(seed) {
-  let counter = Math.imul(seed, 0x2c1b3c6d);
-  return () => {
-    counter = (counter + 0x9e3779b9) | 0;
-    let bits = counter;
-    for (const factor of [0x85ebca6b, 0xc2b2ae35]) bits = Math.imul(bits ^ (bits >>> 15), factor);
-    return ((bits ^ (bits >>> 16)) >>> 0) / 2 ** 32;
-  };
-}
-
 /** The model's state within a text. It has one row for each label that the text may have. */
 class Decoder {
+  static MAX_CONTEXT_CHARS = 500; // The model remembers little from further back.
+
   constructor(network, rows, lastId = null) {
     Object.assign(this, { network, rows, lastId });
   }
@@ -124,19 +161,34 @@ class Decoder {
     return new Decoder(network, rows);
   }
 
+  /** Reads a prompt, and yields after each token so that the caller can pause. Returns the decoder. */
+  static *prefill(network, tokenizer, prompt, label, startsParagraph) {
+    const decoder = Decoder.start(network, tokenizer, label);
+    const tokens = tokenizer.tokenize(tokenizer.readable([...prompt].slice(-Decoder.MAX_CONTEXT_CHARS).join("")));
+    if (tokenizer.endId === null && (startsParagraph || !tokens.length)) {
+      decoder.rows[0].state = network.startState();
+      tokens.unshift(tokenizer.separator);
+    }
+    for (const token of tokens) {
+      decoder.feed(tokenizer.ids.get(token));
+      yield "";
+    }
+    return decoder;
+  }
+
   /** If `row` is given, the copy has only that row. */
   copy(row) {
-    const rows = structuredClone(row === undefined ? this.rows : [this.rows[row]]);
-    return new Decoder(this.network, rows, this.lastId);
+    const rows = row === undefined ? this.rows : [this.rows[row]];
+    return new Decoder(this.network, rows.map((old) => ({ ...old, state: [...old.state] })), this.lastId);
   }
 
   feed(id) {
     this.lastId = id;
-    for (const row of this.rows) {
+    const logits = this.network.step(this.rows.map(() => id), this.rows.map((row) => row.state));
+    this.rows.forEach((row, index) => {
       if (row.probs) row.logProb += Math.log(row.probs[id] + Number.MIN_VALUE);
-      row.probs = softmax(this.network.step(id, row.state));
-      if (row.probs.some(Number.isNaN)) throw new RangeError("The network overflowed, so it can't continue.");
-    }
+      row.probs = softmax(logits[index]);
+    });
     return this;
   }
 

@@ -1,30 +1,47 @@
-// The controls for generating text. Undo can restore any text that they remove.
+// The controls for generating text. Undo and Redo can restore any text that they remove.
 
-/** A subclass defines `context`, `addToken` and `generateMore`. */
+/** A subclass defines `context`, `addToken`, `beginText` and `addPieces`. */
 class Playground {
   static NUM_PROBS_SHOWN = 10;
-  static MAX_CONTEXT_CHARS = 500; // The model remembers little from further back.
 
-  constructor(network, tokenizer, onGenerated) {
-    Object.assign(this, { network, tokenizer, onGenerated, undoStack: [], output: byId("output") });
+  constructor(network, tokenizer, onGenerated, data) {
+    Object.assign(this, { network, tokenizer, onGenerated, output: byId("output") });
+    Object.assign(this, { undoStack: [], redoStack: [], usedPrompt: "", isOpening: false });
     this.job = 0; // Starting a new job cancels the older ones.
-    const onClick = (id, handler) => byId(id).addEventListener("click", handler);
-    onClick("generate", () => (this.isGenerating ? this.startJob(false) : this.generate()));
-    onClick("restart", () => this.generate({ restart: true }));
-    onClick("undo", () => this.undo());
-    onClick("copy", () => this.copy());
-    onClick("fix", () => this.replaceUnknown());
-    for (const id of ["prompt", "output", "label"]) onTyping(id, () => this.preview());
-    byId("temperature").addEventListener("input", () => this.showProbs());
-    byId("generate-form").addEventListener("keydown", (event) => {
-      const isSubmit = event.ctrlKey || event.metaKey || event.target.type === "number";
-      if (event.key === "Enter" && isSubmit && !event.isComposing) byId("generate").click();
-    });
-    byId("generate-form").addEventListener("submit", (event) => event.preventDefault());
+    this.worker = new Worker(URL.createObjectURL(new Blob([byId("engine").textContent, byId("worker").textContent])));
+    this.worker.postMessage(data);
+    this.worker.onmessage = ({ data: message }) => message.job === this.job && this.receive(message);
+
+    byId("particles").value = data.search.particles;
+    byId("temperature").value = data.search.particles > 1 ? data.search.temperature : 1;
     byId("label").append(...tokenizer.labels.toSorted().map((label) => new Option(label, label)));
     byId("label-choice").hidden = !tokenizer.labels.length;
     this.probButtons = this.makeProbButtons();
+    this.listen();
     byId("playground").hidden = false;
+  }
+
+  listen() {
+    const onClick = (id, handler) => byId(id).addEventListener("click", handler);
+    onClick("generate", ({ detail: clicks }) => {
+      if (clicks > 1) return; // The second half of a double click would stop the first.
+      if (this.isGenerating) this.preview();
+      else this.generate();
+    });
+    onClick("restart", () => this.generate({ restart: true }));
+    onClick("undo", () => this.restore(this.undoStack, this.redoStack));
+    onClick("redo", () => this.restore(this.redoStack, this.undoStack));
+    onClick("copy", () => this.copy());
+    for (const id of ["prompt", "output", "label"]) onTyping(id, () => this.preview());
+    onTyping("output", () => (this.isOpening = false));
+    byId("temperature").addEventListener("input", () => this.showProbs());
+    byId("generate-form").addEventListener("keydown", (event) => {
+      const isOneLine = event.target.type === "number" || (event.target.id === "prompt" && !event.shiftKey);
+      if (event.key !== "Enter" || event.isComposing || !(isOneLine || event.ctrlKey || event.metaKey)) return;
+      event.preventDefault();
+      this.generate();
+    });
+    byId("generate-form").addEventListener("submit", (event) => event.preventDefault());
   }
 
   get temperature() {
@@ -33,34 +50,70 @@ class Playground {
 
   /** Returns a function that tells whether this job is still the newest one. */
   startJob(isGenerating) {
-    this.isGenerating = isGenerating;
-    byId("generate").textContent = isGenerating ? "Stop" : "Generate";
+    // The user hasn't asked for the opening text, so Generate replaces it even while it grows.
+    this.isGenerating = isGenerating && !this.isOpening;
+    byId("generate").textContent = this.isGenerating ? "Stop" : "Generate";
     this.output.ariaBusy = isGenerating;
     const job = ++this.job;
+    this.worker.postMessage({ job });
     return () => job === this.job;
   }
 
-  /** Feeds the context to the model. Returns false for unknown characters or a canceled job. */
-  async prefill(isCurrent, pause) {
-    const { network, tokenizer } = this;
-    const [context, label] = [this.context(), byId("label").value];
-    const text = [...context].slice(-Playground.MAX_CONTEXT_CHARS).join("");
-    const isCached = this.prefilled?.context === context && this.prefilled.label === label;
-    this.showUnknown(isCached ? new Map() : tokenizer.findUnknown(text));
-    if (isCached || this.unknown.size) return isCached;
+  /** Fills the empty page with a first sample. */
+  showOpening() {
+    this.isOpening = true;
+    this.request();
+  }
 
-    const decoder = Decoder.start(network, tokenizer, label);
-    const tokens = tokenizer.tokenize(text);
-    if (!tokens.length && tokenizer.endId === null) {
-      tokens.push(tokenizer.ids.has("\n") ? "\n" : tokenizer.tokens[[...tokenizer.allowedIds][0]]);
+  generate({ restart = false } = {}) {
+    const invalid = ["length", "particles", "seed"].map(byId).find((field) => !field.validity.valid);
+    if (invalid) {
+      const [min, max] = [invalid.min, invalid.max].map((limit) => Number(limit).toLocaleString("en"));
+      const name = invalid.labels[0].textContent.trim();
+      byId("problem").textContent = `${name}: enter a whole number from ${min} to ${max}.`;
+      return invalid.focus();
     }
-    for (const token of tokens) {
-      decoder.feed(tokenizer.ids.get(token));
+    this.beginEdit();
+    if (restart) this.output.value = "";
+    this.request();
+    this.output.scrollIntoView({ block: "nearest" });
+  }
+
+  request() {
+    const prompt = byId("prompt");
+    if (this.tokenizer.pattern) prompt.value = prompt.value.replace(/ +$/, ""); // A word brings its own space.
+    const seed = readNumber("seed") ?? Math.floor(Math.random() * 1e6);
+    const particles = readNumber("particles") ?? undefined;
+    const options = { seed, particles, temperature: this.temperature, label: byId("label").value };
+    const context = this.context();
+    this.startJob(true);
+    this.showUnknown(context);
+    this.showProbs();
+    byId("status").textContent = `Generated with seed ${seed}.`;
+    this.worker.postMessage({ job: this.job, prompt: context, ...this.beginText(options) });
+  }
+
+  receive({ pieces, error, isDone }) {
+    this.addPieces(pieces);
+    if (!isDone) return;
+    this.onGenerated(this.output.value);
+    this.preview();
+    if (error) byId("problem").textContent = error;
+  }
+
+  /** Stops generating, and shows the probabilities of the next token. */
+  async preview() {
+    const [isCurrent, pause] = [this.startJob(false), makePause()];
+    this.showUnknown(this.context());
+    this.showProbs();
+    const steps = Decoder.prefill(this.network, this.tokenizer, this.context(), byId("label").value, false);
+    let step;
+    while (!(step = steps.next()).done) {
       await pause();
-      if (!isCurrent()) return false;
+      if (!isCurrent()) return;
     }
-    Object.assign(this, { decoder, prefilled: { context, label }, pendingBytes: [] });
-    return true;
+    Object.assign(this, { decoder: step.value, pendingBytes: [], decodedJob: this.job });
+    this.showProbs();
   }
 
   /** Feeds one more token to the model, and returns its text. */
@@ -69,38 +122,7 @@ class Playground {
     this.pendingBytes.push(this.tokenizer.tokens[id]);
     const text = this.tokenizer.detokenize(this.pendingBytes);
     if (text) this.pendingBytes = [];
-    this.prefilled.context += text;
     return text;
-  }
-
-  async preview() {
-    if (await this.prefill(this.startJob(false), makePause())) this.showProbs();
-  }
-
-  async generate({ restart = false } = {}) {
-    const [isCurrent, pause, prompt] = [this.startJob(true), makePause(), byId("prompt")];
-    // A word token includes the space before it.
-    if (this.tokenizer.pattern) prompt.value = prompt.value.replace(/ +$/, "");
-    this.saveForUndo();
-    if (restart && !this.tokenizer.findUnknown(prompt.value).size) this.output.value = "";
-    if (await this.prefill(isCurrent, pause)) {
-      const seed = readNumber("seed") ?? Math.floor(Math.random() * 1e6);
-      byId("status").textContent = `Generated with seed ${seed}.`;
-      // The text's length is mixed in, so that a fixed seed doesn't repeat the same continuation.
-      const random = seededRandom(seed + 1_000_003 * this.output.value.length);
-      const count = readNumber("length") ?? Number(byId("length").defaultValue);
-      const shouldContinue = async (beforePaint) => {
-        await pause(() => {
-          beforePaint?.();
-          this.showProbs();
-        });
-        return isCurrent();
-      };
-      await this.generateMore(count, random, shouldContinue);
-      this.showProbs();
-      this.onGenerated(this.output.value);
-    }
-    if (isCurrent()) this.startJob(false);
   }
 
   /** Keeps the selection, and scrolls down only if the view was already at the end. */
@@ -112,14 +134,25 @@ class Playground {
     output.scrollTop = isAtEnd ? output.scrollHeight : top;
   }
 
-  saveForUndo() {
-    if (this.output.value !== this.undoStack.at(-1)) this.undoStack.push(this.output.value);
-    byId("undo").disabled = false;
+  /** Saves the text for Undo. An opening that the user hasn't touched is then removed. */
+  beginEdit({ keepsOpening = false } = {}) {
+    this.save(this.undoStack);
+    if (this.isOpening && !keepsOpening) this.output.value = "";
+    this.isOpening = false;
   }
 
-  undo() {
-    this.output.value = this.undoStack.pop();
+  save(stack) {
+    const { usedPrompt, isOpening } = this;
+    if (this.output.value !== stack.at(-1)?.text) stack.push({ text: this.output.value, usedPrompt, isOpening });
     byId("undo").disabled = !this.undoStack.length;
+    byId("redo").disabled = !this.redoStack.length;
+  }
+
+  restore(from, to) {
+    const { text, usedPrompt, isOpening } = from.pop();
+    this.save(to);
+    Object.assign(this, { usedPrompt, isOpening });
+    this.output.value = text;
     this.preview();
   }
 
@@ -133,31 +166,13 @@ class Playground {
     }
   }
 
-  showUnknown(unknown) {
+  showUnknown(context) {
     const quote = (char) => (visibleName(char) === char ? `“${char}”` : `a ${visibleName(char)}`);
-    const describe = ([char, near]) => (near ? `${quote(char)} (the nearest is ${quote(near)})` : quote(char));
+    const describe = ([char, near]) => (near ? `reads ${quote(char)} as ${quote(near)}` : `skips ${quote(char)}`);
+    const unknown = this.tokenizer.findUnknown(context.slice(-Decoder.MAX_CONTEXT_CHARS));
     const list = [...unknown].slice(0, 8).map(describe).join(", ");
-    byId("problem").textContent = list ? `The model doesn't know ${list}.` : "";
-    const canReplace = [...unknown.values()].some(Boolean);
-    byId("fix").textContent = canReplace ? "Use the nearest characters" : "Remove unknown characters";
-    byId("fix").hidden = !unknown.size;
-    byId("probs").inert = unknown.size > 0;
-    this.unknown = unknown;
-  }
-
-  replaceUnknown() {
-    const field = this.tokenizer.findUnknown(byId("prompt").value).size ? byId("prompt") : this.output;
-    this.saveForUndo();
-    field.value = Array.from(field.value.normalize("NFC"), (char) => this.unknown.get(char) ?? char).join("");
-    field.focus();
-    this.preview();
-  }
-
-  /** Returns the distribution to sample from: only the allowed tokens, at the temperature. */
-  samplingProbs(decoder, temperature = this.temperature) {
-    const allowed = this.tokenizer.allowedAfter(decoder.lastId);
-    const toLogit = (prob, id) => (allowed.has(id) ? Math.log(prob + Number.MIN_VALUE) : -Infinity);
-    return softmax(decoder.probs.map(toLogit), temperature);
+    byId("unknown").textContent = list ? `The model doesn't know every character. It ${list}.` : "";
+    byId("problem").textContent = "";
   }
 
   /** The buttons are made once and then relabeled, so that they keep the keyboard focus. */
@@ -165,11 +180,9 @@ class Playground {
     const allowed = [...this.tokenizer.allowedIds].filter((id) => id !== null);
     return allowed.slice(0, Playground.NUM_PROBS_SHOWN).map(() => {
       const button = element("button");
-      button.addEventListener("click", async () => {
-        const id = Number(button.value);
-        if (!(await this.prefill(this.startJob(false), makePause()))) return;
-        this.saveForUndo();
-        this.addToken(id);
+      button.addEventListener("click", () => {
+        if (this.decodedJob !== this.job) return; // The buttons are still those of an older text.
+        this.addToken(Number(button.value));
         this.showProbs();
       });
       byId("probs").append(element("li", button));
@@ -178,12 +191,14 @@ class Playground {
   }
 
   showProbs() {
-    byId("temperature-value").textContent = this.temperature.toFixed(2);
-    byId("probs-temperature").textContent = this.temperature.toFixed(2);
-    if (!this.decoder) return;
-    // The order comes from temperature 1, because at temperature 0 all tokens but one are tied.
-    const [unscaled, probs] = [this.samplingProbs(this.decoder, 1), this.samplingProbs(this.decoder)];
-    const rankedIds = [...unscaled.keys()].sort((a, b) => unscaled[b] - unscaled[a]);
+    const { decoder, temperature } = this;
+    byId("temperature-value").textContent = byId("probs-temperature").textContent = temperature.toFixed(2);
+    byId("probs").ariaBusy = this.decodedJob !== this.job;
+    if (!decoder) return;
+    const allowed = this.tokenizer.allowedAfter(decoder.lastId);
+    const logits = decoder.probs.map((prob, id) => (allowed.has(id) ? Math.log(prob + Number.MIN_VALUE) : -Infinity));
+    const probs = softmax(logits, temperature);
+    const rankedIds = [...logits.keys()].sort((a, b) => logits[b] - logits[a]);
     this.probButtons.forEach((button, rank) => {
       const id = rankedIds[rank];
       const percent = `${(100 * probs[id]).toFixed(1)}%`;
@@ -197,52 +212,46 @@ class Playground {
 
 /** Continuous text is continued from its end. A new prompt starts a new passage below it. */
 class TextPlayground extends Playground {
-  usedPrompt = "";
-  passageStart = 0;
-
   get hasNewPrompt() {
     const prompt = byId("prompt").value;
     return !this.output.value || (prompt !== "" && prompt !== this.usedPrompt);
   }
 
   context() {
-    if (this.passageStart > this.output.value.length) this.passageStart = 0;
-    return this.hasNewPrompt ? byId("prompt").value : this.output.value.slice(this.passageStart);
+    return this.hasNewPrompt ? byId("prompt").value : this.output.value;
   }
 
   appendNewPrompt() {
     if (!this.hasNewPrompt) return;
     if (this.output.value) this.append("\n\n");
     this.usedPrompt = byId("prompt").value;
-    this.passageStart = this.output.value.length;
     this.append(this.usedPrompt);
   }
 
   addToken(id) {
+    this.beginEdit({ keepsOpening: !this.hasNewPrompt });
     this.appendNewPrompt();
     this.append(this.advance(id));
   }
 
-  async generateMore(count, random, shouldContinue) {
+  beginText(options) {
     this.appendNewPrompt();
-    const buffer = []; // Text is buffered, because each change lays out the whole text area again.
-    const flush = () => this.append(buffer.splice(0).join(""));
-    do buffer.push(this.advance(sampleIndex(this.samplingProbs(this.decoder), random)));
-    while (--count > 0 && (await shouldContinue(flush)));
-    if (buffer.length) flush();
+    return { options: { ...options, n: readNumber("length") ?? undefined } };
+  }
+
+  addPieces(pieces) {
+    this.append(pieces.join(""));
   }
 }
 
 /** A record is added to the list only when it is complete. */
 class RecordPlayground extends Playground {
-  static MAX_ATTEMPTS = 200;
-
-  constructor(network, tokenizer, onGenerated, { longestRecord }) {
-    super(network, tokenizer, onGenerated);
-    this.maxLength = Math.max(2 * longestRecord, 500);
+  constructor(network, tokenizer, onGenerated, data) {
+    super(network, tokenizer, onGenerated, data);
+    this.defaultCount = Math.min(Math.max(Math.floor(200 / data.longestRecord), 2), 10);
     byId("prompt-name").textContent = "Prompt (the start of each record)";
     byId("length-name").textContent = "Records";
-    byId("length").defaultValue = Math.min(Math.max(Math.floor(200 / longestRecord), 2), 10);
+    byId("length").placeholder = this.defaultCount;
     byId("generate-hint").textContent = "Generate adds new records to the list, which you can edit.";
   }
 
@@ -251,42 +260,20 @@ class RecordPlayground extends Playground {
   }
 
   addToken(id) {
-    if (id === this.tokenizer.endId) this.addRecord(byId("prompt").value);
-    else byId("prompt").value += this.advance(id);
+    if (id !== this.tokenizer.endId) return void (byId("prompt").value += this.advance(id));
+    this.beginEdit();
+    this.addPieces([byId("prompt").value]);
   }
 
-  addRecord(record) {
-    this.append(this.output.value ? this.tokenizer.recordSeparator + record : record);
+  beginText(options) {
+    const seen = this.output.value.split(this.tokenizer.recordSeparator).filter(Boolean);
+    // With a fixed seed, a longer list would otherwise get only the records that it already has.
+    const seed = (options.seed + 1_000_003 * seen.length) % 2 ** 32;
+    return { options: { ...options, seed }, records: { count: readNumber("length") ?? this.defaultCount, seen } };
   }
 
-  async generateMore(count, random, shouldContinue) {
-    const seen = new Set(this.output.value.split(this.tokenizer.recordSeparator));
-    let failures = 0;
-    while (count > 0 && failures < (this.temperature ? RecordPlayground.MAX_ATTEMPTS : 1)) {
-      const record = await this.sampleRecord(random, shouldContinue);
-      if (record === null) return;
-      failures = record && !seen.has(record) ? 0 : failures + 1;
-      if (failures) continue;
-      this.addRecord(record);
-      seen.add(record);
-      count--;
-    }
-    if (count) byId("problem").textContent = "The model found no more new records. Raise the temperature.";
-  }
-
-  /** Returns "" if the record gets too long, and null if the job was canceled. */
-  async sampleRecord(random, shouldContinue) {
-    const { tokenizer } = this;
-    const labelProbs = this.decoder.labelProbs(this.temperature ? 1 : 0);
-    const decoder = this.decoder.copy(sampleIndex(labelProbs, random));
-    const tokens = [...tokenizer.tokenize(this.context()), ...this.pendingBytes];
-    while (await shouldContinue()) {
-      const id = sampleIndex(this.samplingProbs(decoder), random);
-      if (id === tokenizer.endId) return tokenizer.detokenize(tokens);
-      tokens.push(tokenizer.tokens[id]);
-      if (tokens.length > this.maxLength) return "";
-      decoder.feed(id);
-    }
-    return null;
+  addPieces(records) {
+    const { recordSeparator } = this.tokenizer;
+    if (records.length) this.append((this.output.value ? recordSeparator : "") + records.join(recordSeparator));
   }
 }

@@ -1,8 +1,8 @@
 // Converting between text and tokens. Text is cleaned in the same way as the training text was.
 
 class Tokenizer {
-  constructor({ vocabulary, labels, cleaning, longestRecord, plainForms }) {
-    Object.assign(this, { tokens: vocabulary, labels, cleaning, plainForms });
+  constructor({ vocabulary, labels, cleaning, longestRecord, plainForms, separator }) {
+    Object.assign(this, { tokens: vocabulary, labels, cleaning, plainForms, separator });
     this.ids = new Map(vocabulary.map((token, id) => [token, id]));
     this.endId = longestRecord === null ? null : this.ids.get("<end>");
     this.characters = vocabulary.filter((token) => [...token].length === 1);
@@ -33,10 +33,16 @@ class Tokenizer {
   }
 
   /** Returns the text of the tokens. The bytes of an incomplete character give no text. */
-  detokenize(tokens) {
+  detokenize(tokens, utf8 = new TextDecoder()) {
     if (!this.cleaning.raw_bytes) return tokens.join("");
     const bytes = Uint8Array.from(tokens, (token) => token.charCodeAt(0));
-    return new TextDecoder().decode(bytes, { stream: true });
+    return utf8.decode(bytes, { stream: true });
+  }
+
+  /** Returns a function from ids to their text. It holds back the bytes of an incomplete character. */
+  streamDecoder() {
+    const utf8 = new TextDecoder();
+    return (ids) => this.detokenize(ids.map((id) => this.tokens[id]), utf8);
   }
 
   /** Maps each unknown character of a text to the nearest known character, or to "". */
@@ -44,6 +50,12 @@ class Tokenizer {
     const isUnknown = (char) => this.tokenize(char).some((token) => !this.ids.has(token));
     const unknown = [...new Set(this.normalize(text))].filter(isUnknown);
     return new Map(unknown.map((char) => [char, this.nearest(char)]));
+  }
+
+  /** Returns typed text as the model reads it, with no unknown characters. */
+  readable(text) {
+    const unknown = this.findUnknown(text);
+    return Array.from(this.normalize(text), (char) => unknown.get(char) ?? char).join("");
   }
 
   /** Finds a known character that differs only in its case, accent or width, as Python does. */
@@ -99,6 +111,8 @@ class WordTokenizer extends Tokenizer {
     return tokens.map((token) => token.replace(/^<spell (.+)>$/s, "$1")).join("");
   }
 }
+
+const makeTokenizer = (data) => (data.wordPattern ? new WordTokenizer(data) : new Tokenizer(data));
 
 const toHex = (char, digits) => char.codePointAt(0).toString(16).toUpperCase().padStart(digits, "0");
 

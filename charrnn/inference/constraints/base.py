@@ -16,8 +16,9 @@ State = TypeVar("State", bound=Hashable)
 StateKey = tuple[Hashable, ...]
 
 NEVER = np.inf
-_MAX_EXTRA_SEARCH_STEPS = 40_000  # A search may take this many more steps than the shortest path.
-_MAX_CACHED_FLOATS = 1 << 19
+# A search for a way to satisfy all constraints may take this many more steps than the shortest way.
+_THOROUGH_SEARCH_STEPS, _QUICK_SEARCH_STEPS = 40_000, 500
+_MAX_CACHED_FLOATS, _MAX_SOLUTIONS = 1 << 19, 200_000
 
 
 class Constraint(ABC, Generic[State]):
@@ -45,8 +46,13 @@ class Constraint(ABC, Generic[State]):
         return 0
 
     def logit_bias(self, state: State, tokens_left: int) -> Floats | float:
-        """Return a bias [V] that favours the tokens after which the constraint is easy to meet."""
+        """For each next token [V], estimate the log-probability that the model then meets the
+        constraint by itself. Only the differences between states and between tokens matter."""
         return 0.0
+
+    def stage(self, state: State) -> float:
+        """Return how far the text has got, as a number that never falls."""
+        return 0
 
     def is_terminator(self, state: State) -> bool:
         """Whether the token that led to this state only ends the text, and is not part of it."""
@@ -57,101 +63,144 @@ class ConstraintState(NamedTuple):
     """The progress of one text. It is immutable, so a search can copy, reorder or drop rows."""
 
     states: tuple[Hashable, ...]  # There is one for each constraint.
+    key: StateKey  # States with the same key are assumed to allow the same endings.
     tokens_left: int
     min_tokens_to_accept: float
+    is_terminated: bool = False
+
+
+class _MinTokens(NamedTuple):
+    """After each next token, at least `each` [V] more are needed to satisfy every constraint."""
+
+    each: Floats
+    least: float
+    total: Floats  # [V]. This sum over the constraints falls whenever one of them makes progress.
 
 
 class Constraints:
     """The intersection of several constraints. It allows a token only if it can find a way to
-    satisfy all of them afterwards, within `max_tokens`."""
+    satisfy all of them afterwards, within `max_tokens`.
+
+    A search that has other rows to fall back on should set `looks_quickly`. The search for that
+    way is then shorter, and it ignores the constraints that rarely forbid a token.
+    """
 
     def __init__(
-        self, constraints: Sequence[Constraint[Any]], tokenizer: Tokenizer, max_tokens: int
+        self,
+        constraints: Sequence[Constraint[Any]],
+        tokenizer: Tokenizer,
+        max_tokens: int,
+        *,
+        looks_quickly: bool = False,
     ) -> None:
-        self._constraints = constraints
+        self._constraints, self._tokenizer = constraints, tokenizer
         self._has_few_states = [constraint.has_few_states for constraint in constraints]
+        self._masking = list(itertools.compress(constraints, self._has_few_states))
+        self.masks_tokens = bool(self._masking)
         self._special_token_mask = np.zeros(len(tokenizer), np.float32)
         self._special_token_mask[tokenizer.banned_ids] = NEVER
         cache_size = max(_MAX_CACHED_FLOATS // len(tokenizer), 16)
         self._min_tokens = lru_cache(cache_size)(self._compute_min_tokens)
         self._can_accept = lru_cache(4096)(self._search_for_accept)
-        self._good_tokens: dict[StateKey, int] = {}  # These led to success in earlier searches.
+        # For each key, an earlier search succeeded with this token, and needed so many tokens.
+        self._solutions: dict[StateKey, tuple[int, int]] = {}
 
         states = tuple(constraint.start for constraint in constraints)
         minimum = max((constraint.min_tokens_at_start() for constraint in constraints), default=0)
-        self.start = ConstraintState(states, max_tokens, minimum)
-        if minimum and not self._can_accept(self.start):
-            raise self._unsatisfiable_error()
+        self.start = ConstraintState(states, self._key_of(states), max_tokens, minimum)
+        self._looks_quickly = False
+        if not self._is_satisfiable():
+            raise self.unsatisfiable_error()
+        self._looks_quickly = looks_quickly
+        self._may_conflict = len(self._masking if looks_quickly else constraints) > 1
 
     def __bool__(self) -> bool:
         return bool(self._constraints)
 
     def logit_bias(self, state: ConstraintState) -> Floats:
         """Return the bias [V] to add to the logits. It is minus infinity for forbidden tokens."""
-        pairs = zip(self._constraints, state.states, strict=True)
+        pairs = zip(self._masking, state.key, strict=True)
         bias = sum(constraint.logit_bias(own, state.tokens_left) for constraint, own in pairs)
-        min_tokens, _ = self._min_tokens(self._state_key(state))
-        return np.where(min_tokens < state.tokens_left, bias, -np.inf)
+        return np.where(self._min_tokens(state.key).each < state.tokens_left, bias, -np.inf)
 
     def advance(self, state: ConstraintState, token: int) -> ConstraintState | None:
         """Return the next state, or None if the token is forbidden or leads to a dead end."""
         next_state = self._transition(state, token)
-        if next_state is None or not next_state.min_tokens_to_accept or len(self._constraints) == 1:
+        if next_state is None or not next_state.min_tokens_to_accept or not self._may_conflict:
             return next_state
         # Each constraint can still be satisfied on its own, but perhaps not all of them together.
-        return next_state if self._can_accept(next_state) else None
+        is_solved = self._looks_quickly and self._is_solved(next_state)
+        return next_state if is_solved or self._can_accept(next_state) else None
 
     def is_finished(self, state: ConstraintState) -> bool:
         """Whether no more tokens may follow."""
-        _, minimum = self._min_tokens(self._state_key(state))
-        return minimum >= state.tokens_left
+        return state.is_terminated or self._min_tokens(state.key).least >= state.tokens_left
 
-    def is_terminator(self, state: ConstraintState) -> bool:
-        pairs = zip(self._constraints, state.states, strict=True)
-        return any(constraint.is_terminator(own) for constraint, own in pairs)
+    def stage(self, state: ConstraintState) -> float:
+        pairs = zip(self._masking, state.key, strict=True)
+        return sum(constraint.stage(own) for constraint, own in pairs)
 
     def end_early(self, state: ConstraintState) -> ConstraintState:
         """Finish a text for which `advance` refused every token, or fail if it may not end here."""
         # The search for dead ends is approximate, so a text can still get stuck. Constraints that
         # only forbid tokens give no reason to return a shorter text than the user asked for.
-        if state.min_tokens_to_accept or not any(self._has_few_states):
-            raise self._unsatisfiable_error()
-        return state._replace(tokens_left=0)
+        if state.min_tokens_to_accept or not self.masks_tokens:
+            raise self.unsatisfiable_error()
+        return state._replace(is_terminated=True)
 
-    def _unsatisfiable_error(self) -> CharRNNError:
-        flags = " and ".join(dict.fromkeys(constraint.flag for constraint in self._constraints))
+    def unsatisfiable_error(self) -> CharRNNError:
+        flags = dict.fromkeys(constraint.flag for constraint in self._conflicting())
         return CharRNNError(
             f"No text of up to {self.start.tokens_left:,} more characters was found that satisfies "
-            f"{flags}. Remove or relax one constraint."
+            f"{' and '.join(filter(None, flags))}. Remove or relax one constraint."
         )
 
-    def _state_key(self, state: ConstraintState) -> StateKey:
-        """Return the memoisation key. States with one key are assumed to allow the same endings."""
-        return tuple(itertools.compress(state.states, self._has_few_states))
+    def _conflicting(self) -> Sequence[Constraint[Any]]:
+        """Return one constraint or a pair that can't be satisfied, or else all the constraints."""
+        for size in range(1, min(len(self._constraints), 3)):
+            for subset in itertools.combinations(self._constraints, size):
+                if not _Trial(subset, self._tokenizer, self.start.tokens_left).succeeds:
+                    return subset
+        return self._constraints
 
-    def _compute_min_tokens(self, key: StateKey) -> tuple[Floats, float]:
-        """Return the largest `min_tokens_to_accept` [V] of the constraints, and its minimum."""
-        min_tokens = self._special_token_mask
-        constraints = itertools.compress(self._constraints, self._has_few_states)
-        for constraint, own in zip(constraints, key, strict=True):
-            min_tokens = np.maximum(min_tokens, constraint.min_tokens_to_accept(own))
-        return min_tokens, float(min_tokens.min())
+    def _is_satisfiable(self) -> bool:
+        minimum = self.start.min_tokens_to_accept
+        return not minimum or (minimum <= self.start.tokens_left and self._can_accept(self.start))
+
+    def _key_of(self, states: tuple[Hashable, ...]) -> StateKey:
+        return tuple(itertools.compress(states, self._has_few_states))
+
+    def _compute_min_tokens(self, key: StateKey) -> _MinTokens:
+        largest = total = self._special_token_mask
+        for constraint, own in zip(self._masking, key, strict=True):
+            min_tokens = constraint.min_tokens_to_accept(own)
+            largest, total = np.maximum(largest, min_tokens), total + min_tokens
+        return _MinTokens(largest, float(largest.min()), total)
 
     def _transition(self, state: ConstraintState, token: int) -> ConstraintState | None:
-        pairs = zip(self._constraints, state.states, strict=True)
-        states = tuple(constraint.advance(own, token) for constraint, own in pairs)
-        if None in states:
-            return None
-        min_tokens, _ = self._min_tokens(self._state_key(state))
-        return ConstraintState(states, state.tokens_left - 1, float(min_tokens[token]))
+        states, is_terminated = [], False
+        for constraint, own in zip(self._constraints, state.states, strict=True):
+            if (next_own := constraint.advance(own, token)) is None:
+                return None
+            states.append(next_own)
+            is_terminated = is_terminated or constraint.is_terminator(next_own)
+        all_states, tokens_left = tuple(states), state.tokens_left - 1
+        if is_terminated and not state.min_tokens_to_accept:
+            return ConstraintState(all_states, state.key, tokens_left, 0, is_terminated=True)
+        min_tokens = self._min_tokens(state.key).each.item(token)
+        return ConstraintState(all_states, self._key_of(all_states), tokens_left, min_tokens)
+
+    def _is_solved(self, state: ConstraintState) -> bool:
+        return state.key in self._solutions and self._solutions[state.key][1] <= state.tokens_left
 
     def _search_for_accept(self, start: ConstraintState) -> bool:
         """Search depth first for any continuation that satisfies all the constraints."""
         path = [(start, self._successors(start))]
         tokens: list[int] = []
-        visited = {self._state_key(start): start.tokens_left}  # The value is the most tokens left.
+        visited = {start.key: start.tokens_left}  # The value is the most tokens left.
         shortest = int(min(start.min_tokens_to_accept, start.tokens_left))
-        for _ in range(shortest + _MAX_EXTRA_SEARCH_STEPS):
+        extra_steps = _QUICK_SEARCH_STEPS if self._looks_quickly else _THOROUGH_SEARCH_STEPS
+        for _ in range(shortest + extra_steps):
             state, successors = path[-1]
             token = next(successors, None)
             if token is None:
@@ -162,23 +211,37 @@ class Constraints:
             next_state = self._transition(state, token)
             if next_state is None:
                 continue
-            if not next_state.min_tokens_to_accept:
-                keys = (self._state_key(ancestor) for ancestor, _ in path)
-                self._good_tokens.update(zip(keys, [*tokens, token], strict=True))
+            is_solved = self._looks_quickly and self._is_solved(next_state)
+            if is_solved or not next_state.min_tokens_to_accept:
+                needed = self._solutions[next_state.key][1] if is_solved else 0
+                self._remember([ancestor.key for ancestor, _ in path], [*tokens, token], needed)
                 return True
-            key = self._state_key(next_state)
-            if visited.get(key, 0) < next_state.tokens_left:
-                visited[key] = next_state.tokens_left
+            if visited.get(next_state.key, 0) < next_state.tokens_left:
+                visited[next_state.key] = next_state.tokens_left
                 path.append((next_state, self._successors(next_state)))
                 tokens.append(token)
         return False
 
+    def _remember(self, keys: list[StateKey], tokens: list[int], needed_after: int) -> None:
+        if len(self._solutions) > _MAX_SOLUTIONS:
+            self._solutions.clear()
+        for index, (key, token) in enumerate(zip(keys, tokens, strict=True)):
+            self._solutions[key] = token, len(tokens) - index + needed_after
+
     def _successors(self, state: ConstraintState) -> Iterator[int]:
         """Yield the allowed tokens: first one that succeeded before, then the nearest to an end."""
-        key = self._state_key(state)
-        min_tokens, _ = self._min_tokens(key)
-        good_token = self._good_tokens.get(key)
-        if good_token is not None and min_tokens[good_token] < state.tokens_left:
-            yield good_token
-        allowed = np.flatnonzero(min_tokens < state.tokens_left)
-        yield from allowed[min_tokens[allowed].argsort(kind="stable")].tolist()
+        min_tokens = self._min_tokens(state.key)
+        if state.key in self._solutions:
+            good_token, _ = self._solutions[state.key]
+            if min_tokens.each[good_token] < state.tokens_left:
+                yield good_token
+        allowed = np.flatnonzero(min_tokens.each < state.tokens_left)
+        yield from allowed[min_tokens.total[allowed].argsort(kind="stable")].tolist()
+
+
+class _Trial(Constraints):
+    """Tests whether a few constraints can be satisfied, without raising an error."""
+
+    def _is_satisfiable(self) -> bool:
+        self.succeeds = super()._is_satisfiable()
+        return True

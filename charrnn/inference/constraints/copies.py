@@ -91,21 +91,26 @@ class NgramIndex:
 
 
 class NoQuotes(Constraint[str]):
-    """Forbids the n-grams of an index. The state is the last n characters of the sample."""
+    """Forbids the n-grams of an index, unless they end in text that the user has `typed`. The state
+    is the last n characters of the sample."""
 
     has_few_states = False
 
-    def __init__(self, flag: str, ngrams: NgramIndex, tokenizer: Tokenizer, prompt: str) -> None:
-        self.flag, self._ngrams, self._tokenizer = flag, ngrams, tokenizer
+    def __init__(
+        self, flag: str, ngrams: NgramIndex, tokenizer: Tokenizer, prompt: str, typed: str = ""
+    ) -> None:
+        self.flag, self._ngrams, self._texts = flag, ngrams, tokenizer.output_texts
+        self._typed = typed
         self.start = ""
         for char in prompt[-10 * ngrams.length :]:
             self.start = self._append(self.start, char)
 
     def advance(self, state: str, token: int) -> str | None:
-        for char in self._tokenizer.decode_output([token]):
+        for char in self._texts[token]:
             previous, state = state, self._append(state, char)
             is_new_ngram = state != previous or not self._ngrams.collapse_repeats
-            if is_new_ngram and state in self._ngrams:
+            is_typed = state[len(state) // 2 :] in self._typed
+            if is_new_ngram and not is_typed and state in self._ngrams:
                 return None
         return state
 
@@ -173,16 +178,21 @@ class ContactIndex:
 
 
 class NoContacts(Constraint[str]):
-    """Forbids the keys of an index. The state is the end of the sample, in lower case."""
+    """Forbids the keys of an index, except those that the user has `typed`. The state is the end of
+    the sample, in lower case."""
 
     has_few_states = False
 
-    def __init__(self, flag: str, index: ContactIndex, tokenizer: Tokenizer, prompt: str) -> None:
-        self.flag, self._index, self._tokenizer = flag, index, tokenizer
+    def __init__(
+        self, flag: str, index: ContactIndex, tokenizer: Tokenizer, prompt: str, typed: str = ""
+    ) -> None:
+        typed_keys = ContactIndex.build([typed]).keys
+        self.flag, self._texts = flag, tokenizer.output_texts
+        self._index = ContactIndex(index.keys - typed_keys) if typed_keys else index
         self.start = _lower(prompt[-_MAX_KEY_CHARS:])
 
     def advance(self, state: str, token: int) -> str | None:
-        for char in _lower(self._tokenizer.decode_output([token])):
+        for char in _lower(self._texts[token]):
             state = (state + char)[-_MAX_KEY_CHARS:]
             if self._index.ends_in_key(state):
                 return None

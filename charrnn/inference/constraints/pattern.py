@@ -1,5 +1,6 @@
 """--pattern: the whole sample, including its prompt, must match a regular expression."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -14,16 +15,16 @@ from charrnn.inference.constraints.regex import DEAD, START, compile_dfa
 _NUM_SINGLE_TOKEN_GROUPS = 64
 _MAX_STORED_FLOATS, _MAX_COMPUTED_FLOATS = 4_000_000, 40_000_000
 _TOLERANCE = 0.01
-_MIN_BIAS = -50.0  # The bias is finite, because only `min_tokens_to_accept` may forbid a token.
+# The bias is finite, because only `min_tokens_to_accept` may forbid a token.
+_MIN_BIAS, _MIN_STATE_BIAS = -50.0, -500.0
 
 
 class Pattern(Constraint[int]):
     """The states are those of the expression's DFA, plus a final state after a terminator token."""
 
-    flag = "--pattern"
-
-    def __init__(self, regex: str, tokenizer: Tokenizer, prompt: str) -> None:
-        table, accepts, class_of, literals = compile_dfa(regex, tokenizer.tokens)
+    def __init__(self, flag: str, regex: str, tokenizer: Tokenizer, prompt: str) -> None:
+        self.flag = flag
+        table, accepts, class_of, literals = compile_dfa(regex, tokenizer.tokens, flag)
         self._final, self._has_records = len(table), tokenizer.has_records
         if tokenizer.has_records:
             terminators = np.arange(len(tokenizer)) == tokenizer.end_id
@@ -45,11 +46,12 @@ class Pattern(Constraint[int]):
         self._table = np.vstack([columns, np.full(len(used), DEAD)])
         self._accepts = np.append(accepts, True)
         self._distances = _distances(self._table, self._accepts)
+        self._most_needed = _largest_reachable(self._table, self._distances)
         self._lookahead: Lookahead | None = None
 
         self.start = START
         if self.min_tokens_at_start() == NEVER:
-            message = "--pattern matches nothing that this model can generate."
+            message = f"{flag} matches nothing that this model can generate."
             if unknown := tokenizer.missing("".join(literals)):
                 message += f" The model doesn't know {describe_unknown(unknown, tokenizer)}."
             raise CharRNNError(message)
@@ -82,6 +84,10 @@ class Pattern(Constraint[int]):
 
     def logit_bias(self, state: int, tokens_left: int) -> Floats | float:
         return self._lookahead.logit_bias(state, tokens_left) if self._lookahead else 0.0
+
+    def stage(self, state: int) -> float:
+        """The stage stays the same while the text can remain in a gap, such as `\\w+`."""
+        return -self._most_needed.item(state)
 
     def is_terminator(self, state: int) -> bool:
         return state == self._final and not self._has_records
@@ -124,10 +130,12 @@ class Lookahead:
             by_token = np.take_along_axis(log_match, next_states, axis=0)
             best = by_token.max(axis=1, keepdims=True)
             is_stuck = np.isneginf(best)
-            by_token -= np.where(is_stuck, 0, best)
+            best[is_stuck] = _MIN_STATE_BIAS
+            by_token -= best
             with np.errstate(divide="ignore"):
                 log_match = np.where(is_stuck, at_goal, np.log(np.exp(by_token) @ probs.T) + best)
-            bias = np.maximum(by_token, _MIN_BIAS).astype(np.float32)
+            state_bias = np.maximum(best - best.max(), _MIN_STATE_BIAS)
+            bias = (np.maximum(by_token, _MIN_BIAS) + state_bias).astype(np.float32)
             if len(self._biases) * bias.size < _MAX_STORED_FLOATS:
                 self._biases.append(bias)
             has_converged = np.abs(bias - self._limit_bias).max() < _TOLERANCE
@@ -141,12 +149,24 @@ class Lookahead:
         return bias[state][self._group_of]
 
 
-def _distances(table: Ints, goals: np.ndarray) -> Floats:
-    """Return the minimum number of tokens from each state to a goal, by breadth-first search."""
+def literal_words(regex: str) -> str:
+    """Return the parts of an expression that are plain text, without any unfinished words."""
+    plain = re.sub(r"\\[nrtbAZ]|\\s[*+]?|\(\?(P<\w+>|[a-zA-Z-]*[:)])", " ", regex)
+    wildcard = r"\[(\\.|[^]])+\]|\{[\d,]*\}|\\\w|(?<!\\)[*+?]"
+    return re.sub(rf"\w*(?:{wildcard})\w*", " ", plain)
+
+
+def _predecessors(table: Ints) -> list[list[int]]:
     predecessors: list[list[int]] = [[] for _ in table]
     for state, row in enumerate(table.tolist()):
         for target in set(row):
             predecessors[target].append(state)
+    return predecessors
+
+
+def _distances(table: Ints, goals: np.ndarray) -> Floats:
+    """Return the minimum number of tokens from each state to a goal, by breadth-first search."""
+    predecessors = _predecessors(table)
     distances, queue = np.where(goals, 0, NEVER), np.flatnonzero(goals).tolist()
     for state in queue:  # The queue grows during the loop.
         for predecessor in predecessors[state]:
@@ -154,3 +174,15 @@ def _distances(table: Ints, goals: np.ndarray) -> Floats:
                 distances[predecessor] = distances[state] + 1
                 queue.append(predecessor)
     return distances
+
+
+def _largest_reachable(table: Ints, distances: Floats) -> Floats:
+    """For each state, return the largest finite distance of any state that it can lead to."""
+    predecessors, largest = _predecessors(table), np.full(len(table), -1.0)
+    for source in np.argsort(-distances).tolist():
+        pending = [source] if distances[source] != NEVER else []
+        while pending:
+            if largest[state := pending.pop()] < 0:
+                largest[state] = distances[source]
+                pending += predecessors[state]
+    return largest

@@ -41,15 +41,30 @@ class DFA(NamedTuple):
     literals: list[str]  # These characters appear literally in the expression.
 
 
-def compile_dfa(regex: str, tokens: Sequence[str]) -> DFA:
-    try:
-        nfa = _NFA(regex)
-    except (re.error, OverflowError, ValueError, RecursionError) as error:
-        raise CharRNNError(f"--pattern is not a regular expression: {error}.") from error
+class _TooLargeError(Exception):
+    pass
 
+
+def compile_dfa(regex: str, tokens: Sequence[str], flag: str = "--pattern") -> DFA:
+    try:
+        return _to_dfa(_NFA(regex), tokens)
+    except (re.error, OverflowError, ValueError, RecursionError) as error:
+        raise CharRNNError(f"{flag} is not a regular expression: {error}.") from error
+    except _TooLargeError:
+        advice = "Cut it into shorter parts."
+        if flag == "--pattern":
+            advice = (
+                "Use smaller counts in {}, especially after a * or inside another repeat. For a "
+                "list of words, use --word_list."
+            )
+        message = f"{flag} is too large: the limit is about {_MAX_STATES:,} states. {advice}"
+        raise CharRNNError(message) from None
+
+
+def _to_dfa(nfa: "_NFA", tokens: Sequence[str]) -> DFA:
     tests = list(dict.fromkeys(node.char_test for node in nfa.nodes if node.char_test))
     if len(tests) * len(tokens) > _MAX_CHAR_TESTS:
-        raise _too_large_error()
+        raise _TooLargeError
     classes: dict[tuple[object, ...], int] = {}
     class_of, examples = list[int](), list[str]()
     for token in tokens:
@@ -143,7 +158,7 @@ class _NFA:
         """Add nodes that match `items` and lead to `target`, and return the first of them."""
         self._num_items += 1 + len(items)
         if self._num_items > _MAX_ITEMS:
-            raise _too_large_error()
+            raise _TooLargeError
         for item in reversed(list(items)):  # Each item needs the node that follows it.
             target = self._add_item(item, target, flags)
         return target
@@ -228,12 +243,5 @@ def _subset_construction(nfa: _NFA, examples: list[str]) -> tuple[list[list[int]
         table.append(row)
         accepts.append(0 in nfa.epsilon_closure(nodes, before, ""))
         if len(states) > _MAX_STATES or work > _MAX_WORK:
-            raise _too_large_error()
+            raise _TooLargeError
     return table, accepts
-
-
-def _too_large_error() -> CharRNNError:
-    return CharRNNError(
-        f"--pattern is too large: the limit is about {_MAX_STATES:,} states. Use smaller counts in "
-        "{}, especially after a * or inside another repeat. For a list of words, use --word_list."
-    )

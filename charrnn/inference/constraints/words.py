@@ -1,12 +1,15 @@
-"""Constraints on words (--real_words, --word_list) and on the end of a text (--stop, --lines).
+"""--real_words and --word_list: every word of a sample must be in a given set.
 
-A word is a sequence of letters, digits, accents and underscores. It may have apostrophes inside.
+As in Unicode's word boundaries (UAX #29), a word is a sequence of letters, digits, accents,
+underscores and invisible joiners. It may have apostrophes and middle dots inside.
 """
 
 import bisect
 import itertools
 import logging
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -23,6 +26,7 @@ from charrnn.store.model_file import SavedModel
 log = logging.getLogger(__name__)
 
 _MAX_WORD_LIST_BYTES = 100_000_000
+_INNER = APOSTROPHES + "\u00b7\u055f\u05f4\u2027"
 _AFTER_UNLISTED_WORD = " "  # This is the state if the prompt ends in a word that is not allowed.
 
 
@@ -40,7 +44,7 @@ class Words(Constraint[str]):
                 f"Use other words, or remove {flag}."
             )
         self._sorted = sorted(self._words)
-        self._is_word_char = np.array([_is_word_char(token, raw_bytes) for token in self._tokens])
+        self._is_word_char = np.array([is_word_char(token, raw_bytes) for token in self._tokens])
         self._cached_min_tokens = lru_cache(4096)(self._compute_min_tokens)
         self.start = ""
         for token in tokenizer.encode(prompt[-100:]):
@@ -50,8 +54,8 @@ class Words(Constraint[str]):
 
     def advance(self, state: str, token: int) -> str:
         char = self._tokens[token]
-        is_inner_apostrophe = char in APOSTROPHES and state != "" and state[-1] not in APOSTROPHES
-        return state + char if self._is_word_char[token] or is_inner_apostrophe else ""
+        is_inner = char in _INNER and state != "" and state[-1] not in _INNER
+        return state + char if self._is_word_char[token] or is_inner else ""
 
     def min_tokens_to_accept(self, state: str) -> Floats:
         return self._cached_min_tokens(state)
@@ -62,7 +66,7 @@ class Words(Constraint[str]):
         return float(self.min_tokens_to_accept(self.start).min()) + 1
 
     def _is_complete(self, state: str) -> bool:
-        word = state.rstrip(APOSTROPHES)  # An apostrophe at the end is a closing quotation mark.
+        word = state.rstrip(_INNER)  # An apostrophe at the end is a closing quotation mark.
         return word in self._words or word in ("", _AFTER_UNLISTED_WORD)
 
     def _compute_min_tokens(self, state: str) -> Floats:
@@ -76,17 +80,27 @@ class Words(Constraint[str]):
         return min_tokens
 
 
-def find_words(chunks: Iterable[str], raw_bytes: bool) -> set[str]:
-    words, remainder = set[str](), ""
+def word_pattern(chars: Iterable[str], raw_bytes: bool) -> str:
+    """Return a regular expression for one word that is made of these characters."""
+    letters = re.escape(_letters(chars, raw_bytes))
+    return f"[{letters}]+(?:[{_INNER}][{letters}]+)*"
+
+
+def find_words(chunks: Iterable[str], raw_bytes: bool) -> Counter[str]:
+    words, remainder = Counter[str](), ""
     for chunk in itertools.chain(chunks, " "):
         text = remainder + chunk
-        # The "a" keeps the character class from being empty.
-        letters = "a" + "".join(char for char in set(text) if _is_word_char(char, raw_bytes))
-        complete = text.rstrip(letters + APOSTROPHES)  # The last word may end in the next chunk.
+        chars = set(text)
+        # The last word may end in the next chunk.
+        complete = text.rstrip(_letters(chars, raw_bytes) + _INNER)
         remainder = text[len(complete) :]
-        part = f"[{re.escape(letters)}]+"
-        words.update(re.findall(f"{part}(?:[{APOSTROPHES}]{part})*", complete))
+        words.update(re.findall(word_pattern(chars, raw_bytes), complete))
     return words
+
+
+def _letters(chars: Iterable[str], raw_bytes: bool) -> str:
+    """The "a" keeps a character class from being empty."""
+    return "a" + "".join(sorted(char for char in chars if is_word_char(char, raw_bytes)))
 
 
 def read_word_list(path: Path, model: SavedModel) -> set[str]:
@@ -106,10 +120,14 @@ def read_word_list(path: Path, model: SavedModel) -> set[str]:
     return {form for word in words for form in (word, word[0].upper() + word[1:], word.upper())}
 
 
+def has_unspaced_script(tokenizer: Tokenizer) -> bool:
+    frequent_letters = list(filter(is_letter, tokenizer.tokens))[:20]
+    return 2 * sum(map(is_unspaced, frequent_letters)) > len(frequent_letters)
+
+
 def check_script_has_spaces(flag: str, tokenizer: Tokenizer) -> None:
     unspaced = list(filter(is_unspaced, tokenizer.tokens))
-    frequent_letters = list(filter(is_letter, tokenizer.tokens))[:20]
-    if 2 * sum(map(is_unspaced, frequent_letters)) > len(frequent_letters):
+    if has_unspaced_script(tokenizer):
         raise CharRNNError(
             f"{flag} can't tell where words end, because this model's script has no spaces between "
             f"them: {describe(unspaced, 5)}. Remove {flag}."
@@ -118,10 +136,12 @@ def check_script_has_spaces(flag: str, tokenizer: Tokenizer) -> None:
         log.warning("%s does not restrict scripts without spaces: %s", flag, describe(unspaced, 5))
 
 
-def _is_word_char(char: str, raw_bytes: bool) -> bool:
+def is_word_char(char: str, raw_bytes: bool = False) -> bool:
     if raw_bytes and len(char) == 1 and "\x80" <= char <= "\xff":
         return True  # This byte is part of a multi-byte character, which may be a letter.
-    return char == UNKNOWN or (is_letter(char) and not is_unspaced(char))
+    # Format characters, such as the zero-width joiner, don't end a word. The zero-width space does.
+    is_joiner = len(char) == 1 and unicodedata.category(char) == "Cf" and char != "\u200b"
+    return char == UNKNOWN or is_joiner or (is_letter(char) and not is_unspaced(char))
 
 
 class LeadingSpace(Constraint[bool]):
@@ -137,47 +157,3 @@ class LeadingSpace(Constraint[bool]):
 
     def min_tokens_to_accept(self, state: bool) -> Floats | float:
         return self._mask if state else 0.0
-
-
-class Stop(Constraint[str]):
-    """Nothing may follow the stop text. The state is its longest prefix that the sample ends in."""
-
-    flag, start = "--stop", ""
-
-    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
-        if missing := tokenizer.missing(text):
-            raise CharRNNError(
-                f"--stop can never match, because the model doesn't know {describe(missing)}. "
-                "The text is taken literally. In bash, write a line break as $'\\n'."
-            )
-        self._text, self._tokens = text, tokenizer.tokens
-
-    def advance(self, state: str, token: int) -> str:
-        tail = state + self._tokens[token]
-        if self._text in tail:  # A word token may continue past the stop text.
-            return self._text
-        while not self._text.startswith(tail):
-            tail = tail[1:]
-        return tail
-
-    def min_tokens_to_accept(self, state: str) -> float:
-        return NEVER if state == self._text else 0.0
-
-
-class Lines(Constraint[int]):
-    """Nothing may follow the last line. The state is the number of lines that are left."""
-
-    flag = "--lines"
-
-    def __init__(self, count: int, tokenizer: Tokenizer) -> None:
-        if tokenizer.has_records:
-            raise CharRNNError("--lines works on continuous text. For records, use --num_samples.")
-        if "\n" not in tokenizer.ids:
-            raise CharRNNError("--lines needs a line break, which this model doesn't know. Use -n.")
-        self.start, self._newline_id = count, tokenizer.ids["\n"]
-
-    def advance(self, state: int, token: int) -> int:
-        return state - 1 if token == self._newline_id else state
-
-    def min_tokens_to_accept(self, state: int) -> float:
-        return 0.0 if state else NEVER

@@ -1,0 +1,102 @@
+"""A model for JavaScript: its data, the scripts in web/ that run it, and a module with both."""
+
+import base64
+import dataclasses
+import json
+from collections.abc import Iterable
+from importlib import resources
+
+import numpy as np
+
+from charrnn.data.tokenizer import PLAIN_FORMS
+from charrnn.data.words import WordTokenizer
+from charrnn.errors import CharRNNError
+from charrnn.inference import particles, potentials, request
+from charrnn.inference.constraints import endings
+from charrnn.inference.prompt import separator
+from charrnn.options import SampleOptions
+from charrnn.store.model_file import SavedModel
+
+_MAX_PARAMETERS = 50_000_000  # JavaScript limits a string to about 500 MB.
+_ENGINE_SCRIPTS = "model.js", "tokenizer.js", "repetition.js", "search.js", "generate.js"
+_MODULE_HEADER = """// Made with charrnn. This ES module holds a model, and has no dependencies:
+//   import { generate } from "./model.mjs";
+//   console.log(generate("Once upon a time", { seed: 1 }));
+"""
+
+
+def to_module(model: SavedModel) -> bytes:
+    data = f"const data = {to_json(model_data(model, with_weights=True))};"
+    return "\n".join([_MODULE_HEADER, engine_script(), data, read_asset("module.js")]).encode()
+
+
+def engine_script() -> str:
+    """Return the code that generates text. It needs no page."""
+    return join_scripts(_ENGINE_SCRIPTS)
+
+
+def join_scripts(names: Iterable[str]) -> str:
+    return "\n".join(['"use strict";', *map(read_asset, names)])
+
+
+def read_asset(name: str) -> str:
+    return (resources.files("charrnn.export") / "web" / name).read_text("utf-8")
+
+
+def to_json(data: object) -> str:
+    """Without a "<", nothing in the data can close a <script> element."""
+    return json.dumps(data).replace("<", "\\u003c")
+
+
+def model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
+    if with_weights and model.parameters > _MAX_PARAMETERS:
+        raise CharRNNError(
+            f"JavaScript can load at most {_MAX_PARAMETERS:,} parameters. Use --format onnx."
+        )
+    model = model.shared()
+    sizes, tokenizer = dataclasses.asdict(model.architecture), model.tokenizer
+    weights = {name: _to_base64(array) for name, array in model.weights.items() if with_weights}
+    return {
+        "cell": sizes.pop("cell"),
+        "architecture": {"model": model.architecture.model, **sizes},
+        "isChanged": bool(model.changes),
+        "parameters": model.parameters,
+        "vocabulary": tokenizer.names,
+        "labels": tokenizer.labels,
+        "separator": separator(tokenizer),
+        "wordPattern": tokenizer.pattern.pattern if isinstance(tokenizer, WordTokenizer) else None,
+        "plainForms": PLAIN_FORMS,
+        "start": model.origin or None,
+        "cleaning": dataclasses.asdict(model.cleaning),
+        "longestRecord": model.longest_record if model.has_records else None,
+        "settings": {name: v for name, v in model.settings.items() if v not in (None, ())},
+        "search": _search_settings(model),
+        "step": model.step,
+        "valLoss": model.val_loss,
+        "startState": None if model.start_state is None else _to_base64(model.start_state),
+        "weights": weights or None,
+    }
+
+
+def _search_settings(model: SavedModel) -> dict[str, object]:
+    """The constants of the search are defined only in Python, so that the two can't drift apart."""
+
+    def defaults(**flags: int) -> SampleOptions:
+        return request.with_model_defaults(model, SampleOptions.of(flags), has_check=False)
+
+    return {
+        "particles": defaults().particles,
+        "temperature": defaults(particles=2).temperature,
+        "negligible": particles.NEGLIGIBLE,
+        "maxPending": particles.MAX_PENDING_CHARS,
+        "passageTokens": request.passage_tokens(model),
+        "sentenceEnd": endings.SENTENCE_END.pattern,
+        "lineAfter": endings.LINE_AFTER,
+        "wordAfter": endings.WORD_AFTER,
+        "cutAfter": endings.CUT_AFTER,
+        "repetition": potentials.REPETITION._asdict(),
+    }
+
+
+def _to_base64(array: np.ndarray) -> str:
+    return base64.b64encode(array.astype("<f4").tobytes()).decode()
