@@ -88,7 +88,18 @@ def default_run(path: Path) -> Iterator[Path]:
     """Yield the folder of a run with no flags on this text."""
     with tempfile.TemporaryDirectory() as folder:
         save_dir = Path(folder, "save")
-        run(*CHARRNN, "train", "--data", path, "--save_dir", save_dir, "--log_dir", folder, "--seed", 1)
+        run(
+            *CHARRNN,
+            "train",
+            "--data",
+            path,
+            "--save_dir",
+            save_dir,
+            "--log_dir",
+            folder,
+            "--seed",
+            1,
+        )
         yield save_dir
 
 

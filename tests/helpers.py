@@ -137,6 +137,11 @@ def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=No
     return SavedModel(sizes, weights, tokenizer, **{"cleaning": Cleaning()} | fields)
 
 
+def searching_model(chars="abc \n", **fields):
+    """A model with settings gets the default search. Others count as char-rnn-tensorflow's."""
+    return random_model(chars=chars, settings={"seed": 1}, **fields)
+
+
 def word_model():
     spelt = [SPELL + char for char in "The cat"]
     tokenizer = WordTokenizer(["The", " cat", " a", "a", ",", "\n", *spelt])

@@ -42,4 +42,4 @@ def test_signatures_show_the_fixed_defaults():
     train = inspect.signature(charrnn.train).parameters
     assert (train["num_layers"].default, train["save_dir"].default) == (2, "save")
     assert train["learning_rate"].default is None  # It is derived for each run.
-    assert inspect.signature(charrnn.LanguageModel.generate).parameters["temperature"].default == 1
+    assert inspect.signature(charrnn.LanguageModel.generate).parameters["top_p"].default == 1

@@ -3,9 +3,10 @@ import os
 import re
 import select
 import sys
+from pathlib import Path
 
 import pytest
-from helpers import random_model, saved
+from helpers import random_model, saved, write
 
 import charrnn
 from charrnn.cli.interactive import InteractiveShell
@@ -43,10 +44,41 @@ def test_flags_change_and_characters_are_chosen(talk):
     assert text == "ab" + token and f"/2  {prob:6.1%}  {token!r}" in result.out
 
 
+def test_a_second_sentence_continues_the_story_and_new_starts_another(talk):
+    first, both = talk("ab")[0], talk("ab", "Qc")[0]
+    assert re.fullmatch(f"{first} ?Qc.{{10}}", both)
+    assert re.fullmatch("cc.{10}", talk("ab", "/new", "cc")[0])
+    assert talk("ab", "/new", "/undo")[0] == first
+
+
+def test_save_writes_the_story_but_replaces_no_other_file(talk):
+    write("notes.txt", "mine")
+    text, result = talk("ab", "/save story.txt", "", "/save story.txt", "/save notes.txt")
+    assert Path("story.txt").read_text() == text + "\n"
+    assert (Path("notes.txt").read_text(), "already exists" in result.err) == ("mine", True)
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_on"),
+    [
+        ([""], True),
+        (["", " on"], True),
+        (["", ""], False),
+        ([" off"], False),
+        (["", " off"], False),
+    ],
+)
+def test_a_switch_does_what_was_typed(talk, lines, is_on):
+    data = "--data", write("t.txt", "cab ab"), "-n", 60
+    text, result = talk(*(f"/real_words{value}" for value in lines), "ab ", flags=data)
+    assert result.err.splitlines()[-1] == f"real_words: {'on' if is_on else 'off'}"
+    assert (set(text.split()) <= {"cab", "ab"}) == is_on
+
+
 def test_mistakes_are_reported_and_the_text_is_kept(talk):
-    text, result = talk("/undo", "ab", "AB", "/add X", "/temperature -1", "/n x", "/nope", "/77")
+    text, result = talk("/undo", "ab", "/temperature -1", "/n x", "/nope", "/77", "/novel maybe")
     assert text == talk("ab")[0]
-    for message in ("yet", "(try 'a')", "'X'", "--temperature", "-n", "/nope", "/1 to /4"):
+    for message in ("yet", "--temperature", "-n", "/nope", "/1 to /4", "/novel on"):
         assert message in result.err
 
 
@@ -90,9 +122,6 @@ def test_a_terminal_has_history_and_editing(spawn):
     os.close(ours), os.close(theirs)
 
 
-def test_a_typed_line_break_or_a_capital_gets_a_hint(cli, refused):
+def test_a_typed_line_break_gets_a_hint(cli):
     saved(random_model(chars="abn"))
-    assert "$'\\n'" in refused("sample", "--prime", "a\\n")
-    assert "'B' (try 'b'); it has no capitals" in refused("sample", "--prime", "Ba")
-    saved(random_model(chars="abn\\"))
     assert "$'\\n'" in cli("sample", "--prime", "a\\n").err

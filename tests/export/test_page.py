@@ -15,6 +15,7 @@ from helpers import (
     noisy_words,
     random_model,
     saved,
+    searching_model,
     word_model,
     write,
 )
@@ -44,11 +45,16 @@ def visit(browser):
     page, problems = browser.new_page(viewport={"width": 375, "height": 700}), []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.is_navigation_request() or problems.append(request))
+
+    def check_request(request):
+        if not (request.is_navigation_request() or request.url.startswith("blob:")):
+            problems.append(request)
+
+    page.on("request", check_request)
 
     def open_file(path):
         page.goto(Path(path).resolve().as_uri())
-        expect(page.locator("#generate")).to_have_text("Generate")
+        wait_until_done(page)
         return page
 
     yield open_file
@@ -65,6 +71,10 @@ def playground(cli, visit):
     return export
 
 
+def wait_until_done(page):
+    expect(page.locator("#output")).not_to_have_attribute("aria-busy", "true", timeout=60_000)
+
+
 def generate_with_keyboard(page, prompt, length, greedy=True):
     page.fill("#output", "")
     page.fill("#prompt", prompt)
@@ -72,13 +82,13 @@ def generate_with_keyboard(page, prompt, length, greedy=True):
         page.press("#temperature", "Home")
     page.fill("#length", str(length))
     page.press("#length", "Enter")
-    expect(page.locator("#generate")).to_have_text("Generate")
+    wait_until_done(page)
     return page.input_value("#output")
 
 
 def press(page, button):
     page.click(button)
-    expect(page.locator("#generate")).to_have_text("Generate")
+    wait_until_done(page)
     return page.input_value("#output")
 
 
@@ -96,7 +106,7 @@ def test_the_browser_computes_any_cell(playground, seed):
         """ids => {
             const network = new Network(JSON.parse(document.getElementById("data").textContent));
             const state = network.zeroState();
-            return ids.map((id) => Array.from(network.step(id, state)));
+            return ids.map((id) => Array.from(network.step([id], [state])[0]));
         }""",
         ids,
     )
@@ -113,7 +123,7 @@ def test_probabilities_and_colors_match_the_model(playground):
     expect(page.locator("#probs button").first).to_contain_text(f"{100 * prob:.1f}%")
     expect(page.locator("#probs-name")).to_contain_text("temperature 1.00")
     page.press("#probs button >> nth=0", "Enter")
-    expect(page.locator("#output")).to_have_value(re.compile(f"\n\ncab{best}$"))
+    expect(page.locator("#output")).to_have_value(f"cab{best}")
 
     page.fill("#passage", "ab cX\nba")
     bits = model.score("ab cX\nba").bits_per_char
@@ -176,16 +186,92 @@ def test_selecting_scrolling_and_stopping_work_during_generation(playground):
     assert 400 < len(text) < 100_000
 
 
-def test_an_unknown_character_is_shown_with_the_nearest_but_not_while_composing(playground):
+def test_an_unknown_character_is_explained_and_kept_but_not_while_composing(playground):
     page = playground(random_model(chars="ma' "))
-    page.fill("#prompt", "Ma\u2019\u3000")
-    for hint in ("“M” (the nearest is “m”)", "is “'”", "a wide space (the nearest is a space)"):
-        expect(page.locator("#problem")).to_contain_text(hint)
-    page.click("#fix")
-    assert (page.input_value("#prompt"), page.text_content("#problem")) == ("ma' ", "")
+    page.fill("#prompt", "ma")
     composing = {"text": "ni", "selectionStart": 2, "selectionEnd": 2}
     page.context.new_cdp_session(page).send("Input.imeSetComposition", composing)
-    assert (page.input_value("#prompt"), page.text_content("#problem")) == ("ma' ni", "")
+    assert (page.input_value("#prompt"), page.text_content("#unknown")) == ("mani", "")
+
+    typed = "Ma\u2019😀\u3000"
+    assert generate_with_keyboard(page, typed, 9) == charrnn.load().generate(typed, 9, sample=0)
+    page.fill("#output", typed)
+    for hint in ("reads “M” as “m”", "skips “😀”", "a wide space as a space"):
+        expect(page.locator("#unknown")).to_contain_text(hint)
+
+
+def test_a_seed_gives_the_same_text_after_a_reload_and_replaces_the_opening(playground, visit):
+    page, texts = playground(searching_model()), []
+    for _ in range(2):
+        assert (page.input_value("#particles"), len(page.workers)) == ("16", 1)
+        opening = page.input_value("#output")
+        page.fill("#seed", "7")
+        texts.append(press(page, "#generate"))
+        assert len(opening) >= 400 and opening not in texts[-1]
+        visit("model.html")
+    assert texts[0] == texts[1]
+
+
+def test_undo_gives_another_try_from_the_prompt_and_redo_brings_typed_text_back(playground):
+    page = playground(searching_model())
+    page.fill("#prompt", "cab")
+    page.fill("#length", "30")
+    first = press(page, "#generate")
+    press(page, "#undo")
+    second = press(page, "#generate")
+    assert (first[:3], second[:3], len(second)) == ("cab", "cab", 33) and first != second
+    page.fill("#output", second + " my own words")
+    assert "my own words" not in press(page, "#undo")
+    assert press(page, "#redo") == second + " my own words"
+
+
+def test_the_model_reads_what_is_in_the_box_after_a_passage_is_deleted(playground):
+    page, model = playground(random_model()), charrnn.load()
+    generate_with_keyboard(page, "ab", 20)
+    page.fill("#prompt", "c")
+    second = press(page, "#generate")[24:]
+    page.fill("#output", second)
+    assert press(page, "#generate") == model.generate(second, 20, sample=0)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "allowed"),
+    [
+        ("#seed", "-1", "0 to 4,294,967,295"),
+        ("#seed", "1.5", "0 to 4,294,967,295"),
+        ("#length", "0", "1 to 100,000"),
+        ("#length", "100001", "1 to 100,000"),
+    ],
+)
+def test_a_wrong_number_gets_its_range(playground, field, value, allowed):
+    page = playground(random_model())
+    opening = page.input_value("#output")
+    page.fill(field, value)
+    assert press(page, "#generate") == opening
+    expect(page.locator("#problem")).to_contain_text(allowed)
+
+
+def test_enter_and_a_double_click_generate_into_view(playground):
+    page = playground(random_model())
+    page.fill("#length", "3000")
+    page.fill("#prompt", "ab")
+    page.press("#prompt", "Enter")
+    wait_until_done(page)
+    expect(page.locator("#output")).to_be_in_viewport(ratio=0.9)
+    page.locator("#generate").dispatch_event("click", {"detail": 1})
+    page.locator("#generate").dispatch_event("click", {"detail": 2})
+    wait_until_done(page)
+    assert len(page.input_value("#output")) == 6002
+
+
+def test_the_pages_of_a_sweep_link_to_each_other_and_fit_a_phone(cli, visit, text_file):
+    cli("sweep", "--data", text_file, "--rnn_size", 8, 16, "--max_steps", 20, "--save_dir", "sweep")
+    page = visit(next(Path("sweep").glob("*8*/report.html")))
+    assert page.title() == "Sweep: rnn_size=8"
+    page.click("nav a")
+    expect(page.locator("table a")).to_have_count(2)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.locator("svg text", has_text="Training steps").bounding_box()["height"] >= 12
 
 
 def test_records_are_distinct_and_whole(playground):
@@ -213,7 +299,7 @@ def test_the_output_of_a_byte_level_model_is_decoded(playground):
     page.fill("#prompt", "a")
     page.click("#probs button:has-text('byte C3')")
     page.click("#probs button:has-text('é')")
-    expect(page.locator("#output")).to_have_value(re.compile("\naé$"))
+    expect(page.locator("#output")).to_have_value("aé")
     page.fill("#passage", "aé")
     expect(page.locator("#colored span")).to_have_text(["a", "é"])
 
@@ -279,6 +365,8 @@ def test_a_word_level_model_generates_and_scores(playground):
     assert generate_with_keyboard(page, "The act", 30) == model.generate(
         "The act", 30, temperature=0
     )
+    assert generate_with_keyboard(page, "The ", 5) == model.generate("The", 5, temperature=0)
+    assert page.title() == "A word-level RNN"
     page.fill("#passage", "The cat, act\n")
     bits = model.score("The cat, act\n").bits_per_char
     expect(page.locator("#color-caption")).to_contain_text(f"{bits:.2f} bits per character")

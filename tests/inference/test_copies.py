@@ -96,7 +96,8 @@ def test_a_contact_is_a_quotation_whatever_its_length(contact):
     model = charrnn.LanguageModel(
         random_model(chars=sorted({*"".join(CONTACTS), *"ZED"}), settings={"seed": 1})
     )
-    request = {"pattern": re.escape(contact), "data": data}
+    assert model.generate(pattern=re.escape(contact), data=data) == contact  # The user typed it.
+    request = {"pattern": "".join(f"[{char}]" for char in contact), "data": data}
     assert model.generate(allow_copies=True, **request) == contact
     with pytest.raises(charrnn.CharRNNError, match="--allow_copies"):
         model.generate(**request)

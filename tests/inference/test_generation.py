@@ -73,7 +73,8 @@ def test_prompts_are_cleaned_and_the_unknown_token_is_never_sampled():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--prime", "abé"], "'é'"),
+        (["--particles", 0], "--particles"),
+        (["--particles", 4, "--sample", 2], "plainly"),
         (["--temperature", -1], "--temperature"),
         (["--temperature", "nan"], "--temperature"),
         (["--sample", 3], "--sample"),

@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import tracemalloc
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,20 @@ def ngrams_of(text, length):
 
 @given(st.lists(st.text("ab é'-\n", max_size=9)))
 def test_words_are_found_wherever_the_chunks_end(chunks):
-    assert find_words(chunks, raw_bytes=False) == words_of("".join(chunks))
+    expected = Counter(re.findall(r"\w+(?:'\w+)*", "".join(chunks)))
+    assert find_words(chunks, raw_bytes=False) == expected
+
+
+@pytest.mark.parametrize("word", ["क्\u200dष", "می\u200cخواهم", "col·lecció", "e\u0301té", "l'an"])
+def test_words_follow_unicode_word_boundaries(word):
+    assert find_words([f"-{word}, {word}"], raw_bytes=False) == {word: 2}
+
+
+def test_words_that_the_user_typed_count_as_real():
+    request = {"real_words": True, "data": write("t.txt", TEXT), "seed": 1}
+    assert MODEL.generate(pattern=r"cccc [a-c]{3}", **request) in ("cccc cab", "cccc bac")
+    assert "bbbb" in words_of(MODEL.generate(n=30, include="bbbb", **request))
+    assert MODEL.generate(template="___ aaaa", **request).endswith(" aaaa")
 
 
 @given(st.lists(st.text("ab😀", max_size=9)), st.text("ab😀", max_size=20), st.integers(1, 5))
@@ -78,7 +92,7 @@ def test_a_word_list_and_a_pattern_combine_in_records():
     with pytest.raises(CharRNNError, match=r"2 of 3.*repeats"):
         model.generate(num_samples=3, temperature=3, **request)
     with pytest.raises(CharRNNError, match="--pattern and --word_list"):
-        model.generate(**request | {"pattern": "b.*"})
+        model.generate(**request | {"pattern": "[b].*"})
 
 
 def test_a_script_without_spaces_gives_an_error_or_a_warning(refused, cli):
@@ -92,7 +106,8 @@ def test_a_script_without_spaces_gives_an_error_or_a_warning(refused, cli):
 def test_lines_limits_the_number_of_lines(cli, refused):
     saved(random_model())
     for seed in range(5):
-        assert cli("sample", "--lines", 200, "--seed", seed).out.count("\n") == 200
+        lines = cli("sample", "--lines", 200, "--seed", seed).out.splitlines()
+        assert (sum(bool(line.strip()) for line in lines), bool(lines[-1].strip())) == (200, True)
     assert len(cli("sample", "--lines", 200, "-n", 9, "--prime", "a").out) <= 11
     saved(random_model(chars="ab"))
     assert "line break" in refused("sample", "--lines", 2)
@@ -101,8 +116,9 @@ def test_lines_limits_the_number_of_lines(cli, refused):
 def test_the_run_finds_its_text_or_says_that_it_is_gone(cli, refused, monkeypatch, tmp_path):
     text = write("t.txt", story(3000)).read_text()
     cli("train", "--data", "t.txt", *flags(**TINY, max_steps=150))
-    free = json.loads(cli("sample", "--json", "--allow_copies", "--temperature", 0.3).out)
-    limited = json.loads(cli("sample", "--json", "--temperature", 0.3, "--max_quote", 25).out)
+    plain = "sample", "--json", "--particles", 1, "--temperature", 0.3, "--seed", 1
+    free = json.loads(cli(*plain, "--allow_copies").out)
+    limited = json.loads(cli(*plain, "--max_quote", 25).out)
     assert (free["quoted"] > 0.5, limited["quoted"]) == (True, 0)
     assert not ngrams_of(limited["text"], 26) & ngrams_of(text, 26)
 

@@ -153,7 +153,7 @@ def literal_words(regex: str) -> str:
     """Return the parts of an expression that are plain text, without any unfinished words."""
     plain = re.sub(r"\\[nrtbAZ]|\\s[*+]?|\(\?(P<\w+>|[a-zA-Z-]*[:)])", " ", regex)
     wildcard = r"\[(\\.|[^]])+\]|\{[\d,]*\}|\\\w|(?<!\\)[*+?]"
-    return re.sub(rf"\w*(?:{wildcard})\w*", " ", plain)
+    return re.sub(r"\\(.)", r"\1", re.sub(rf"\w*(?:{wildcard})\w*", " ", plain))
 
 
 def _predecessors(table: Ints) -> list[list[int]]:
