@@ -46,6 +46,7 @@ def test_the_python_examples_run(cli):
     assert names["curve"][-1]["train_loss"] < 1
     assert names["pets"].labels == ("cat", "dog")
     assert sorted(run.settings["rnn_size"] for run in names["runs"]) == [8, 16]
+    assert (len(names["short"]), max(map(len, names["short"].split())) <= 4) == (64, True)
     assert names["seen"].hidden.shape == (2, 7, 32)
     cli("export", "--output", "model.onnx")
     assert run_examples("export.md")["most_likely"] == next(iter(names["probs"]))
@@ -96,7 +97,7 @@ def test_each_kind_of_input_is_read_by_its_command(cli):
     tweets = 'window.YTD.tweets.part0 = [{"tweet": {"id": 1, "full_text": "a"}}]'
     zipped("twitter.zip", {"data/tweets.js": tweets, "viewer.html": "a"})
     commands = re.findall(r"\| `(--data(?! http)[^`]*)` \|", page("data.md"))
-    assert len(commands) == 14
+    assert len(commands) == 15
     for command in commands:
         assert json.loads(cli("prepare", *shlex.split(command), "--json").out)["chars"]
 

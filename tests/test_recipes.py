@@ -39,9 +39,10 @@ def test_every_recipe_has_a_test():
 
 
 def test_poems(follow):
-    poems = story(3000)
+    poems = story(3000) + "The day, the way, the night and the light."
     write("poems.txt", poems)
-    _, sample, _ = follow("Poems", "--max_steps 10")
+    _, sample, quatrain, _ = follow("Poems", "--max_steps 10")
+    assert len(quatrain.splitlines()) == 4
     assert charrnn.runs("save/poems")[0].start == "starter"
     assert sample.startswith("The ")
     assert len(sample.strip().splitlines()) == 4
@@ -66,15 +67,10 @@ def test_a_chat(follow):
     words = {"Ann": ["tea", "cake", "late", "cat"], "Bob": ["GYM", "RUN", "BUS", "SUN"]}
     chat = [(name, " ".join(rng.choices(words[name], k=5))) for name in list(words) * 150]
     write("chat.txt", "".join(f"3/1/24, 9:01 AM - {name}: {text}\n" for name, text in chat))
-    *_, samples = follow("A chat", "--max_steps 100 --rnn_size 32")
-    texts = [text for _, text in chat]
-    assert Path("messages.txt").read_text("utf-8").strip().split("\n\n") == texts
-    assert sorted(charrnn.load("save/chat").labels) == ["Ann", "Bob"]
-    messages = [line for line in samples.splitlines() if line]
-    assert len(messages) == 5
-    assert set(messages).isdisjoint(texts)
-    # Only Ann writes in lower case.
-    assert sum(map(str.islower, samples)) > 10 * sum(map(str.isupper, samples))
+    *_, reply = follow("A chat", "--max_steps 100 --rnn_size 32")
+    assert Path("turns.txt").read_text("utf-8").splitlines() == list(map(": ".join, chat))
+    assert sorted(charrnn.load("save/chat").speakers) == ["Ann", "Bob"]
+    assert (reply.count("\n"), reply.islower()) == (1, True)  # Only Ann writes in lower case.
 
 
 def test_comparing_two_models(follow):
