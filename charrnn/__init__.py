@@ -7,18 +7,17 @@ The public API is the names listed here, with `charrnn.cells`, `charrnn.events` 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from charrnn import cells
-from charrnn.api.model import LanguageModel, load
 from charrnn.errors import CharRNNError, StopTraining
-from charrnn.inference.pipeline import Sample
-from charrnn.inference.score import Score
 
 if TYPE_CHECKING:
-    from charrnn import events
+    from charrnn import cells, events
     from charrnn.api.corpora import Datasets, Prepared, clear_cache, datasets, prepare
+    from charrnn.api.model import LanguageModel, load
     from charrnn.api.runs import Run, runs
     from charrnn.api.sweeps import sweep
     from charrnn.api.training import TrainResult, train
+    from charrnn.inference.pipeline import Sample
+    from charrnn.inference.score import Score
 
 __version__ = "0.3.0"
 
@@ -45,20 +44,23 @@ __all__ = [
 
 
 _LAZY_NAMES = {
-    "training": ("TrainResult", "train"),
-    "corpora": ("Datasets", "Prepared", "clear_cache", "datasets", "prepare"),
-    "runs": ("Run", "runs"),
-    "sweeps": ("sweep",),
+    "api.model": ("LanguageModel", "load"),
+    "api.training": ("TrainResult", "train"),
+    "api.corpora": ("Datasets", "Prepared", "clear_cache", "datasets", "prepare"),
+    "api.runs": ("Run", "runs"),
+    "api.sweeps": ("sweep",),
+    "inference.pipeline": ("Sample",),
+    "inference.score": ("Score",),
 }
 
 
 def __getattr__(name: str) -> object:
-    """What sampling doesn't need is imported at its first use, so that sampling starts quickly."""
-    if name == "events":
-        return import_module("charrnn.events")
+    """Each name is imported at its first use, so that every command starts quickly."""
+    if name in ("cells", "events"):
+        return import_module(f"charrnn.{name}")
     for module, names in _LAZY_NAMES.items():
         if name in names:
-            return getattr(import_module(f"charrnn.api.{module}"), name)
+            return getattr(import_module(f"charrnn.{module}"), name)
     raise AttributeError(f"module 'charrnn' has no attribute {name!r}")
 
 

@@ -1,6 +1,10 @@
 """The exception that the package raises on purpose, and the one that it listens for."""
 
+import errno
+import sys
 from collections.abc import Sequence
+
+ON_WINDOWS = sys.platform == "win32"
 
 
 class CharRNNError(Exception):
@@ -15,3 +19,9 @@ def describe(items: Sequence[str], limit: int = 12) -> str:
     """Format a short list for a message, with invisible characters escaped."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return " ".join(map(repr, items[:limit])) + more
+
+
+def is_closed_pipe(error: BaseException) -> bool:
+    """Windows reports a write to a closed pipe as "Invalid argument", without a file name."""
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or (ON_WINDOWS and is_invalid)

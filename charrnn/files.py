@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, is_closed_pipe
 from charrnn.ownership import is_ours, is_run_file
 
 # What reading a missing or damaged file of NumPy's can raise.
@@ -80,9 +80,9 @@ def writing(path: Path) -> Iterator[None]:
     """Add the file's name to an error, since a failed write doesn't give it."""
     try:
         yield
-    except BrokenPipeError:  # The reader has closed the pipe, which is no error.
-        raise
     except OSError as error:
+        if is_closed_pipe(error):  # The reader has all that it wants, which is no error.
+            raise
         raise WriteError(f"Can't write {path}: {error.strerror or error}.") from error
 
 

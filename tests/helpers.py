@@ -13,6 +13,7 @@ from charrnn.architecture import Architecture
 from charrnn.cells.builtin import BUILTIN
 from charrnn.data.cache import prepare
 from charrnn.data.cleaning import Cleaning
+from charrnn.data.reader import Reader
 from charrnn.data.splits import choose_split
 from charrnn.data.tokenizer import END, LABEL, SPELL, Tokenizer, record_hash
 from charrnn.data.words import WordTokenizer
@@ -96,6 +97,11 @@ def records_of(*names, **options):
     *records, rest = text_of(*names, **options).split(END)
     assert rest == ""
     return records
+
+
+def labelled_records(path, **options):
+    with Reader([Path(path)], DataOptions.of({"data": [path], **options})) as reader:
+        return [(record.label, record.text) for record in reader.records()]
 
 
 def resolve(hardware=None, **flags):

@@ -20,21 +20,39 @@ def epub(name, chapters, more=None):
     return zipped(name, members | (more or {}))
 
 
-def pdf(name, pages, password=None, before=b""):
+def pdf(name, pages, password=None, before=b"", to_unicode=None):
     writer = pypdf.PdfWriter()
     names = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Courier"}
     font = DictionaryObject({NameObject(key): NameObject(value) for key, value in names.items()})
+    if to_unicode:
+        mapping = StreamObject()
+        mapping.set_data(f"begincmap 1 beginbfchar {to_unicode} endbfchar endcmap".encode())
+        font[NameObject("/ToUnicode")] = writer._add_object(mapping)
     fonts = DictionaryObject({NameObject("/Font"): DictionaryObject({NameObject("/F"): font})})
     for text in pages:
         page, content = writer.add_blank_page(200, 200), StreamObject()
         content[NameObject("/Filter")] = NameObject("/FlateDecode")
-        content.set_data(zlib.compress(before + f"BT /F 9 Tf 9 99 Td ({text}) Tj ET".encode()))
+        content.set_data(zlib.compress(before + f"BT /F 9 Tf 9 99 Td [({text})] TJ ET".encode()))
         page[NameObject("/Resources")] = fonts
         page[NameObject("/Contents")] = writer._add_object(content)
     if password is not None:
         writer.encrypt(password, "owner", algorithm="RC4-128")
     writer.write(file := io.BytesIO())
     return write(name, file.getvalue())
+
+
+def word_document(name, body, namespace="http://purl.oclc.org/ooxml/wordprocessingml/main"):
+    link = '<Relationship Type="http://example.org/officeDocument" Target="/word/main.xml"/>'
+    members = {
+        "_rels/.rels": f"<Relationships>{link}</Relationships>",
+        "word/main.xml": f'<document xmlns="{namespace}"><body>{body}</body></document>',
+    }
+    return zipped(name, members)
+
+
+def odt(name, body):
+    content = f'<content xmlns="urn:text"><body><text>{body}</text></body></content>'
+    return zipped(name, {"content.xml": content})
 
 
 def xlsx(name, **sheets):

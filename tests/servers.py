@@ -2,6 +2,7 @@
 
 import http.server
 import threading
+import time
 
 import pytest
 
@@ -21,6 +22,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+        time.sleep(self.server.seconds_before_closing)
 
     def log_message(self, *_):
         pass
@@ -30,6 +32,7 @@ class Server(http.server.HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.answers, self.statuses = {}, []
+        self.seconds_before_closing = 0
 
     def offer(self, name, body=TEXT, headers=None, status=200):
         self.answers[f"/{name}"] = status, headers or {}, body

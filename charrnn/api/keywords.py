@@ -38,8 +38,11 @@ class ReadingFlags(TypedDict, total=False):
     encoding: str | None
     records: str | None
     record_separator: str | None
+    record_start: str | None
     chat: bool | None
     field: str | Sequence[str] | None
+    where: str | Sequence[str] | None
+    strip_html: bool | None
     label_field: str | None
     label_by: str | None
     skip: int | None

@@ -33,7 +33,7 @@ from charrnn.urls import is_url
 
 if TYPE_CHECKING:
     from charrnn.api.model_inputs import FoundText
-    from charrnn.data.formats.text import Record
+    from charrnn.data.formats.records import Record
     from charrnn.network import BaseModel
 
 log = logging.getLogger(__name__)

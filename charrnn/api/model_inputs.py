@@ -108,6 +108,7 @@ def open_for_scoring(
     if trained_on_table or (by_line and not model.has_records):
         as_trained = {"records": "line"}
     as_trained["field"] = model.settings.get("field")
+    as_trained["strip_html"] = model.settings.get("strip_html")
     if as_trained.get("chat"):
         as_trained["label_field"] = model.settings.get("label_field")
     if requested.given & CUT_FLAGS:

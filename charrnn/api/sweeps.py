@@ -86,7 +86,8 @@ def _plan(
 ) -> tuple[SweepRecord, dict[str, str | None]]:
     """Check every run before the first one starts. Return the record, and each run's --network."""
     require_writable_folder(folder.path, "--save_dir")
-    if RunFolder(folder.path).model.exists():
+    run = RunFolder(folder.path)
+    if run.model.exists() or run.record.exists() or run.is_in_use():
         raise CharRNNError(f"{folder.path} holds a run. Give the sweep a --save_dir of its own.")
     folder.check_writable()
     stored = folder.read() if common.resume else None

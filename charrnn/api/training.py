@@ -18,7 +18,7 @@ from charrnn.api.model import LanguageModel, load
 from charrnn.api.notebook import NotebookProgress, is_in_notebook
 from charrnn.cells import Cell
 from charrnn.data.files import NotAPathError
-from charrnn.data.formats.text import fix_surrogates
+from charrnn.data.formats.decoding import fix_surrogates
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Event, Stepped, Stopped
 from charrnn.files import replacing, require_writable_folder

@@ -19,7 +19,7 @@ from charrnn.backends.select import find_gpu, gpu_advice
 from charrnn.errors import CharRNNError
 from charrnn.framework import BACKENDS
 from charrnn.kernel.threads import usable_cores
-from charrnn.network.base import BaseModel, seeded, to_floats, to_numpy
+from charrnn.network.base import BaseModel, cudnn_allowed, seeded, to_floats, to_numpy
 from charrnn.network.fusion import FusedOps
 from charrnn.network.layers import Dropout, Masks
 from charrnn.network.model import Model
@@ -102,10 +102,17 @@ class BaseTrainer(ABC):
         return tensors | {"state": self._get_state()}
 
     def restore(self, tensors: dict[str, np.ndarray]) -> None:
+        for name, expected in self.tensors().items():
+            found = tensors[name].shape if name in tensors else "missing"
+            # A checkpoint that the standard model class wrote has no generators.
+            if found != expected.shape and (name in tensors or not name.startswith("generator.")):
+                raise CharRNNError(
+                    f"The checkpoint doesn't fit this run: its tensor {name} is {found}, and "
+                    f"should be {expected.shape}.\nDelete it to resume from an older one."
+                )
         with self.devices.scope():
             for name, variable in self._variables().items():
-                # A checkpoint that the standard model class wrote has no generators.
-                if name in tensors or not name.startswith("generator."):
+                if name in tensors:
                     variable.assign(tensors[name].astype(variable.dtype))
             self._set_state(tensors["state"])
 
@@ -172,7 +179,13 @@ class BaseDevices(ABC):
     ) -> BaseModel:
         """Build the model on these devices. Its initial weights depend only on the seed."""
         dtype = "mixed_float16" if options.precision == "mixed" else "float32"
-        with self.scope(), self.variable_scope(), seeded(options.seed or 0):
+        uses_cudnn = self.on_gpu and options.kernel != "keras"
+        with (
+            self.scope(),
+            self.variable_scope(),
+            seeded(options.seed or 0),
+            cudnn_allowed(uses_cudnn),
+        ):
             return model_class(architecture, dtype=dtype)
 
     @abstractmethod
@@ -205,10 +218,10 @@ class BaseDevices(ABC):
             )
         problem = f"{BACKENDS[self.backend]} finds no GPU that it can use."
         if self._kind == "gpu":
-            advice = gpu_advice() or 'For an NVIDIA GPU, run: pip install -e ".[cuda]"'
+            advice = gpu_advice(self.backend) or "docs/gpu.md has the command for each computer."
             raise CharRNNError(f"{problem} Use --device cpu, or install GPU support.\n{advice}")
         if find_gpu():
-            log.warning("%s Training will use the CPU.\n%s", problem, gpu_advice())
+            log.warning("%s Training will use the CPU.\n%s", problem, gpu_advice(self.backend))
         return False
 
     def _should_use_fused_kernel(self) -> bool:
@@ -226,14 +239,23 @@ class DeviceError(CharRNNError):
     """A GPU or a cluster failed during a computation."""
 
 
-def out_of_memory_error() -> CharRNNError:
-    return CharRNNError(
-        "The device ran out of memory. Lower --batch_size, --seq_length or --rnn_size; on a GPU, "
-        "try --precision mixed or --device cpu."
+def out_of_memory_error(on_gpu: bool) -> CharRNNError:
+    lower = "Lower --batch_size, --seq_length or --rnn_size"
+    if not on_gpu:
+        return CharRNNError(f"The computer ran out of memory. {lower}.")
+    return DeviceError(
+        f"The GPU ran out of memory. Close other programs that use it. {lower}, or try "
+        "--precision mixed or --device cpu."
     )
 
 
-def gpu_error(cause: str) -> DeviceError:
+def gpu_error(cause: str, backend: str) -> DeviceError:
     # cuDNN also reports a lack of memory as a general failure, so a smaller batch may help.
-    advice = f"Try a smaller --batch_size, or --device cpu. {gpu_advice()}"
+    advice = f"Try a smaller --batch_size, or --device cpu. {gpu_advice(backend)}"
     return DeviceError(f"The GPU failed: {cause}\n{advice}".strip())
+
+
+def message_lines(message: str) -> list[str]:
+    """Keras puts the cause of an error in bold, below a line about the layer that was called."""
+    lines = message.replace("\x1b[1m", "").replace("\x1b[0m", "").splitlines()
+    return [line.strip() for line in lines if line.strip() and "Exception encountered" not in line]

@@ -18,7 +18,7 @@ from charrnn.options import TrainOptions
 
 Devices: Callable[[TrainOptions, Cell, Cluster], BaseDevices]
 Trainer: Callable[..., BaseTrainer]
-failures_explained: Callable[[Cluster], AbstractContextManager[None]]
+failures_explained: Callable[[Cluster, bool], AbstractContextManager[None]]
 
 if keras.backend.backend() == "torch":
     from charrnn.backends.torch import Devices, Trainer, failures_explained
@@ -33,22 +33,50 @@ def working_devices(
 ) -> tuple[BaseDevices, TrainOptions]:
     """Return the devices for a run, and the options adjusted to them.
 
-    If --device auto chose a GPU and a tiny training step fails on it, the run uses the CPU.
+    --device auto uses the CPU if a tiny training step fails on the GPU, or if the GPU is slower.
     """
-    devices = Devices(options, cell, cluster)
-    if devices.on_gpu and options.device == "auto" and cluster.size == 1:
-        tiny = Architecture(cell, rnn_size=8, num_layers=1, vocab_size=4)
-        try:
-            with failures_explained(cluster):
+    may_change = options.device == "auto" and cluster.size == 1
+    devices, reason = None, None
+    try:
+        with failures_explained(cluster, not options.device.startswith("cpu")):
+            devices = Devices(options, cell, cluster)
+            if devices.on_gpu and may_change:
+                tiny = Architecture(cell, rnn_size=8, num_layers=1, vocab_size=4)
                 _time_steps(options.replace(batch_size=2, seq_length=3), tiny, devices, steps=1)
-        except DeviceError as error:
-            log.warning("%s\nTraining will use the CPU.", error)
+                if _is_cpu_faster(options, cell, devices):
+                    reason = f"The cell {cell.name} has no GPU operator, and the CPU is faster."
+    except DeviceError as error:
+        if not may_change:
+            raise
+        reason = str(error)
+    if reason or not devices:
+        log.warning("%s\nTraining will use the CPU.", reason)
+        if devices:
             devices.release()
-            options = options.replace(precision="float32", kernel="auto")
-            devices = Devices(options.replace(device="cpu"), cell, cluster)
+        options = options.replace(precision="float32", kernel="auto")
+        devices = Devices(options.replace(device="cpu"), cell, cluster)
     if options.precision == "mixed" and not devices.on_gpu:
         log.warning("--precision mixed is meant for GPUs. On the CPU it is several times slower.")
     return devices, options
+
+
+def _is_cpu_faster(options: TrainOptions, cell: Cell, gpu: BaseDevices) -> bool:
+    """Without cuDNN a step is thousands of small operations, and the CPU has the fused kernel."""
+    if cell.standard in ("lstm", "gru") or options.kernel == "keras":
+        return False
+
+    def speed(options: TrainOptions, devices: BaseDevices) -> float:
+        if options.minutes and "rnn_size" not in options.given:  # The size will suit the device.
+            return measure_flops_per_second(options, cell, devices)
+        architecture = Architecture(cell, options.rnn_size, options.num_layers, vocab_size=100)
+        return 1 / min(_time_steps(options, architecture, devices, steps=3))
+
+    gpu_speed, on_cpu = speed(options, gpu), options.replace(device="cpu", precision="float32")
+    cpu = Devices(on_cpu, cell, gpu.cluster)
+    try:
+        return speed(on_cpu, cpu) > gpu_speed
+    finally:
+        cpu.release()
 
 
 def measure_flops_per_second(options: TrainOptions, cell: Cell, devices: BaseDevices) -> float:

@@ -27,8 +27,11 @@ _GPU_CHECKS = {
     "float(torch.ones((), device=device).tanh())",
 }
 # PyTorch's default build for Windows has no CUDA, and its build for Linux drops old GPUs.
+# With `python -m`, uv installs into that Python even outside a virtual environment. These are two
+# commands, because PowerShell 5.1 has no &&.
 _INSTALL_TORCH_BUILD = (
-    'pip install uv && uv pip install --reinstall-package torch -e ".[torch]" --torch-backend={}'
+    "python -m pip install uv\n"
+    '  python -m uv pip install --reinstall-package torch -e ".[torch]" --torch-backend={}'
 )
 
 
@@ -84,7 +87,7 @@ def find_gpu() -> GpuInfo | None:
     return None
 
 
-def gpu_advice() -> str:
+def gpu_advice(backend: str) -> str:
     """Say what to install for this computer's GPU. The result is empty if there is no GPU."""
     gpu = find_gpu()
     if not gpu:
@@ -92,11 +95,13 @@ def gpu_advice() -> str:
     is_old = bool(gpu.capability and gpu.capability < 7.5)  # GTX 10xx, P100 and V100
     is_new = bool(gpu.capability and gpu.capability >= 12)  # RTX 50xx
     if sys.platform == "darwin":
-        command = framework.INSTALL["torch"]
-    elif sys.platform == "win32" or is_new:
+        command = (
+            "pip install --upgrade torch" if backend == "torch" else framework.INSTALL["torch"]
+        )
+    elif sys.platform == "win32" or is_new or backend == "torch":
         command = _INSTALL_TORCH_BUILD.format("cu126" if is_old else "auto")
     else:
         command = 'pip install -e ".[cuda]"'
         if is_old:
             command += ' "nvidia-cudnn-cu12<9.11"'  # Later versions do not support these GPUs.
-    return f"This computer has a GPU ({gpu.name}). To use it, run: {command}"
+    return f"This computer has a GPU ({gpu.name}). To use it, run:\n  {command}"

@@ -22,6 +22,7 @@ from charrnn.backends.base import (
     Json,
     StepResult,
     gpu_error,
+    message_lines,
     out_of_memory_error,
 )
 from charrnn.backends.cluster import Cluster, wait_for_workers
@@ -163,7 +164,7 @@ class Devices(BaseDevices):
         gpus = [available[index] for index in self._indices] if self.on_gpu else []
         fused = self._should_use_fused_kernel()
         self.kernel = "fused" if fused else "keras"
-        if gpus and cell.standard in ("lstm", "gru"):
+        if gpus and cell.standard in ("lstm", "gru") and options.kernel != "keras":
             self.kernel = "keras (cuDNN)"
 
         self._configure(gpus, count, fused)
@@ -234,26 +235,26 @@ class Devices(BaseDevices):
 
 
 @contextmanager
-def failures_explained(cluster: Cluster) -> Iterator[None]:
+def failures_explained(cluster: Cluster, on_gpu: bool) -> Iterator[None]:
     """Turn the failure of a device or of a worker into a short error message."""
     try:
         yield
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
-        raise out_of_memory_error() from error
+        raise out_of_memory_error(on_gpu and not isinstance(error, MemoryError)) from error
     except tf.errors.OpError as error:
         if cluster.size > 1:
             advice = "If a worker has died, start all of them again with --resume."
             raise DeviceError(f"TensorFlow failed: {_cause(error)}\n{advice}") from error
-        if tf.config.get_visible_devices("GPU"):
-            raise gpu_error(_cause(error)) from error
+        if on_gpu:
+            raise gpu_error(_cause(error), "tensorflow") from error
         raise
 
 
 def _cause(error: tf.errors.OpError) -> str:
     """Skip the traceback and the operation names that TensorFlow puts around the cause."""
     text = re.sub(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", "", error.message)
-    noise = r"\s*(Graph execution error|Detected at node|File \"|\d+ root error|Node: |$)"
-    lines = (line.strip() for line in text.splitlines() if not re.match(noise, line))
+    noise = r"\s*(Graph execution error|Detected at node|File \"|\d+ root error|Node: )"
+    lines = (line for line in message_lines(text) if not re.match(noise, line))
     return next(lines, type(error).__name__)[:300]
 
 

@@ -1,5 +1,6 @@
 """Training with PyTorch on one device: the CPU, or a GPU from NVIDIA, AMD or Apple."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -18,6 +19,7 @@ from charrnn.backends.base import (
     Batch,
     StepResult,
     gpu_error,
+    message_lines,
     out_of_memory_error,
 )
 from charrnn.backends.cluster import Cluster
@@ -29,6 +31,8 @@ from charrnn.kernel.threads import Threads
 from charrnn.network.base import to_floats
 from charrnn.network.fusion import Lookup, get_origin
 from charrnn.options import TrainOptions
+
+_GPU_LIBRARY = re.compile(r"(?i)(?<![a-z])(cuda|cudnn|cublas|nvidia|mps|hip|miopen)(?![a-z])")
 
 
 class Trainer(BaseTrainer):
@@ -47,7 +51,7 @@ class Trainer(BaseTrainer):
                 overflowed = self._mixed and not norm.isfinite()
                 if not overflowed:
                     clipping = self.options.grad_clip / norm.clamp(min=self.options.grad_clip)
-                    self.optimizer.learning_rate.assign(learning_rate)
+                    self.optimizer.learning_rate.value.fill_(learning_rate)  # This needs no copy.
                     self.optimizer.apply([gradient * clipping for gradient in gradients])
                 if self._mixed:
                     factor = 0.5 if overflowed else LOSS_SCALE_GROWTH
@@ -55,8 +59,8 @@ class Trainer(BaseTrainer):
         return StepResult(loss, norm)
 
     def _gradients(self, batch: Batch, step: int) -> tuple[Tensor, Sequence[Tensor]]:
-        x, y, keep_state = (torch.as_tensor(array, device=self.devices.device) for array in batch)
-        state = self._state * keep_state[:, None].to(self._state.dtype)
+        x, y, keep_state = self._to_device(batch)
+        state = self._state * keep_state[:, :1].to(self._state.dtype)
         with _seeded_generator(self.options.seed or 0, step, torch.device(self.devices.device)):
             loss, state = self.model.mean_loss(x, y, state, self._dropout(RandomMasks()))
         self._state = state.detach()
@@ -67,6 +71,15 @@ class Trainer(BaseTrainer):
         if self._mixed:
             gradients = [gradient / scale for gradient in gradients]
         return loss.detach(), gradients
+
+    def _to_device(self, batch: Batch) -> Tensor:
+        """Send the batch as one tensor [3, B, T], without waiting for the GPU's previous step."""
+        keep_state = np.broadcast_to(batch.keep_state[:, None], batch.x.shape).astype(np.int32)
+        packed = torch.from_numpy(np.stack([batch.x, batch.y, keep_state]))
+        if self.devices.device.startswith("cuda"):
+            packed = packed.pin_memory()
+        self._batch_in_transit = packed  # Apple's GPU may read this memory after the call returns.
+        return packed.to(self.devices.device, non_blocking=True)
 
     @torch.no_grad()
     def _score(self, ids: Ints, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -136,19 +149,18 @@ class Devices(BaseDevices):
 
 
 @contextmanager
-def failures_explained(cluster: Cluster) -> Iterator[None]:
+def failures_explained(cluster: Cluster, on_gpu: bool) -> Iterator[None]:
     """Turn the failure of a device into a short error message."""
     try:
         yield
     except MemoryError as error:
-        raise out_of_memory_error() from error
+        raise out_of_memory_error(on_gpu=False) from error
     except RuntimeError as error:  # PyTorch has one type for all failures, so the text decides.
-        message = str(error).replace("\x1b[1m", "").replace("\x1b[0m", "")
-        if "out of memory" in message or "can't allocate memory" in message:
-            raise out_of_memory_error() from error
-        for line in message.splitlines():
-            if any(word in line.lower() for word in ("cuda", "cudnn", "cublas", "mps ", "hip ")):
-                raise gpu_error(line[:300]) from error
+        for line in message_lines(str(error)):
+            if "out of memory" in line or "can't allocate memory" in line:
+                raise out_of_memory_error(on_gpu and "CPUAllocator" not in line) from error
+            if on_gpu and _GPU_LIBRARY.search(line):
+                raise gpu_error(line[:300], "torch") from error
         raise
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from charrnn import __version__
 from charrnn.cli.flags import Parser, parse
 from charrnn.cli.output import printable, redirect_to_null
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, is_closed_pipe
 from charrnn.project import started_script
 
 
@@ -68,10 +68,10 @@ def main(argv: Sequence[str] | None = None, *, script: str | None = None) -> int
         status = _run(words, Path(script).name if script else None)
         sys.stdout.flush()
         return status
-    except BrokenPipeError:  # The reader has all that it wants, as with `| head`.
-        redirect_to_null(sys.stdout)
-        return 0
     except (CharRNNError, OSError) as error:
+        if is_closed_pipe(error):  # The reader has all that it wants, as with `| head`.
+            redirect_to_null(sys.stdout)
+            return 0
         log.error("Error: %s", error)
         return 2
     except KeyboardInterrupt:

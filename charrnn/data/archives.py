@@ -14,7 +14,14 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path, PurePath, PurePosixPath
@@ -39,6 +46,7 @@ FREE_EXPANSION_BYTES = 64_000_000  # Below this size, any compression ratio is a
 
 BLOCK_BYTES = 1 << 20
 HEAD_BYTES = 8000
+CHARSET_FILE = ".charrnn-charset"  # Beside a download, this holds the charset that its server gave.
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -76,7 +84,8 @@ class Source:
     member: str | None = None  # This is its path inside the folder or archive given to --data.
     archive: str | None = None
     all_members: Sequence[str] = ()  # If several members are read, this lists all of them.
-    on_progress: Callable[[float], None] = lambda fraction: None
+    encoding: str | None = None  # If it is set, the file or its server has declared it.
+    on_progress: Callable[[float], None] | None = None
     notes: list[str] = field(default_factory=list)  # They say what was skipped or assumed.
 
     @classmethod
@@ -113,7 +122,8 @@ class Source:
             while block := file.read(BLOCK_BYTES):
                 expanded += len(block)
                 check_expansion(self.name, expanded, self.stored_bytes)
-                self.on_progress(min(stored.tell() / max(self.stored_bytes, 1), 1))
+                if self.on_progress:
+                    self.on_progress(min(stored.tell() / max(self.stored_bytes, 1), 1))
                 yield block
 
     @contextmanager
@@ -189,6 +199,8 @@ def open_sources(
     sources = []
     for path in files:
         file = Source.of(path)
+        if (charset := path.with_name(CHARSET_FILE)).exists():
+            file.encoding = charset.read_text("latin-1")
         if folder := next(filter(path.is_relative_to, folders), None):
             file.member = path.relative_to(folder).as_posix()
         with _reading(file.name):
@@ -228,8 +240,11 @@ def _zip_members(
     entries = [entry for entry in entries if not entry.is_dir()]
     check_expansion(archive.name, sum(entry.file_size for entry in entries), archive.stored_bytes)
     for entry in entries:
-        opener = functools.partial(open_member, entry)
-        yield _member(archive, entry.filename, opener, entry.compress_size)
+        name = entry.filename
+        if not entry.flag_bits & 0x800 and not is_legacy(options):
+            with suppress(UnicodeError):  # macOS writes UTF-8 names without the flag for them.
+                name = name.encode("cp437").decode()
+        yield _member(archive, name, functools.partial(open_member, entry), entry.compress_size)
 
 
 def _tar_members(archive: Source, unpacked: Path, options: DataOptions) -> Iterator[Source]:

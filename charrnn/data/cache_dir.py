@@ -32,9 +32,11 @@ def writing_cache(folder: Path) -> Iterator[None]:
     except (OSError, WriteError) as error:
         reason = getattr(error.__cause__ or error, "strerror", None) or error
         flag = "" if folder.is_relative_to(_root()) else "name the text with --data and "
+        is_in_use = getattr(error.__cause__ or error, "winerror", None) in (5, 32, 1224)
+        advice = "Close the program that uses it" if is_in_use else "Free some space there"
         raise CharRNNError(
             f"Can't write the cache in {folder}: {reason}.\n"
-            f"Free some space there, or {flag}set CHARRNN_CACHE_DIR to a folder on another disk."
+            f"{advice}, or {flag}set CHARRNN_CACHE_DIR to a folder on another disk."
         ) from error
 
 

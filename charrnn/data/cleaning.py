@@ -1,17 +1,24 @@
 """Text normalisation. A model stores these steps, and applies them to prompts too."""
 
 import dataclasses
+import functools
 import html
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 from charrnn.options.base import Setting
+from charrnn.options.data import check_pattern
+
+if TYPE_CHECKING:
+    from regex import Pattern
 
 _MAX_PENDING_CHARS = 1 << 20
+MAX_MATCH_SECONDS = 3, 10  # This is a base value, and an amount for each million characters.
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,10 @@ class Cleaning:
     remove: tuple[str, ...] = ()
     lowercase: bool = False
     newlines_to_spaces: bool = False
+
+    def __post_init__(self) -> None:
+        for pattern in self.remove:  # They may come from a stored file.
+            check_pattern(pattern, "--remove")
 
     @classmethod
     def of(cls, options: DataOptions) -> Self:
@@ -42,8 +53,10 @@ class Cleaning:
             text = unicodedata.normalize("NFC", text)
         for pattern in self.remove:
             # Each line is matched alone, so that the result doesn't depend on chunk boundaries.
-            regex = re.compile(pattern)
-            text = "\n".join([regex.sub("", line) for line in text.split("\n")])
+            with user_pattern(pattern, "--remove", len(text)) as (regex, seconds):
+                text = "\n".join(
+                    [regex.sub("", line, timeout=seconds) for line in text.split("\n")]
+                )
         if self.lowercase and self.raw_bytes:
             text = text.encode("latin-1").lower().decode("latin-1")
         elif self.lowercase:
@@ -78,6 +91,27 @@ class Cleaning:
 
 
 STEPS = [field.name for field in dataclasses.fields(Cleaning) if field.name != "raw_bytes"]
+
+
+@contextmanager
+def user_pattern(pattern: str, flag: str, chars: int) -> Iterator[tuple["Pattern[str]", float]]:
+    """Provide the compiled pattern and a timeout, because it may backtrack without end."""
+    import regex  # Unlike `re`, it has timeouts.
+
+    seconds = MAX_MATCH_SECONDS[0] + MAX_MATCH_SECONDS[1] * chars / 1e6
+    try:
+        yield _compile(pattern), seconds
+    except (TimeoutError, regex.error) as error:
+        raise CharRNNError(
+            f"{flag} {pattern!r} can't be applied: {error}. Use a simpler regular expression."
+        ) from error
+
+
+@functools.cache
+def _compile(pattern: str) -> "Pattern[str]":
+    import regex
+
+    return regex.compile(pattern, regex.MULTILINE)
 
 
 def _cut_inside_line(text: str) -> int:

@@ -11,11 +11,20 @@ import logging
 import re
 import zlib
 from collections.abc import Iterator
+from email.message import Message
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from charrnn.data.archives import Source, check_expansion, compression_of, is_legacy, is_tar, is_zip
+from charrnn.data.archives import (
+    CHARSET_FILE,
+    Source,
+    check_expansion,
+    compression_of,
+    is_legacy,
+    is_tar,
+    is_zip,
+)
 from charrnn.data.cache_dir import download_folder, writing_cache
 from charrnn.data.formats import BY_EXTENSION
 from charrnn.errors import CharRNNError
@@ -39,11 +48,13 @@ _EXTENSIONS = {
     "document": ".docx",
     "sheet": ".xlsx",
     "spreadsheet": ".ods",
+    **dict.fromkeys(("xml", "rss+xml", "atom+xml"), ".xml"),
     "gzip": ".gz",
     "zstd": ".zst",
 }
 # Some servers refuse the User-Agent of an HTTP library.
 _HEADERS = {"User-Agent": "charrnn", "Accept-Encoding": "gzip"}
+TIMEOUT = 60
 _VALIDATORS = ".validators.json"  # This holds the headers of the next conditional request.
 
 
@@ -66,7 +77,9 @@ def download(url: str, options: DataOptions, on_event: Callback = ignore) -> Pat
 
     conditions = _read_validators(url) if copy else {}
     try:
-        with requests.get(url, headers=_HEADERS | conditions, stream=True, timeout=60) as response:
+        with requests.get(
+            url, headers=_HEADERS | conditions, stream=True, timeout=TIMEOUT
+        ) as response:
             if copy and conditions and response.status_code == 304:
                 return copy
             if response.status_code != 200:
@@ -109,6 +122,8 @@ def _save(url: str, response: "Response", options: DataOptions, on_event: Callba
         for outdated in list(folder.glob("[!.]*")):
             if not outdated.samefile(path):
                 outdated.unlink()
+        with replacing(folder / CHARSET_FILE, private=True) as file:
+            file.write(_headers(response).get_content_charset("").encode())
         with replacing(folder / _VALIDATORS, private=True) as file:
             file.write(json.dumps(_validators_of(response)).encode())
     return path
@@ -116,7 +131,7 @@ def _save(url: str, response: "Response", options: DataOptions, on_event: Callba
 
 def _blocks(url: str, response: "Response", on_event: Callback) -> Iterator[bytes]:
     """The gzip module decodes the body, because urllib3 accepts a truncated gzip stream."""
-    from urllib3.exceptions import HTTPError
+    from urllib3.exceptions import HTTPError, ReadTimeoutError
 
     encoding = response.headers.get("Content-Encoding", "").lower()
     if re.search(r"\b(deflate|br|zstd|compress)\b", encoding):
@@ -132,6 +147,8 @@ def _blocks(url: str, response: "Response", on_event: Callback) -> Iterator[byte
             yield block
     except (gzip.BadGzipFile, zlib.error):
         raise _error(url, "the server sent damaged gzip data") from None
+    except ReadTimeoutError:
+        raise _error(url, f"it timed out, after {TIMEOUT} seconds without data") from None
     except (OSError, EOFError, HTTPError):
         raise _error(url, f"the connection closed after {response.raw.tell():,} bytes") from None
 
@@ -160,15 +177,18 @@ def _read_validators(url: str) -> dict[str, str]:
         return {}
 
 
-def _choose_name(url: str, response: "Response", start: bytes, options: DataOptions) -> str:
-    """Choose the name of the cached copy, whose extension decides the format."""
-    from email.message import Message
-
-    if options.reads_as_v1:
-        return _name_in_url(url)
+def _headers(response: "Response") -> Message:
     headers = Message()
     for header in "Content-Type", "Content-Disposition":
         headers[header] = response.headers.get(header, "")
+    return headers
+
+
+def _choose_name(url: str, response: "Response", start: bytes, options: DataOptions) -> str:
+    """Choose the name of the cached copy, whose extension decides the format."""
+    if options.reads_as_v1:
+        return _name_in_url(url)
+    headers = _headers(response)
     names = [headers.get_filename() or "", _name_in_url(url), _name_in_url(response.url)]
     name = next(filter(_has_known_extension, names), names[0] or names[1] or "download")
     if headers.get_content_type() == "text/html" and re.match(rb"\W*<", start):
@@ -179,8 +199,9 @@ def _choose_name(url: str, response: "Response", start: bytes, options: DataOpti
             )
         log.warning("%s is a web page. If you meant a file on it, use its raw link.", redact(url))
         return f"{name}.html"
-    if name.endswith(".gz") and not start.startswith(b"\x1f\x8b"):
-        return name.removesuffix(".gz")  # It was decompressed because of its Content-Encoding.
+    if compression_of(name) in (".gz", ".tgz") and not start.startswith(b"\x1f\x8b"):
+        # It was decompressed because of its Content-Encoding.
+        return name.rpartition(".")[0] + (".tar" if compression_of(name) == ".tgz" else "")
     subtype = headers.get_content_subtype().rpartition(".")[2].removeprefix("x-")
     return name if _has_known_extension(name) else name + _EXTENSIONS.get(subtype, "")
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from charrnn import errors
 from charrnn.arrays import Ints
 from charrnn.data.archives import MAX_VOCAB_SIZE
 from charrnn.data.reader import BaseReader, Labels, Reader
@@ -21,6 +22,7 @@ from charrnn.options import DataOptions
 from charrnn.pickles import read_characters
 
 _SLICE_CHARS = 1 << 18  # The arrays of a slice of this size fit in the CPU cache.
+_MAX_UNMAPPED_BYTES = 500_000_000
 
 PathName = str | os.PathLike[str]
 # The type of `TextLoader.preprocess(input_file, vocab_file, tensor_file)`.
@@ -91,7 +93,7 @@ class TextInput:
             editor = ", TextLoader.preprocess" if self._detects_edits else ""
             problem = (
                 f"There is no text in {names}: it is empty, "
-                f"or --skip{editor} or the cleaning flags removed everything."
+                f"or --skip, --where{editor} or the cleaning flags removed everything."
             )
             raise CharRNNError(" ".join([problem, *self.reader.notes]))
         if self._detects_edits:
@@ -142,7 +144,9 @@ def read_ids(vocab_file: Path, ids_file: Path, records: bool = False) -> tuple[T
     """Load the vocabulary, and map the ids into memory."""
     try:
         tokenizer = Tokenizer.from_names(read_characters(vocab_file), records)
-        ids = np.load(ids_file, mmap_mode="r", allow_pickle=False)
+        # Windows can't replace a mapped file, so there a model would block the cache's rebuild.
+        is_mapped = not errors.ON_WINDOWS or ids_file.stat().st_size > _MAX_UNMAPPED_BYTES
+        ids = np.load(ids_file, mmap_mode="r" if is_mapped else None, allow_pickle=False)
         if ids.ndim != 1 or ids.dtype.kind not in "iu":
             raise ValueError("the ids are not a one-dimensional array of integers")
     except (OSError, ValueError, TypeError, EOFError) as error:

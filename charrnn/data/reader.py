@@ -1,5 +1,6 @@
 """Reading input files as cleaned text or records, both for training and for scoring."""
 
+import codecs
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -12,17 +13,21 @@ import numpy as np
 
 from charrnn.arrays import Ints
 from charrnn.data import formats
-from charrnn.data.archives import MAX_LABELS, Source, open_sources
+from charrnn.data.archives import MAX_LABELS, Source, is_legacy, open_sources
 from charrnn.data.cleaning import STEPS, Cleaning
+from charrnn.data.formats.decoding import DecodingError, check_same_encoding
 from charrnn.data.formats.detect import Detected, detect_formats
+from charrnn.data.formats.html import strip_html
+from charrnn.data.formats.records import Record, SeenHashes, cut_text, split_records
 from charrnn.data.formats.sandbox import Sandbox
-from charrnn.data.formats.text import Record, SeenHashes, cut_text, split_records
+from charrnn.data.formats.where import RowFilter
 from charrnn.data.tokenizer import END, LABEL, label_key, record_hash, to_utf8
 from charrnn.errors import CharRNNError, describe
 from charrnn.events import Callback, ignore
 from charrnn.options import DataOptions
 
 _CHUNK_CHARS = 1 << 19
+_LIST_SAMPLE_CHARS = 50_000
 
 
 class Labels:
@@ -122,10 +127,13 @@ class Reader(BaseReader):
         self._clean_record = self.cleaning.apply_to_record if trims_records else self.cleaning.apply
         self._notes: list[str] = []
         self._skipped: Counter[str] = Counter()  # the number of records, by the reason
+        self._row_filter = RowFilter(options.conditions)
         self._sandbox = Sandbox()
         with ExitStack() as stack:
             sources = select(open_sources(files, options, stack, on_event))
             self._inputs = detect_formats(sources, options, self._notes.append)
+            if codecs.lookup(options.encoding.replace("bytes", "utf8")).name != "utf-8":
+                self._check_encodings()
             # The sandbox is closed first, because it may have an unpacked file open.
             stack.callback(self._sandbox.close)
             self._stack = stack.pop_all()
@@ -142,7 +150,12 @@ class Reader(BaseReader):
         source, format_name = self._inputs[0]
         if format_name != "text" or source.compression or not isinstance(source.stored, Path):
             return None
-        return source.stored
+        return source.stored if source.encoding in (None, self.options.encoding) else None
+
+    def _check_encodings(self) -> None:
+        files = (file for file in self._inputs if not file.is_binary and file.format != "mbox")
+        if not is_legacy(self.options):
+            check_same_encoding([source for source, _ in files if not source.encoding])
 
     @property
     def notes(self) -> list[str]:
@@ -160,8 +173,9 @@ class Reader(BaseReader):
         if self.has_records:
             batches = filter(None, self._record_batches())
             return (record_end.join(map(self._with_label, batch)) + record_end for batch in batches)
-        for name in ("label_by", "min_length", "max_length", "dedupe"):
-            if getattr(self.options, name) and self.names:
+        for name in ("label_by", "min_length", "max_length", "dedupe", "strip_html"):
+            applies_to_turns = name == "strip_html" and self._kinds != {"text"}
+            if getattr(self.options, name) and self.names and not applies_to_turns:
                 raise CharRNNError(
                     f"--{name} is for records, but {self.names[0]} is continuous text. "
                     f"Remove --{name}, or cut the text with --records line, paragraph or file."
@@ -174,12 +188,35 @@ class Reader(BaseReader):
     def _with_label(self, record: Record) -> str:
         return self.labels.marker_of(record.label) + record.text if record.label else record.text
 
-    def _read(self, file: Detected) -> Iterable[Any]:
+    def _read(self, file: Detected) -> Iterator[Any]:
+        try:
+            content = self._read_format(file)
+            yield from self._row_filter.apply(content) if self.options.where else content
+        except DecodingError:
+            self._check_encodings()
+            raise
+
+    def _read_records(self, file: Detected) -> Iterator[Record]:
+        records = self._read(file)
+        if file.kind == "text":
+            records = cut_text(records, file.source.name, self.options)
+        if self.options.strip_html:
+            return (record._replace(text=strip_html(record.text)) for record in records)
+        return records
+
+    def _note_skipped_rows(self) -> None:
+        self._notes += self._row_filter.check()
+        self._skipped["excluded by --where"] = self._row_filter.dropped
+        reasons = [f"{count:,} {reason}" for reason, count in self._skipped.items() if count]
+        if reasons:
+            self._notes.append(f"Some rows were skipped: {', '.join(reasons)}.")
+
+    def _read_format(self, file: Detected) -> Iterable[Any]:
         source, format_name = file
         if not formats.FORMATS[format_name].sandboxed:
             return formats.read(source, format_name, self.options)
         content = self._sandbox.read(source, format_name, self.options)
-        if file.kind != "text" or len(self._inputs) == 1 or self.options.data_version >= 3:
+        if file.kind != "text" or len(self._inputs) == 1 or not is_legacy(self.options):
             return content
         # Earlier releases skipped an unreadable document, and their runs must get the same text.
         try:
@@ -189,14 +226,23 @@ class Reader(BaseReader):
             return []
 
     def _continuous_text(self) -> Iterator[str]:
-        line_break, last_char = self.cleaning.apply("\n"), ""
+        line_break, last_char, start = self.cleaning.apply("\n"), "", ""
         for file in self._inputs:
             # The last word of one file must not be joined to the first word of the next.
             gap = "" if self.cleaning.raw_bytes or last_char in ("", line_break) else line_break
-            chunks = self._read(file) if file.kind == "text" else _as_turns(self._read(file))
+            chunks = (
+                self._read(file) if file.kind == "text" else _as_turns(self._read_records(file))
+            )
             for text in filter(None, self.cleaning.apply_to_chunks(chunks)):
                 yield gap + text
                 gap, last_char = "", text[-1]
+                start += text[: _LIST_SAMPLE_CHARS - len(start)]
+        if self._kinds == {"text"} and not self.options.reads_raw and _looks_like_list(start):
+            self._notes.append(
+                "The text looks like a list. If each line is an item of its own, add "
+                "--records line. Samples are then whole items, and --novel makes them new."
+            )
+        self._note_skipped_rows()
 
     def _raw_records(self) -> Iterator[Record]:
         options, is_split = self.options, False
@@ -217,19 +263,17 @@ class Reader(BaseReader):
 
     def _records_of(self, file: Detected) -> Iterator[Record]:
         options, name = self.options, file.source.name
-        if file.kind == "text":
-            if options.label_field:
-                raise CharRNNError(
-                    f"--label_field is for tables, and {name} is not a table. Use --label_by."
-                )
-            return cut_text(self._read(file), name, options.records, options.record_separator)
+        if file.kind == "text" and (options.label_field or options.where):
+            advice = "Use --label_by" if options.label_field else "Choose files with --members"
+            flag = "--label_field" if options.label_field else "--where"
+            raise CharRNNError(f"{flag} is for tables, and {name} is not a table. {advice}.")
         joins_rows = options.cut_flag and options.records == "file" and "text" not in self._kinds
-        rows = iter(self._read(file))
+        rows = self._read_records(file)
         return _join_rows(rows, name) if joins_rows and not options.reads_as_v1 else rows
 
     def _filtered_records(self) -> Iterator[Record]:
         min_length, max_length = self.options.min_length or 0, self.options.max_length
-        for raw_text, line, label in self._raw_records():
+        for raw_text, line, label, _ in self._raw_records():
             text = self._clean_record(raw_text)
             if not text:
                 self._skipped["with no text"] += 1
@@ -261,15 +305,20 @@ class Reader(BaseReader):
             chars_left -= int(lengths.sum())
         if sum(map(len, self.hashes)) == 1:
             self._notes.append("The data is just one record. Check how it is cut into records.")
-        reasons = [f"{count:,} {reason}" for reason, count in self._skipped.items() if count]
-        if reasons:
-            self._notes.append(f"Some rows were skipped: {', '.join(reasons)}.")
+        self._note_skipped_rows()
+
+
+def _looks_like_list(text: str) -> bool:
+    """Unlike verse or code, a list has few words on a line, and hardly any punctuation or gaps."""
+    lines = text.strip().split("\n")
+    items = sum(0 < len(line) <= 40 and line[0].isalnum() and line[-1].isalnum() for line in lines)
+    return len(lines) >= 100 and items > 0.9 * len(lines) and text.count(" ") < 3 * len(lines)
 
 
 def _as_turns(messages: Iterable[Record]) -> Iterator[str]:
     """Put each message on a line of its own, after the name of its speaker."""
     for batch in _in_batches(messages):
-        turns = ((" ".join((label or "").split()), text.split()) for text, _, label in batch)
+        turns = ((" ".join((label or "").split()), text.split()) for text, _, label, _ in batch)
         yield "".join(f"{name}: {' '.join(words)}\n" for name, words in turns if name and words)
 
 
@@ -277,7 +326,7 @@ def _join_rows(rows: Iterator[Record], name: str) -> Iterator[Record]:
     """Join all rows of a table into one record, which gets the label of the first row."""
     if first := next(rows, None):
         lines = (f"{row.text}\n" for row in itertools.chain([first], rows))
-        for record in cut_text(lines, name, "file", None):
+        for record in cut_text(lines, name, DataOptions()):
             yield record._replace(label=first.label)
 
 

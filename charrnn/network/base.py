@@ -15,7 +15,7 @@ from keras import KerasTensor as Tensor
 from charrnn.architecture import Architecture, Sizes
 from charrnn.arrays import Floats, Weights
 from charrnn.network.fusion import FusedOps
-from charrnn.network.layers import NO_DROPOUT, Dropout
+from charrnn.network.layers import MAY_USE_CUDNN, NO_DROPOUT, Dropout
 
 
 class BaseModel(keras.Model):
@@ -127,3 +127,13 @@ def seeded(seed: int) -> Iterator[None]:
         yield
     finally:
         random.setstate(previous_state)
+
+
+@contextmanager
+def cudnn_allowed(is_allowed: bool) -> Iterator[None]:
+    """This applies to the recurrent layers that are built inside the block."""
+    token = MAY_USE_CUDNN.set(is_allowed)
+    try:
+        yield
+    finally:
+        MAY_USE_CUDNN.reset(token)

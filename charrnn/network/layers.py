@@ -3,6 +3,7 @@
 Each computes what the Keras layer of its kind computes, and can hand that to the fused kernel.
 """
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -16,6 +17,9 @@ from charrnn.architecture import layer_shapes
 from charrnn.cells import Cell
 from charrnn.cells.builtin import BUILTIN
 from charrnn.network.fusion import FusedOps, Lookup, Projection, get_origin, set_origin
+
+# Keras uses cuDNN whenever it sees a GPU, even a broken one, unless a layer is built without it.
+MAY_USE_CUDNN = ContextVar("may_use_cudnn", default=True)
 
 _ACTIVATIONS = {"sigmoid": ops.sigmoid, "tanh": ops.tanh, "relu": ops.relu}
 
@@ -155,6 +159,8 @@ def recurrent_layer(cell: Cell, width: int) -> RNN:
             layer_class = type("RNN", (layer_class,), {})
         if kind == "lstm":  # The forget bias starts at 1, unless the cell states its own biases.
             settings["unit_forget_bias"] = cell.initial_biases is None
+        if kind != "rnn" and not MAY_USE_CUDNN.get():
+            settings["use_cudnn"] = False
         if cell.initial_biases:
             settings["bias_initializer"] = partial(_initial_bias, cell)
         layer = layer_class(width, recurrent_initializer="glorot_uniform", **settings)

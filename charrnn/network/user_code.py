@@ -1,8 +1,12 @@
-"""Running an edited model.py, and telling from its results whether the edit changes anything."""
+"""Running an edited model.py, and telling from its results whether the edit changes anything.
+
+All of this runs on the CPU, like sampling from the standard network, so it needs no working GPU.
+"""
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -20,11 +24,17 @@ from charrnn.data.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
 from charrnn.inference.numpy_model import Network, NumpyNetwork, token_log_probs
 from charrnn.network import BaseModel, Dropout
-from charrnn.network.base import seeded, to_floats
+from charrnn.network.base import cudnn_allowed, seeded, to_floats
 from charrnn.project import SourceFile, errors_located_in
 from charrnn.store.model_file import Changes, SavedModel
 
-_GPU_TOLERANCE = 5e-3  # A GPU rounds its products to about three digits.
+_GPU_TOLERANCE = 5e-3  # Format 2 could store a GPU's logits, which have about three digits.
+
+
+@contextmanager
+def _on_cpu() -> Iterator[None]:
+    with keras.device("cpu"), cudnn_allowed(False):
+        yield
 
 
 class KerasNetwork(Network):
@@ -44,22 +54,28 @@ class KerasNetwork(Network):
         network = cls.of(file, saved.architecture)
         if not saved.changes or _shapes(network.model) != _shapes_of(saved.weights):
             return None
-        network.model.set_named_weights(saved.weights)
+        network.set_weights(saved.weights)
         logits, stored = network.probe(), saved.changes.probe
         tolerance = _GPU_TOLERANCE * np.abs(logits).max()
         is_same = logits.shape == stored.shape and np.allclose(logits, stored, 0, tolerance)
         return network if is_same else None
 
+    @_on_cpu()
+    def set_weights(self, weights: Weights) -> None:
+        self.model.set_named_weights(weights)
+
+    @_on_cpu()
     def zero_state(self, batch_size: int) -> Floats:
         return to_floats(self.model.zero_state(batch_size))
 
+    @_on_cpu()
     def forward(self, ids: Ints, state: Floats) -> Floats:
         with errors_located_in(self._path):
             logits, last_state = self._call(ids.astype(np.int32), state)
         state[...] = to_floats(last_state)
         return to_floats(logits)
 
-    def is_standard(self, ids: Ints, on_gpu: bool = False) -> bool:
+    def is_standard(self, ids: Ints) -> bool:
         """Whether NumPy computes the same logits for these ids [B, T], with the current weights."""
         architecture, rows = self.model.architecture, len(ids)
         if _shapes(self.model) != architecture.weight_shapes():
@@ -68,8 +84,7 @@ class KerasNetwork(Network):
         with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
             expected = standard.forward(ids, standard.zero_state(rows))
             error = np.abs(self.forward(ids, self.zero_state(rows)) - expected)
-            tolerance = _GPU_TOLERANCE if on_gpu else 1e-4
-            return not (error > tolerance * np.abs(expected).max()).any()
+            return not (error > 1e-4 * np.abs(expected).max()).any()
 
     @cached_property
     def _call(self) -> "keras.Model":
@@ -92,6 +107,7 @@ def model_class(file: SourceFile) -> type[BaseModel]:
     return found
 
 
+@_on_cpu()
 def snapshot_of(model: BaseModel, chars: Iterable[str]) -> tuple[SavedModel, KerasNetwork]:
     """Copy a model that was trained outside train.py, both as data and as a network."""
     if not isinstance(model, BaseModel):
@@ -99,7 +115,7 @@ def snapshot_of(model: BaseModel, chars: Iterable[str]) -> tuple[SavedModel, Ker
     try:
         saved = SavedModel(model.architecture, model.named_weights(), Tokenizer(chars), Cleaning())
         network = KerasNetwork(type(model)(model.architecture))
-        network.model.set_named_weights(saved.weights)
+        network.set_weights(saved.weights)
         if not network.is_standard(_fixed_inputs(model)[1]):
             saved = dataclasses.replace(saved, changes=Changes(network.probe()))
         saved.check()
@@ -112,6 +128,7 @@ def weight_shapes(file: SourceFile, architecture: Architecture) -> dict[str, tup
     return _shapes(_build(file, architecture))
 
 
+@_on_cpu()
 def training_probe(file: SourceFile, architecture: Architecture) -> float:
     """Sum up the loss and the gradients for fixed weights, text and dropout masks. Two files that
     give the same number train alike, however their code differs."""
@@ -146,11 +163,12 @@ def _value_and_gradients(
     return value, list(map(tf.convert_to_tensor, gradients))
 
 
-def is_same_probe(first: float, second: float, on_gpu: bool) -> bool:
-    return math.isclose(first, second, rel_tol=_GPU_TOLERANCE / 10 if on_gpu else 1e-5)
+def is_same_probe(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=1e-5)
 
 
-def check_package_layers(cell: Cell, on_gpu: bool) -> None:
+@_on_cpu()
+def check_package_layers(cell: Cell) -> None:
     """The fused kernel, NumPy and the exports replace the layers in charrnn/network/, so they would
     lose an edit there. A tiny standard network reveals such an edit in its loss."""
     architecture = Architecture(cell, 4, 2, 5, skip_connections=True)
@@ -163,7 +181,7 @@ def check_package_layers(cell: Cell, on_gpu: bool) -> None:
         with np.errstate(all="ignore"):
             logits = reference.forward(ids[:, :-1], reference.zero_state(len(ids)))
             expected = -token_log_probs(logits, ids[:, 1:]).mean()
-        is_close = np.isclose(loss, expected, rtol=2 * _GPU_TOLERANCE if on_gpu else 1e-4)
+        is_close = np.isclose(loss, expected, rtol=1e-4)
         if not model.losses and (is_close or not np.isfinite(expected)):
             return
     raise CharRNNError(
@@ -181,6 +199,7 @@ class _FixedMasks:
         return self.for_activations(matrix, rate)
 
 
+@_on_cpu()
 def _build(file: SourceFile, architecture: Architecture) -> BaseModel:
     with errors_located_in(file.path), seeded(0):
         return model_class(file)(architecture)

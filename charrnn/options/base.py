@@ -180,6 +180,11 @@ def shared_values(options: type[Options], values: Mapping[str, Setting]) -> dict
     return allowed
 
 
+def check_value(options: type[Options], name: str, value: object) -> None:
+    if value is not None:
+        _validated(next(option for option in declared(options) if option.name == name), value)
+
+
 def check_record_lengths(min_length: int | None, max_length: int | None) -> None:
     if max_length and (min_length or 0) > max_length:
         raise CharRNNError("--min_length is above --max_length, so no record can fit.")

@@ -1,10 +1,11 @@
 """The options that say which text is read, and how."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from charrnn.errors import CharRNNError
 from charrnn.options.base import (
@@ -23,8 +24,8 @@ from charrnn.options.base import (
 )
 
 FORMAT_NAMES = (
-    *("text", "html", "rtf", "srt", "vtt", "docx", "epub", "pdf"),
-    *("csv", "tsv", "json", "jsonl", "xlsx", "ods", "parquet", "mbox", "whatsapp"),
+    *("text", "html", "fb2", "rtf", "srt", "vtt", "docx", "odt", "epub", "pdf"),
+    *("csv", "tsv", "json", "jsonl", "xml", "xlsx", "ods", "parquet", "mbox", "whatsapp"),
 )
 _FORMAT_LIST = ", ".join(FORMAT_NAMES[1:])
 # The version of reading and splitting. A stored run keeps its own, so that it resumes on exactly
@@ -45,6 +46,27 @@ def _is_encoding(name: str) -> bool:
 
 
 _ENCODING = Check(_is_encoding, "an encoding such as utf-8, cp1252, utf-16 or bytes")
+_CONDITION_PARTS = re.compile(r"\s*([^=]*[^=!\s])\s*(!=|==?)(.*)", re.DOTALL)
+_CONDITION = Check(
+    lambda text: bool(_CONDITION_PARTS.fullmatch(text)), "FIELD=VALUE or FIELD!=VALUE"
+)
+_MAX_REPEATS = 1_000_000
+
+
+class Condition(NamedTuple):
+    field: str
+    operator: str
+    value: str
+
+
+def check_pattern(pattern: str, flag: str) -> None:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise CharRNNError(f"{flag} {pattern!r} is not a regular expression: {error}.") from error
+    # The regex module unrolls counted repeats, so nested ones could fill the memory.
+    if math.prod(int(count) or 1 for count in re.findall(r"\{\s*(\d+)", pattern)) > _MAX_REPEATS:
+        raise CharRNNError(f"{flag} {pattern!r} has too many counted repeats. Use + instead.")
 
 
 @dataclass(frozen=True)
@@ -71,7 +93,7 @@ class DataOptions(Options):
         tags=["scoring"],
     )
     encoding: str = option(
-        "utf-8", "The text encoding, or `bytes` to model raw bytes.",
+        "utf-8", "The encoding of text that declares none, or `bytes` to model raw bytes.",
         _ENCODING, group="Text", rules=_PRIVATE, tags=["common", "scoring"])
 
     records: str | None = option(
@@ -87,13 +109,22 @@ class DataOptions(Options):
     record_separator: str | None = option(
         None, "Cut the text into records at this string.",
         NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["scoring"], sets="cutting")
+    record_start: str | None = option(
+        None, "Start a record at each match of this regular expression, such as `^X:`.",
+        NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["scoring"], sets="cutting")
     chat: bool = option(
         False, "Read a chat in order, as turns with speakers, so that the model can reply.",
         group="Records", rules=_SHARED, tags=["scoring"], sets="cutting")
     field: str | tuple[str, ...] | None = option(
-        None, "The column or key that holds a table's text: a name, a path such as `data.*.text`, "
-        "or a column number from 1.",
+        None, "The column, key or element that holds the text: a name, a path such as "
+        "`data.*.text`, or a column number from 1.",
         NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["common", "scoring"])
+    where: tuple[str, ...] = option(
+        (), "Keep only the rows in which FIELD=VALUE, or FIELD!=VALUE.",
+        _CONDITION, group="Records", rules=_PRIVATE, tags=["scoring"])
+    strip_html: bool = option(
+        False, "The records hold HTML, so read the text that a browser would show.",
+        group="Records", rules=_SHARED, tags=["scoring"])
     label_field: str | None = option(
         None, "The column or key that holds each record's label, or with --chat, its speaker.",
         NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["scoring"], sets="labels")
@@ -157,7 +188,7 @@ class DataOptions(Options):
         if len(self.fields) == 1:  # Stored runs and caches hold a single field as a string.
             object.__setattr__(self, "field", self.fields[0])
         self._check_alternatives()
-        if self.format not in (None, "text", "docx", "epub", "pdf") and self.reads_raw:
+        if self.format not in (None, "text", "docx", "odt", "epub", "pdf") and self.reads_raw:
             raise CharRNNError(
                 f"--records none and --encoding bytes read files unchanged, so --format "
                 f"{self.format} can't apply. Remove one of them."
@@ -172,11 +203,8 @@ class DataOptions(Options):
             raise CharRNNError("--val_frac and --test_frac leave nothing to train on. Lower them.")
         check_record_lengths(self.min_length, self.max_length)
         for pattern in self.remove:
-            try:
-                re.compile(pattern)
-            except (re.error, OverflowError, RecursionError) as error:
-                message = f"--remove {pattern!r} is not a regular expression: {error}."
-                raise CharRNNError(message) from error
+            check_pattern(pattern, "--remove")
+        check_pattern(self.record_start or "", "--record_start")
 
     def _check_alternatives(self) -> None:
         flags_by_purpose: dict[str, str] = {}
@@ -205,6 +233,11 @@ class DataOptions(Options):
         return (self.field,) if isinstance(self.field, str) else self.field or ()
 
     @property
+    def conditions(self) -> list[Condition]:
+        matches = filter(None, map(_CONDITION_PARTS.fullmatch, self.where))
+        return [Condition(*match.groups()) for match in matches]
+
+    @property
     def requires_field(self) -> bool:
         """A field that comes from a model's settings, or from version 1, may not apply."""
         return "field" in self.given and not self.reads_as_v1
@@ -219,7 +252,9 @@ class DataOptions(Options):
 
     @property
     def cuts_text(self) -> bool:
-        return self.records not in (None, "none") or bool(self.record_separator)
+        return self.records not in (None, "none") or bool(
+            self.record_separator or self.record_start
+        )
 
     @property
     def cut_flag(self) -> str | None:

@@ -15,10 +15,13 @@ from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
 from charrnn.store.model_file import (
     MALFORMED,
+    Count,
     DamagedFileError,
     Extras,
+    Finite,
     SavedModel,
     read_model,
+    require_finite_floats,
     write_model,
 )
 from charrnn.store.run_folder import RunRecord
@@ -33,14 +36,14 @@ _NAME = re.compile(r"step-(\d+)\.safetensors")
 class TrainState:
     """How far a run has come. With the trainer's tensors, this is all that a resume needs."""
 
-    step: int = 0
-    seconds: float = 0.0
-    start_up_seconds: float = 0.0  # The schedule doesn't span this part of `seconds`.
-    train_loss: float | None = None
-    val_loss: float | None = None
-    best_val_loss: float | None = None
-    validations_since_best: int = 0
-    lengthened_at: tuple[int, float] | None = None  # the step and its learning rate
+    step: Count = 0
+    seconds: Finite = 0.0
+    start_up_seconds: Finite = 0.0  # The schedule doesn't span this part of `seconds`.
+    train_loss: Finite | None = None
+    val_loss: Finite | None = None
+    best_val_loss: Finite | None = None
+    validations_since_best: Count = 0
+    lengthened_at: tuple[Count, Finite] | None = None  # the step and its learning rate
     ended: Literal["finished", "patience"] | None = None
     batch_checksum: int | None = None  # The last batch shows whether TextLoader is repeatable.
 
@@ -85,18 +88,39 @@ def save(
 
 def load_newest(folder: Path) -> tuple[SavedModel, Extras]:
     """Load the newest checkpoint that is not damaged."""
-    damaged: list[Path] = []
+    problems: list[str] = []
     for path in reversed(by_step(folder).values()):
         try:
             loaded = read_model(path)
-            state_of(loaded[1]), run_of(*loaded)
-        except (DamagedFileError, *MALFORMED):
-            damaged.append(path)
+            _check(*loaded)
+        except (DamagedFileError, *MALFORMED) as error:
+            problems.append(f"{path} is damaged ({error.__cause__ or error})")
             continue
-        for newer in damaged:
-            log.warning("%s is damaged, so the run resumes from %s.", newer, path.name)
+        for problem in problems:
+            log.warning("%s, so the run resumes from %s.", problem, path.name)
         return loaded
+    cause = f": {problems[0]}" if problems else ""
     raise CharRNNError(
-        f"There is no usable checkpoint in {folder}. To train the run's model instead, "
+        f"There is no usable checkpoint in {folder}{cause}.\nTo train the run's model instead, "
         f"use --init_from {folder.parent} without --resume."
     )
+
+
+def _check(model: SavedModel, extras: Extras) -> None:
+    """Only its trainer knows the tensors of a changed network, so that checks them again."""
+    run = run_of(model, extras)
+    if state_of(extras).step != model.step:
+        raise ValueError("it has two different steps")
+    shapes: dict[str, tuple[int, ...]] = {"optimizer.iterations": (), "loss_scale": ()}
+    if not run.network:
+        shapes["state"] = model.architecture.state_shape(run.config.batch_size)
+        shapes |= {f"optimizer.{name}.momentum": w.shape for name, w in model.weights.items()}
+    for name, shape in shapes.items():
+        found = extras.tensors[name].shape if name in extras.tensors else "missing"
+        if found != shape:
+            raise ValueError(f"the tensor {name} is {found}, and should be {shape}")
+    for name, tensor in extras.tensors.items():
+        if not name.startswith(("generator.", "optimizer.iterations")):
+            require_finite_floats(name, tensor)
+        if name.endswith(("velocity", "iterations", "loss_scale")) and not (tensor >= 0).all():
+            raise ValueError(f"the tensor {name} is negative")

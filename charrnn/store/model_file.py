@@ -2,11 +2,12 @@
 
 import dataclasses
 import json
+import re
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -23,14 +24,16 @@ from charrnn.data.words import tokenizer_from_names
 from charrnn.errors import CharRNNError
 from charrnn.files import write_bytes
 from charrnn.options import TrainOptions
-from charrnn.options.base import Setting, shared_values
+from charrnn.options.base import Setting, check_value, shared_values
 from charrnn.options.data import CUT_FLAGS, FORMAT_NAMES
 
 FORMAT_VERSION = 3
 MODEL_NAME = "model.safetensors"
 CUSTOM_CELL = "custom"  # In a shared file, this replaces the name that the user gave a cell.
 # Parsing and validating JSON can raise these. msgspec's own error is a ValueError.
-MALFORMED = ValueError, KeyError, TypeError, RecursionError
+MALFORMED = ValueError, KeyError, TypeError, RecursionError, OverflowError
+Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=10**15)]
 
 _HEADER, _HASHES, _PROBE, _START_STATE = "charrnn", "record_hashes", "probe", "start_state"
 _ORIGINS = "scratch", "starter", "model", "starter+model"
@@ -95,7 +98,7 @@ class SavedModel:
         settings = shared_values(TrainOptions, self.settings)
         if self.origin in _ORIGINS:
             settings["start"] = self.origin
-        if self.settings.get("record_separator") or self.settings.get("had_separator"):
+        if self._has_separator or self.settings.get("had_separator"):
             settings["had_separator"] = True
         return type(self)(
             architecture=replace(self.architecture, cell=cell),
@@ -125,12 +128,16 @@ class SavedModel:
 
     def require_separator(self, given: Collection[str]) -> None:
         """Plain text that is cut into other records than the model's own gives wrong results."""
-        is_lost = self.settings.get("had_separator") and not self.settings.get("record_separator")
+        is_lost = self.settings.get("had_separator") and not self._has_separator
         if is_lost and CUT_FLAGS.isdisjoint(given):
             raise CharRNNError(
-                "This model's text was cut with --record_separator, which only its run.json holds. "
-                "Give that flag again, or --records."
+                "This model's text was cut with --record_separator or --record_start, which only "
+                "its run.json holds. Give that flag again, or --records."
             )
+
+    @property
+    def _has_separator(self) -> bool:
+        return bool(self.settings.get("record_separator") or self.settings.get("record_start"))
 
     def check(self) -> None:
         shapes = {} if self.changes else self.architecture.weight_shapes()
@@ -139,15 +146,29 @@ class SavedModel:
             if found != shape:
                 raise ValueError(f"the tensor {name} is {found}, and should be {shape}")
         for name, weight in self.weights.items():
-            if not np.isfinite(weight).all():
-                raise ValueError(f"the tensor {name} is not finite")
+            require_finite_floats(name, weight)
+        if self.changes:
+            require_finite_floats(_PROBE, self.changes.probe)
         if (state := self.start_state) is not None:
             layers, parts, _, width = self.architecture.state_shape(1)
             fits = state.ndim == 3 if self.changes else state.shape == (layers, parts, width)
-            if not (fits and np.isfinite(state).all()):
+            if not fits:
                 raise ValueError(f"the tensor {_START_STATE} doesn't fit the network")
+            require_finite_floats(_START_STATE, state)
+        hashes = np.zeros(0, np.uint64) if self.record_hashes is None else self.record_hashes
+        if hashes.dtype != np.uint64 or hashes.ndim != 1 or (hashes[1:] < hashes[:-1]).any():
+            raise ValueError(f"the tensor {_HASHES} is not a sorted list of 64-bit hashes")
+        if self.cleaning.raw_bytes and max(self.tokenizer.chars, default="") > "\xff":
+            raise ValueError("it models bytes, but its vocabulary has a wider character")
+        if not self.tokenizer.chars or re.search("[\ud800-\udfff]", "".join(self.tokenizer.chars)):
+            raise ValueError("its vocabulary is not text")
         if len(self.tokenizer) != self.architecture.vocab_size:
             raise ValueError("the vocabulary doesn't fit the weights")
+
+
+def require_finite_floats(name: str, tensor: np.ndarray) -> None:
+    if tensor.dtype.kind != "f" or not np.isfinite(tensor).all():
+        raise ValueError(f"the tensor {name} does not hold finite floating-point numbers")
 
 
 @dataclass(frozen=True)
@@ -179,9 +200,9 @@ class _Header:
     vocabulary: tuple[str, ...]
     cleaning: Cleaning
     settings: dict[str, Setting]
-    longest_record: int
-    step: int
-    val_loss: float | None
+    longest_record: Annotated[int, msgspec.Meta(ge=0, le=10**8)]
+    step: Count
+    val_loss: Finite | None
     training: dict[str, object]
     cell: Cell | None = None  # Format 1 only names it.
     network: _ChangedNetwork | None = None
@@ -236,13 +257,25 @@ def read_model(path: Path) -> tuple[SavedModel, Extras]:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata["crc32"] != _checksum(metadata[_HEADER], tensors):
             raise ValueError("its checksum doesn't match")
-        header = msgspec.convert(values, _Header)
-        return _pop_model(header, tensors), Extras(tensors, header.training)
+        try:
+            header = msgspec.convert(values, _Header)
+            _check_settings(header.settings)
+            return _pop_model(header, tensors), Extras(tensors, header.training)
+        except CharRNNError as error:
+            raise ValueError(str(error).removesuffix(".")) from error
     except (safetensors.SafetensorError, *MALFORMED) as error:
         message = f"{path} is damaged or not a model ({error}). Use a copy, or a checkpoint."
         raise DamagedFileError(message) from error
     except OSError as error:
         raise CharRNNError(f"Can't read {path}: {error}.") from error
+
+
+def _check_settings(settings: dict[str, Setting]) -> None:
+    """Unknown names are ignored, since a later release may have more options."""
+    json.dumps(settings, allow_nan=False)
+    for name in settings.keys() & set(TrainOptions.names()):
+        if (name, settings[name]) != ("format", "v1"):  # Format 2 marked older runs with this.
+            check_value(TrainOptions, name, settings[name])
 
 
 def require_known_version(path: Path, version: int) -> None:
@@ -261,13 +294,10 @@ def _pop_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
         raise ValueError("it has too few tensors")
     names = header.network.weights if header.network else architecture.weight_shapes()
     hashes = tensors.pop(_HASHES, None)
-    weights = {name: tensors.pop(name) for name in names if name in tensors}
+    weights = {name: _pop_floats(tensors, name) for name in names if name in tensors}
     model = SavedModel(
         architecture=architecture,
-        weights={
-            name: w.astype(np.float32) if w.dtype == np.float16 else w
-            for name, w in weights.items()
-        },
+        weights=weights,
         tokenizer=tokenizer_from_names(
             header.vocabulary, records=header.has_records or hashes is not None
         ),
@@ -279,10 +309,16 @@ def _pop_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
         val_loss=header.val_loss,
         changes=Changes(tensors.pop(_PROBE)) if header.network else None,
         run_id=header.run_id,
-        start_state=tensors.pop(_START_STATE, None),
+        start_state=_pop_floats(tensors, _START_STATE) if _START_STATE in tensors else None,
     )
     model.check()
     return model
+
+
+def _pop_floats(tensors: dict[str, np.ndarray], name: str) -> Floats:
+    tensor = tensors.pop(name)
+    with np.errstate(over="ignore"):  # `SavedModel.check` refuses an infinity, and integers.
+        return tensor.astype(np.float32, copy=False) if tensor.dtype.kind == "f" else tensor
 
 
 def _checksum(header: str, tensors: dict[str, np.ndarray]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Generic, Literal, Required, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, Required, Self, TypedDict, TypeVar
 
 import msgspec
 import numpy as np
@@ -28,7 +28,9 @@ from charrnn.store.model_file import (
     FORMAT_VERSION,
     MALFORMED,
     MODEL_NAME,
+    Count,
     DamagedFileError,
+    Finite,
     SavedModel,
     require_known_version,
 )
@@ -38,7 +40,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
 State = Literal["running", "stopped", "finished"]
 
 
@@ -56,7 +57,7 @@ class RunRecord:
     name: str = ""  # its folder in --log_dir. In format 1, that is `started`.
     state: State = "running"
     diverged: bool = False
-    step: int = 0
+    step: Count = 0
     seconds: Finite = 0.0
     best_val_loss: Finite | None = None
     test_loss: Finite | None = None
@@ -109,6 +110,8 @@ class RunRecord:
         start = "model" if config.init_from else "scratch"  # Format 1 doesn't store it.
         record = msgspec.convert({"start": start, **values, "config": {}}, cls)
         gap = msgspec.convert(values.get("domain_gap"), Finite | None)
+        if Path(record.name or record.started).name != (record.name or record.started):
+            raise ValueError("its name is not that of a folder")  # It is joined to --log_dir.
         record.config = config.replace(given=chosen, data_version=version, domain_gap=gap)
         return record
 

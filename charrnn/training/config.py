@@ -96,7 +96,7 @@ def resolve_config(given: TrainOptions, environment: Environment) -> tuple[RunCo
         loader=environment.loader,
         start=start,
         origin=origin,
-        network_probe=_probe_network(environment, given, parent, architecture, hardware),
+        network_probe=_probe_network(environment, given, parent, architecture),
         history=parent.history if parent else None,
         ancestors=parent.runs if parent else (),
     )
@@ -189,14 +189,13 @@ def _probe_network(
     given: TrainOptions,
     parent: Parent | None,
     architecture: Architecture,
-    hardware: Hardware,
 ) -> float | None:
     """Return the network's training probe. A parent's changed network must not get lost: only
     --network may replace it with one that computes something else."""
     network = environment.network
     if network.is_edited and not environment.start_devices:
         return None
-    probe = probe_if_changed(network, architecture, hardware.on_gpu)
+    probe = probe_if_changed(network, architecture)
     if not parent or given.network is not None:
         return probe
     is_lost = bool(probe is None and parent.runs and parent.runs[0].network)

@@ -81,8 +81,8 @@ class Evaluator:
         """An edited network counts as changed only if NumPy gives other logits for its weights."""
         weights, changes = self._trainer.weights(), None
         if self._edited:
-            self._edited.model.set_named_weights(weights)
-            if not self._edited.is_standard(self._first_ids[:2], self._trainer.devices.on_gpu):
+            self._edited.set_weights(weights)
+            if not self._edited.is_standard(self._first_ids[:2]):
                 changes = Changes(self._edited.probe())
         start_state = None
         if self._contexts is not None:
@@ -104,7 +104,7 @@ class Evaluator:
     def check_network(self) -> None:
         """Sampling, which reads one token at a time, must compute what training computes."""
         inputs, devices = self._inputs, self._trainer.devices
-        check_package_layers(inputs.architecture.cell, devices.on_gpu)
+        check_package_layers(inputs.architecture.cell)
         network, ids = (
             self._network(self._trainer.weights(), bool(self._edited)),
             self._first_ids[0],
@@ -119,14 +119,15 @@ class Evaluator:
         if (error > (1e-2 if is_rough else 1e-4)).any():
             raise CharRNNError(
                 f"The network in {inputs.network.path or 'model.py'} gives other results for one "
-                "character at a time, so it couldn't generate.\nA layer may not look ahead, keep "
-                "memory outside the state, or change a recurrent layer other than through its cell."
+                "character at a time, so it couldn't generate.\nChange a recurrent layer's "
+                "activations only through its cell. No layer may read later characters, or keep "
+                "memory outside the state."
             )
 
     def _network(self, weights: Weights, is_changed: bool) -> Network:
         if not (self._edited and is_changed):
             return NumpyNetwork(self._inputs.architecture, weights)
-        self._edited.model.set_named_weights(weights)
+        self._edited.set_weights(weights)
         return self._edited
 
     @cached_property

@@ -97,12 +97,12 @@ class RunInputs:
         return digest.hexdigest()[:16] if len(self.splits.val) > 1 else None
 
 
-def probe_if_changed(file: SourceFile, architecture: Architecture, on_gpu: bool) -> float | None:
+def probe_if_changed(file: SourceFile, architecture: Architecture) -> float | None:
     """The file's training probe, or None if it trains exactly as the standard network does."""
     if not file.is_edited:
         return None
     from charrnn.network.user_code import is_same_probe, training_probe
 
     probe = training_probe(file, architecture)
-    is_same = is_same_probe(probe, training_probe(SourceFile("model.py"), architecture), on_gpu)
+    is_same = is_same_probe(probe, training_probe(SourceFile("model.py"), architecture))
     return None if is_same else probe

@@ -133,8 +133,8 @@ class Job(ExitStack):
             working_devices,
         )
 
-        self.enter_context(failures_explained(self._cluster))
         self.devices, options = devices, options = working_devices(options, cell, self._cluster)
+        self.enter_context(failures_explained(self._cluster, devices.on_gpu))
         self.callback(devices.release)
         self.enter_context(devices.scope())
         if "seed" not in options.given:

@@ -94,6 +94,14 @@ def resume_config(
     elif (edited := cell_in(environment.network, cell.name)) and not is_same_cell(edited, cell):
         log.warning("The cell %s has changed, but this run keeps its own equations.", cell.name)
     corpus = _same_corpus(config, record, environment)
+    is_own = checkpoints.run_of(model, extras).data_sha256 == record.data_sha256
+    if not is_own or (
+        {*corpus.tokenizer.chars} - {*model.tokenizer.chars} and not model.tokenizer.has_words
+    ):
+        raise CharRNNError(
+            f"The newest checkpoint in {folder.checkpoints} has another text or vocabulary than "
+            f"this run.\nDelete it to resume from an older one, or {_USE_INIT_FROM}."
+        )
     split = split_of(folder, dataclasses.replace(record, config=config), corpus)
     inputs = RunInputs(
         config=config,
@@ -122,7 +130,7 @@ def resume_config(
     return config, dataclasses.replace(
         inputs,
         config=config,
-        network=_same_network(model, record, given, environment.network, hardware.on_gpu),
+        network=_same_network(model, record, given, environment.network),
         checkpoint=Checkpoint(dataclasses.replace(record, config=config), extras, is_extended),
     )
 
@@ -185,13 +193,13 @@ def _same_corpus(config: RunConfig, record: RunRecord, environment: Environment)
 
 
 def _same_network(
-    model: SavedModel, record: RunRecord, given: TrainOptions, file: SourceFile, on_gpu: bool
+    model: SavedModel, record: RunRecord, given: TrainOptions, file: SourceFile
 ) -> SourceFile:
     """The file must train as the run's own did. Its results decide that, and not its text."""
     folder = RunFolder(given.save_dir)
     copy = folder.network_copy
     if not (record.network or model.changes):
-        if probe_if_changed(file, model.architecture, on_gpu) is None:
+        if probe_if_changed(file, model.architecture) is None:
             return file
         if given.network is not None:
             raise CharRNNError(
@@ -209,9 +217,7 @@ def _same_network(
         is_same = not model.changes or KerasNetwork.load(file, model) is not None
         is_copy = copy.is_file() and copy.read_bytes() == file.content
         if is_same and record.network_probe is not None and not is_copy:
-            is_same = is_same_probe(
-                training_probe(file, model.architecture), record.network_probe, on_gpu
-            )
+            is_same = is_same_probe(training_probe(file, model.architecture), record.network_probe)
         if is_same:
             return file
     raise wrong_network(folder.path, file, copy)
@@ -242,7 +248,7 @@ def _extended(inputs: RunInputs, record: RunRecord, given: TrainOptions, name: s
         gap = pretrained.domain_gap(
             pretrained.fit_to_text(load_model(PRETRAINED_FILE), inputs.tokenizer, text), text
         )
-    steps = steps or int(60 * (config.minutes or 0) * record.step / record.seconds)
+    steps = steps or int(60 * (config.minutes or 0) * record.step / max(record.seconds, 1e-3))
     planned = config.replace(**dict.fromkeys(RUN_LENGTHS) | {"max_steps": steps})
     names = set(config.names("follows_length")) - config.given
     facts = facts_of(len(text), inputs.tokenizer, inputs.architecture.cell, record.start, gap)

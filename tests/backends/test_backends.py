@@ -1,6 +1,8 @@
 """Compares PyTorch with TensorFlow, on the CPU and on any GPU."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -8,7 +10,17 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 from backend_jobs import CASES, results
-from helpers import ROOT, TINY, assert_same_weights, flags, last_weights, metrics, stop_after, write
+from helpers import (
+    ROOT,
+    TINY,
+    assert_same_weights,
+    edited,
+    flags,
+    last_weights,
+    metrics,
+    stop_after,
+    write,
+)
 
 from charrnn import CharRNNError, framework
 from charrnn.backends import select
@@ -133,6 +145,44 @@ def test_training_and_sampling_work_without_tensorflow(text_file):
         charrnn.train(data="story.txt", init_from="starter", max_steps=2, device="cpu")
     """
     assert "several times slower" in python("-c", WITHOUT_TENSORFLOW + program)
+
+
+def train_on_stand_in(fault, **options):
+    words = flags(**TINY, data="story.txt", max_steps=10, **options)
+    return python(ROOT / "tests/gpu_stand_ins.py", fault, *words)
+
+
+@needs_torch
+def test_a_pytorch_step_on_a_gpu_has_one_copy_and_never_waits(cli, text_file):
+    output = train_on_stand_in("none", dropout=0.1, weight_dropout=0.1)
+    assert "PyTorch on a GPU (Apple's), torch.lstm kernel" in output
+    transfers = json.loads(re.search(r'{"blocking.*', output)[0])
+    assert transfers == {"blocking": 0, "non_blocking": 1, "waits": 0}
+    assert cli("sample", "-n", 9).out
+
+
+@needs_torch
+def test_a_full_gpu_makes_pytorch_train_a_changed_network_on_the_cpu(text_file):
+    network = edited({"self.head(x)": "self.head(ops.relu(x))"})
+    output = train_on_stand_in("MPS backend out of memory", network=network)
+    assert "The GPU ran out of memory" in output
+    assert "PyTorch on the CPU" in output
+
+
+@needs_torch
+def test_only_a_whole_word_on_a_gpu_makes_an_error_a_gpu_failure():
+    program = """if True:
+        from charrnn.framework import start_keras
+        start_keras("torch")
+        from charrnn.backends.torch import failures_explained
+        for text, on_gpu in ("CUDNN_X", 1), ("CUDNN_X", 0), ("ship jumps ", 1), ("HIP", 1):
+            try:
+                with failures_explained(None, on_gpu):
+                    raise RuntimeError(text)
+            except Exception as error:
+                print(type(error).__name__)
+    """
+    assert python("-c", program).split() == ["DeviceError", *["RuntimeError"] * 2, "DeviceError"]
 
 
 def test_without_a_framework_sampling_works_and_training_says_what_to_install():

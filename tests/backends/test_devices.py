@@ -1,21 +1,22 @@
 """Tests the parts of GPU training that can run without a GPU, and the trainer's interface."""
 
 import logging
-import sys
 from types import SimpleNamespace
 
 import loky
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY, flags, metrics, random_model, trainer_for
+from gpu_stand_ins import pretend_tensorflow_has_a_gpu
+from helpers import TINY, edited, flags, metrics, random_model, trainer_for
 
 import charrnn
 from charrnn.backends import base, select
 from charrnn.backends.base import Batch
 from charrnn.backends.cluster import Cluster
+from charrnn.backends.devices import working_devices
 from charrnn.backends.tensorflow import Devices, Trainer
-from charrnn.cells.builtin import lstm
+from charrnn.cells.builtin import BUILTIN, lstm
 from charrnn.network.model import Model
 from charrnn.options import TrainOptions
 
@@ -40,10 +41,10 @@ BATCH = Batch(IDS, IDS, np.ones(4, np.float32))
     "options", [{}, EVERY_REGULARIZER, EVERY_REGULARIZER | {"precision": "mixed"}], ids=len
 )
 def test_the_traced_gpu_step_is_cudnn_with_no_xla_and_no_python(monkeypatch, cell, options):
-    # This is the only check that Keras makes before it builds cuDNN's operations.
-    keras_rnn = sys.modules["keras.src.backend.tensorflow.rnn"]
-    monkeypatch.setattr(keras_rnn, "_is_gpu_available", lambda: not tf.executing_eagerly())
-    trainer = trainer_for(random_model(cell), kernel="keras", **options)
+    cudnn = tf.raw_ops.CudnnRNNV3
+    pretend_tensorflow_has_a_gpu(monkeypatch)
+    trainer = trainer_for(random_model(cell), **options)
+    monkeypatch.setattr(tf.raw_ops, "CudnnRNNV3", cudnn)  # The graph is only traced, and never run.
     scalars = np.array(0), np.array(0.01, np.float32)
     traced = trainer.traced_step.get_concrete_function(BATCH, trainer.model.zero_state(4), *scalars)
     graph = traced.graph.as_graph_def()
@@ -86,7 +87,7 @@ def test_mixed_precision_trains_like_float32(text_file):
 
 
 def test_asking_for_a_gpu_without_one_is_an_error(refused, text_file):
-    assert "[cuda]" in refused("train", "--data", text_file, "--device", "gpu")
+    assert "finds no GPU" in refused("train", "--data", text_file, "--device", "gpu")
 
 
 @pytest.mark.parametrize(
@@ -112,6 +113,18 @@ def test_an_unusable_gpu_is_named_with_what_to_install(monkeypatch, caplog, syst
     assert (answer[:12] in caplog.text, advice in caplog.text) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("system", "advice"), [("linux", "python -m uv pip install"), ("darwin", "--upgrade torch")]
+)
+def test_a_failure_of_pytorch_gets_advice_for_pytorch(monkeypatch, system, advice):
+    monkeypatch.setattr(select, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr(select, "find_gpu", lambda: select.GpuInfo("G", 8.9))
+    message = str(base.gpu_error("It broke.", "torch"))
+    assert advice in message
+    assert "[cuda]" not in message
+    assert "&&" not in message
+
+
 def test_a_gpu_that_is_not_there_is_refused():
     devices = Devices(TrainOptions(), lstm, Cluster())
     devices._kind, devices._indices = "gpu", [2]
@@ -121,31 +134,52 @@ def test_a_gpu_that_is_not_there_is_refused():
 
 
 @pytest.mark.parametrize("device", ["auto", "gpu"])
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (tf.errors.InternalError, "The GPU failed: No DNN\nTry a smaller --batch_size"),
+        (tf.errors.UnknownError, "The GPU failed: No DNN\n"),
+        (tf.errors.ResourceExhaustedError, "The GPU ran out of memory"),
+    ],
+)
 def test_a_gpu_that_fails_reports_the_cause_and_auto_uses_the_cpu(
-    cli, text_file, monkeypatch, device
+    cli, text_file, monkeypatch, device, error, message
 ):
-    cause = (
-        'Graph execution error:\n\nDetected at node x\n  File "a.py"\n\n{{function_node y}} No DNN'
-    )
-    real_step = Trainer.step
-
-    def pretend(options, *rest):
-        devices = Devices(options.replace(device="cpu"), *rest)
-        devices.on_gpu = options.device != "cpu"
-        return devices
-
-    def step(trainer, *rest):
-        if trainer.devices.on_gpu:
-            raise tf.errors.InternalError(None, None, cause)
-        return real_step(trainer, *rest)
-
-    monkeypatch.setattr("charrnn.backends.devices.Devices", pretend)
-    monkeypatch.setattr(Trainer, "step", step)
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["a GPU"])
+    cause = 'Graph execution error:\n\nDetected at node x\n  File "a.py"\n\n{{node y}} No DNN'
+    pretend_tensorflow_has_a_gpu(monkeypatch, error(None, None, cause))
     words = flags(**TINY, data=text_file, device=device, max_steps=2)
     output = cli("train", *words, status=0 if device == "auto" else 2).err
-    assert "The GPU failed: No DNN\nTry a smaller --batch_size, or --device cpu." in output
+    assert message in output
     assert ("Finished 2 steps" in output) == (device == "auto")
+
+
+@pytest.mark.parametrize("options", [{"device": "cpu"}, {"kernel": "keras"}], ids=str)
+def test_a_changed_network_trains_and_samples_beside_a_broken_cudnn(
+    cli, text_file, monkeypatch, options
+):
+    calls = pretend_tensorflow_has_a_gpu(monkeypatch, tf.errors.InternalError(None, None, "No DNN"))
+    network = edited({"self.head(x)": "self.head(ops.relu(x))"})
+    cli("train", *flags(**TINY, data=text_file, network=network, max_steps=2, **options))
+    assert cli("sample", "--network", network, "-n", 9).out
+    assert not calls
+
+
+def test_a_working_gpu_is_used_with_cudnn(cli, text_file, monkeypatch):
+    calls = pretend_tensorflow_has_a_gpu(monkeypatch)
+    output = cli("train", *flags(**TINY, data=text_file, max_steps=2)).err
+    assert "TensorFlow on a GPU (G), keras (cuDNN) kernel" in output
+    assert calls
+
+
+@pytest.mark.parametrize("gpu_seconds", [0.5, 2])
+def test_a_cell_without_a_gpu_operator_trains_on_the_faster_device(monkeypatch, gpu_seconds):
+    def time_steps(options, architecture, devices, steps):
+        return [gpu_seconds if devices.on_gpu else 1] * steps
+
+    pretend_tensorflow_has_a_gpu(monkeypatch)
+    monkeypatch.setattr("charrnn.backends.devices._time_steps", time_steps)
+    assert working_devices(TrainOptions(), BUILTIN["rnn"], Cluster())[0].on_gpu == (gpu_seconds < 1)
+    assert working_devices(TrainOptions(), lstm, Cluster())[0].on_gpu
 
 
 def test_a_container_quota_limits_the_threads(monkeypatch):
@@ -182,5 +216,5 @@ def test_only_another_model_class_stores_generators_and_restoring_does_not_need_
     other.restore(tensors)
     standard.restore(other.tensors())
     del tensors["loss_scale"]
-    with pytest.raises(KeyError):
+    with pytest.raises(charrnn.CharRNNError, match="loss_scale is missing"):
         other.restore(tensors)

@@ -2,10 +2,12 @@
 
 import gzip
 import os
+import tarfile
 import traceback
+from pathlib import Path
 
 import pytest
-from helpers import TINY, flags, records_of, stop_after, story, text_of
+from helpers import TINY, flags, records_of, stop_after, story, text_of, write
 from servers import TEXT
 
 from charrnn import CharRNNError
@@ -152,3 +154,23 @@ def test_a_run_resumes_on_its_text_though_the_url_has_changed(cli, server, monke
     server.offer("a.txt", b"other")
     cli("train", "--resume")
     assert server.statuses == [200]
+
+
+def test_a_tgz_that_the_server_marks_as_compressed_is_read(server):
+    with tarfile.open("t.tgz", "w:gz") as tar:
+        tar.add(write("t.txt", TEXT))
+    url = server.offer("t.tgz", Path("t.tgz").read_bytes(), {"Content-Encoding": "gzip"})
+    assert text_of(url) == "from afar"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_charset_of_a_response_is_used_unless_the_text_is_utf8(server, encoding):
+    headers = {"Content-Type": "text/plain; charset=iso-8859-1"}
+    assert text_of(server.offer("t.txt", "“déjà”".encode(encoding), headers)) == "“déjà”"
+
+
+def test_a_stall_is_called_a_timeout(server, monkeypatch):
+    monkeypatch.setattr("charrnn.data.download.TIMEOUT", 0.3)
+    server.seconds_before_closing = 1
+    with pytest.raises(CharRNNError, match="timed out"):
+        text_of(server.offer("t.txt", b"a" * 9000, {"Content-Length": 99_000}))

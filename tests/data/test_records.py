@@ -14,7 +14,7 @@ from made_files import xlsx
 
 from charrnn import CharRNNError
 from charrnn.data import archives
-from charrnn.data.formats.text import SeenHashes
+from charrnn.data.formats.records import SeenHashes
 
 ROWS = ["one, two", 'say "hi";\nthen go', "three"]
 CSV = 'id,Text\n1,"one, two"\n2,"say ""hi"";\nthen go"\n3,three\n'
@@ -235,7 +235,7 @@ def test_records_and_continuous_text_do_not_mix(refused):
 
 
 def test_a_record_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("charrnn.data.formats.text.MAX_RECORD_CHARS", 10)
+    monkeypatch.setattr("charrnn.data.formats.records.MAX_RECORD_CHARS", 10)
     with pytest.raises(CharRNNError, match="more than 10 characters"):
         corpus_of(write("t.txt", "a" * 11), records="line")
 

@@ -58,12 +58,12 @@ def test_zstandard_with_a_window_of_2_gib():
     assert text_of(write("t.zst", packer.compress(b"text") + packer.flush())) == "text"
 
 
-def test_utf_16_is_named_and_never_skipped(folder, refused):
+def test_utf_16_is_read_and_never_skipped(folder):
     write("texts/a/Desktop.ini", "[.ShellClassInfo]".encode("utf-16"))
     assert text_of(folder) == "a/z.txt\na.txt\nb.txt"
     write("texts/wide.txt", "wide".encode("utf-16"))
     assert text_of(folder, members="b.txt") == "b.txt"
-    assert "wide.txt is UTF-16" in refused("prepare", "--data", folder)
+    assert text_of(folder).endswith("b.txt\nwide")
     assert text_of("texts/wide.txt", encoding="utf-16") == "wide"
 
 

@@ -26,7 +26,7 @@ class Format:
 
 
 def _document(reader: str, extensions: str, signature: str = "", *, binary: bool = False) -> Format:
-    return Format(f"documents.{reader}", "text", extensions, signature, binary, sandboxed=True)
+    return Format(reader, "text", extensions, signature, binary, sandboxed=True)
 
 
 def _binary_table(reader: str, extensions: str, signature: str = "") -> Format:
@@ -35,28 +35,35 @@ def _binary_table(reader: str, extensions: str, signature: str = "") -> Format:
 
 FORMATS = {
     "text": Format("text.read_text", "text"),
-    "html": _document("read_html", ".html .htm .xhtml", r"(?i)\s*<(!doctype )?html"),
-    "rtf": _document("read_rtf", ".rtf", r"\{\\rtf"),
-    "srt": _document("read_subtitles", ".srt", r"\s*1\s+[\d:,.]+ --> "),
-    "vtt": _document("read_subtitles", ".vtt", r"WEBVTT\s"),
-    "docx": _document("read_docx", ".docx", binary=True),
-    "epub": _document("read_epub", ".epub", binary=True),
-    "pdf": _document("read_pdf", ".pdf", r"%PDF-\d", binary=True),
+    "html": _document("html.read_html", ".html .htm .xhtml", r"(?i)\s*<(!doctype )?html"),
+    "html elements": Format("xml.read_html_elements", "rows", sandboxed=True),
+    "fb2": Format("xml.read_fb2", "text", ".fb2"),
+    "rtf": _document("documents.read_rtf", ".rtf", r"\{\\rtf"),
+    "srt": _document("subtitles.read_subtitles", ".srt", r"\s*1\s+[\d:,.]+ --> "),
+    "vtt": _document("subtitles.read_subtitles", ".vtt", r"WEBVTT\s"),
+    "docx": _document("documents.read_docx", ".docx", binary=True),
+    "odt": _document("documents.read_odt", ".odt", binary=True),
+    "epub": _document("html.read_epub", ".epub", binary=True),
+    "pdf": _document("documents.read_pdf", ".pdf", r"%PDF-\d", binary=True),
     "csv": Format("csv.read_csv", "rows", ".csv"),
     "tsv": Format("csv.read_csv", "rows", ".tsv"),
     "json": Format("json.read_json", "rows", ".json", r"\s*window\.YTD\."),
     "jsonl": Format("json.read_json_lines", "rows", ".jsonl .ndjson"),
+    "xml": Format("xml.read_xml", "rows", ".xml .rss .atom .wxr", r"\s*<\?xml"),
     "xlsx": _binary_table("read_workbook", ".xlsx .xlsm .xlsb .xls"),
     "ods": _binary_table("read_workbook", ".ods"),
     "parquet": _binary_table("read_parquet", ".parquet .pq", r"PAR1\x15"),
     "mbox": Format(
-        "mail.read_mbox", "messages", ".mbox .mbx", r"From \S+ .*\d{4}\s+[\w-]+:", sandboxed=True
+        "mail.read_mbox",
+        "messages",
+        ".mbox .mbx .eml",
+        r"From \S+ .*\d{4}\s+[\w-]+:",
+        sandboxed=True,
     ),
     "whatsapp": Format("chats.read_whatsapp", "messages"),
 }
 BY_EXTENSION = {suffix: name for name in FORMATS for suffix in FORMATS[name].extensions.split()}
-
-_PIP_NAMES = {"docx": "python-docx", "python_calamine": "python-calamine"}
+WITH_FIELD = {"html": "html elements", "fb2": "xml"}  # With --field, these documents are tables.
 
 
 def read(source: Source, format_name: str, options: DataOptions) -> Iterator[Any]:
@@ -66,8 +73,7 @@ def read(source: Source, format_name: str, options: DataOptions) -> Iterator[Any
     try:
         yield from reader(source, options)
     except ModuleNotFoundError as error:
-        missing = (error.name or "").partition(".")[0]
-        package = _PIP_NAMES.get(missing, missing)
+        package = (error.name or "").partition(".")[0].replace("_", "-")
         raise CharRNNError(
             f"Reading {source.name} needs {package}. Install it with:\n"
             f"{sys.executable} -m pip install {package}"

@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from charrnn.data.archives import Source, is_legacy
+from charrnn.data.formats.decoding import read_lines
 from charrnn.data.formats.fields import NumberedRows, objects_in, records_from_rows
-from charrnn.data.formats.text import Record, read_lines
+from charrnn.data.formats.records import Record
 from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 
@@ -161,10 +162,13 @@ def _is_post_or_comment(row: dict[str, object]) -> bool:
 
 def fix_facebook_encoding(records: Iterable[Record], source: Source) -> Iterator[Record]:
     """These exports write each byte of a text's UTF-8 encoding as a separate character."""
-    for text, line, label in records:
+
+    def fix(text: str) -> str:
+        return text.encode("latin-1").decode()
+
+    for text, line, label, values in records:
         try:
-            label = label and label.encode("latin-1").decode()
-            yield Record(text.encode("latin-1").decode(), line, label)
+            yield Record(fix(text), line, label and fix(label), tuple(map(fix, values)))
         except UnicodeError as error:
             raise CharRNNError(
                 f"{source.name} has the structure of a Facebook or Instagram export, but row "

@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 from charrnn.data.archives import MAX_RECORD_CHARS, Source, is_legacy
 from charrnn.data.formats import tables
+from charrnn.data.formats.decoding import read_lines
+from charrnn.data.formats.records import Record
 from charrnn.data.formats.tables import Layout, Row
-from charrnn.data.formats.text import Record, read_lines
 from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 
@@ -158,8 +159,8 @@ def _refuse_broken_rows(
     rows: Iterator[Row], layout: Layout, source: Source, options: DataOptions
 ) -> Iterator[Row]:
     """A line break in an unquoted cell splits one row into two."""
-    columns, label = tables.choose_columns(layout, source, options)
-    wanted = columns if label is None else [*columns, label]
+    columns, others = tables.choose_columns(layout, source, options)
+    wanted = columns + others
     start = layout.first.line + layout.has_header
     full_width = max(len(layout.first.cells), layout.width)
     # The second line of a last cell can look like a full row, but it doesn't start with an id.

@@ -1,21 +1,23 @@
 """Detecting the format of each input file. Input that could lose text silently is refused."""
 
-import codecs
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from charrnn.data.archives import Source, is_legacy, is_tar, is_zip
-from charrnn.data.formats import BY_EXTENSION, FORMATS
+from charrnn.data.formats import BY_EXTENSION, FORMATS, WITH_FIELD
 from charrnn.data.formats.chats import is_whatsapp_chat
+from charrnn.data.formats.decoding import declared_encoding
 from charrnn.data.formats.json import is_json_lines
 from charrnn.errors import CharRNNError, describe
 from charrnn.options import DataOptions
 
 _README_NAME = re.compile(r".*\.md|(read_?me|licen[cs]e|copying)\b.*")
 # A file with one of these extensions holds text, so it is never skipped as binary.
-_TEXT_EXTENSIONS = {".txt", ".md", ".doc", ".odt", *BY_EXTENSION}
+_TEXT_EXTENSIONS = {".txt", ".md", ".doc", *BY_EXTENSION}
+_NOT_IN_LEGACY = {".fb2", ".odt", ".eml", ".xml", ".rss", ".atom", ".wxr", ".doc"}
 _V1_TABLE_NAME = re.compile(r".*\.([ct]sv|jsonl?|ndjson)|tweets?(-part\d+)?\.js")
+_FIELD_FLAGS = {"field", "label_field", "where"}
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*["{\[])')
 
 
@@ -46,6 +48,8 @@ def detect_formats(
         _check_can_skip(unreadable, files, options)
         note(f"Skipped these binary files: {describe([source.name for source in unreadable])}")
 
+    if options.given & _FIELD_FLAGS or options.chat:
+        files = [Detected(source, WITH_FIELD.get(name, name)) for source, name in files]
     if not (options.reads_raw or options.format) and all(file.kind == "text" for file in files):
         files = [_as_table_if_field_given(file, options) for file in files]
     files = _resolve_mixed_kinds(files, options, note)
@@ -61,14 +65,20 @@ def detect_formats(
 
 
 def _check_can_skip(unreadable: list[Source], files: list[Detected], options: DataOptions) -> None:
+    is_chat = any(file.format == "whatsapp" for file in files)  # It comes with any attachments.
+    may_skip_text = files and (is_legacy(options) or is_chat)
+    for source in [] if may_skip_text else unreadable:
+        if source.plain_name.suffix == ".doc":
+            raise CharRNNError(
+                f"{source.name} is in Word's old format. Save it as docx in Word or LibreOffice, "
+                "or convert many files with `soffice --convert-to docx *.doc`."
+            )
     if not files:
         raise CharRNNError(
             f"{unreadable[0].name} is a binary file: it has null bytes, or no raw text. Give its "
             "--format, save it as plain text, or give --encoding utf-16 or --encoding bytes."
         )
-    if is_legacy(options) or any(file.format == "whatsapp" for file in files):
-        return  # An exported chat comes with attachments of every type.
-    for source in unreadable:
+    for source in [] if may_skip_text else unreadable:
         if is_zip(source.name) or is_tar(source.name):
             problem = "is an archive inside an archive. Unpack the outer one"
         elif source.plain_name.suffix in _TEXT_EXTENSIONS:
@@ -83,18 +93,14 @@ def _format_of(source: Source, options: DataOptions) -> str | None:
     if options.encoding == "bytes":
         return "text"
     head = source.head()
+    source.encoding = declared_encoding(source, head, options)
     name = options.format if options.format in FORMATS else _sniff_format(source, head, options)
     if FORMATS[name].binary:
         return None if options.reads_raw and FORMATS[name].kind == "rows" else name
-    if b"\0" not in "a".encode(options.encoding):  # In UTF-16 and UTF-32, null bytes are normal.
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not options.reads_as_v1:
-            raise CharRNNError(
-                f"{source.name} is UTF-16, not {options.encoding}. "
-                "Give --encoding utf-16, or save it as UTF-8."
-            )
-        # WordPad ends its RTF files with a null byte.
-        if b"\0" in head and name != "rtf" and options.data_dir is None:
-            return None
+    # Null bytes are normal in UTF-16 and UTF-32, and WordPad ends its RTF files with one.
+    allows_nulls = b"\0" in "a".encode(source.encoding or options.encoding) or name == "rtf"
+    if b"\0" in head and not allows_nulls and options.data_dir is None:
+        return None
     return "text" if options.reads_raw else name
 
 
@@ -104,20 +110,23 @@ def _sniff_format(source: Source, head: bytes, options: DataOptions) -> str:
     if options.reads_as_v1:
         is_table = _V1_TABLE_NAME.fullmatch(source.plain_name.name)
         return BY_EXTENSION.get(suffix, "json") if is_table else "text"
+    if suffix in _NOT_IN_LEGACY and is_legacy(options):
+        return "text"
     if suffix in BY_EXTENSION:
         return BY_EXTENSION[suffix]
-    start = _decode_head(head, options)
+    start = _decode_head(source, head, options)
     if suffix == ".txt" and not options.cut_flag and is_whatsapp_chat(source, start, options):
         return "whatsapp"
-    candidates = {"": list(FORMATS), ".js": ["json"]}.get(suffix, [])
+    candidates = {"": list(FORMATS), ".js": ["json"], ".doc": ["rtf", "html"]}.get(suffix, [])
     for name in candidates:
-        if FORMATS[name].signature and re.match(FORMATS[name].signature, start):
+        is_known = FORMATS[name].signature and not (name == "xml" and is_legacy(options))
+        if is_known and re.match(FORMATS[name].signature, start):
             return name
     return "text"
 
 
-def _decode_head(head: bytes, options: DataOptions) -> str:
-    return head.decode(options.encoding, "ignore").removeprefix("\ufeff")
+def _decode_head(source: Source, head: bytes, options: DataOptions) -> str:
+    return head.decode(source.encoding or options.encoding, "ignore").removeprefix("\ufeff")
 
 
 def _as_table_if_field_given(file: Detected, options: DataOptions) -> Detected:
@@ -126,10 +135,13 @@ def _as_table_if_field_given(file: Detected, options: DataOptions) -> Detected:
     source = file.source
     if file.format != "text" or _README_NAME.fullmatch(source.plain_name.name):
         return file
-    start = _decode_head(source.head(), options)
+    start = _decode_head(source, source.head(), options)
     if not _JSON_START.match(start):
-        return Detected(source, "csv") if options.given & {"field", "label_field"} else file
-    if options.field or options.label_field:
+        is_xml = re.match(r"\s*<[?!\w]", start) and not is_legacy(options)
+        return (
+            Detected(source, "xml" if is_xml else "csv") if options.given & _FIELD_FLAGS else file
+        )
+    if options.field or options.label_field or options.where:
         return Detected(source, "jsonl" if is_json_lines(start) else "json")
     source.note("it looks like JSON, but is read as plain text. --field reads one of its fields.")
     return file
@@ -175,7 +187,7 @@ def _list_members(files: list[Detected], options: DataOptions) -> str:
 def _check_flags_apply(files: list[Detected], options: DataOptions) -> None:
     first, kinds = files[0], {file.kind for file in files}
     is_read_as = f"{first.source.name} is read as {first.format}"
-    field_flag = min(options.given & {"field", "label_field"}, default=None)
+    field_flag = min(options.given & _FIELD_FLAGS, default=None)
     if field_flag and kinds == {"text"}:
         raise CharRNNError(
             f"--{field_flag} is for tables, but {is_read_as}. Remove --{field_flag}."

@@ -11,8 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import partial
 from typing import NamedTuple
 
-from charrnn.data.archives import Source
-from charrnn.data.formats.text import Record, check_length, fix_surrogates
+from charrnn.data.archives import Source, is_legacy
+from charrnn.data.formats.decoding import fix_surrogates
+from charrnn.data.formats.records import Record, check_length
 from charrnn.errors import CharRNNError, describe
 from charrnn.options import DataOptions
 
@@ -27,7 +28,7 @@ _MAX_CONTAINER_KEYS = 12  # This lower limit applies if all its values are objec
 _MAX_LISTED_FIELDS = 20
 _EXAMPLE_CHARS = 30
 _SPEAKER_FIELDS = (
-    *("speaker", "sender", "sender_name", "from", "author", "author.name"),
+    *("speaker", "sender", "sender_name", "from", "from_name", "author", "author.name"),
     *("user_profile.real_name", "username", "user", "role", "name"),
 )
 _MESSAGE_FIELDS = "text", "content", "message", "body", "value"
@@ -35,14 +36,14 @@ _MESSAGE_FIELDS = "text", "content", "message", "body", "value"
 
 class Paths(NamedTuple):
     texts: list[KeyPath]
-    label: KeyPath | None = None
+    others: Sequence[KeyPath] = ()  # They follow the order of `other_fields`.
 
     @property
     def all(self) -> list[KeyPath]:
-        return self.texts if self.label is None else [*self.texts, self.label]
+        return [*self.texts, *self.others]
 
     def with_all(self, paths: list[KeyPath]) -> "Paths":
-        return Paths(paths) if self.label is None else Paths(paths[:-1], paths[-1])
+        return Paths(paths[: len(self.texts)], paths[len(self.texts) :])
 
     def split_prefix(self) -> tuple[KeyPath, "Paths"]:
         """Return the path of the rows that contain all the fields, and the paths relative to it."""
@@ -55,23 +56,46 @@ class Paths(NamedTuple):
 # Making records
 
 
+def other_fields(options: DataOptions) -> list[str]:
+    """Name the fields that are read besides the text: the label, and then those of --where."""
+    return [*filter(None, [options.label_field]), *(test.field for test in options.conditions)]
+
+
+def make_record(text: str, line: int, others: list[str], options: DataOptions) -> Record:
+    if len(others) > len(options.where):
+        return Record(text, line, others[0], tuple(others[1:]))
+    return Record(text, line, None, tuple(others))
+
+
 def records_from_rows(rows: NumberedRows, source: Source, options: DataOptions) -> Iterator[Record]:
     first = list(itertools.islice(rows, SAMPLE_ROWS))
     if any(row for _, row in first):
         paths = choose_paths([row for _, row in first], source, options)
     else:
-        paths = Paths([(name,) for name in options.fields or ["text"]])
-    yield from records_at(itertools.chain(first, rows), paths, source)
+        others = [(name,) for name in other_fields(options)] if options.where else []
+        paths = Paths([(name,) for name in options.fields or ["text"]], others)
+    yield from records_at(itertools.chain(first, rows), paths, source, options)
 
 
-def records_at(rows: NumberedRows, paths: Paths, source: Source) -> Iterator[Record]:
-    """Yield a record for each object that holds the text. An outer object may hold the label."""
-    outer, paths = paths.split_prefix()
-    inner, own = Paths(paths.texts).split_prefix()
+def records_at(
+    rows: NumberedRows, paths: Paths, source: Source, options: DataOptions
+) -> Iterator[Record]:
+    """Yield a record for each object that holds the text. Outer objects may hold other fields."""
+    prefix, own = Paths(paths.texts).split_prefix()
+    depths = [len(Paths(paths.texts, [path]).split_prefix()[0]) for path in paths.others]
+    levels = sorted({*depths, len(prefix)})
+    steps = [prefix[start:end] for start, end in itertools.pairwise([0, *levels])]
+    others = [
+        (levels.index(depth), path[depth:])
+        for depth, path in zip(depths, paths.others, strict=True)
+    ]
+    legacy, first_test = is_legacy(options), len(others) - len(options.where)
 
-    def text_at(row: object, path: KeyPath) -> str:
-        texts = [to_text(value) for value in descend(row, path)]
+    def text_at(row: object, path: KeyPath, is_test: bool = False) -> str:
+        texts = [to_text(value, legacy) for value in descend(row, path)]
         if None in texts:
+            if is_test:
+                return "{...}"  # --where can test whether an object is present.
             name = repr(".".join(path)) if path else "the field"
             raise CharRNNError(f"{source.name}, row {line}: {name} is not text or a list of texts.")
         text = join_fields(texts)  # type: ignore[arg-type]
@@ -79,10 +103,20 @@ def records_at(rows: NumberedRows, paths: Paths, source: Source) -> Iterator[Rec
         return fix_surrogates(text)
 
     for line, row in rows:
-        for labelled in _rows_at(row, outer):
-            label = None if paths.label is None else text_at(labelled, paths.label)
-            for item in _rows_at(labelled, inner):
-                yield Record(join_fields([text_at(item, path) for path in own.texts]), line, label)
+        # A chain has the object at each level, from the outermost to the one with the text.
+        chains = [(item,) for item in _rows_at(row, steps[0])]
+        for step in steps[1:]:
+            chains = [(*chain, item) for chain in chains for item in _rows_at(chain[-1], step)]  # type: ignore[misc]
+        for chain in chains:
+            text = join_fields([text_at(chain[-1], path) for path in own.texts])
+            if not others:
+                yield Record(text, line)
+                continue
+            values = [
+                text_at(chain[level], path, index >= first_test)
+                for index, (level, path) in enumerate(others)
+            ]
+            yield make_record(text, line, values, options)
 
 
 def _rows_at(value: object, path: KeyPath) -> Iterable[object]:
@@ -99,7 +133,7 @@ def join_fields(texts: list[str]) -> str:
     return texts[0] if len(texts) == 1 else "\n".join(filter(str.strip, texts))
 
 
-def to_text(value: object) -> str | None:
+def to_text(value: object, legacy: bool = False) -> str | None:
     """A list of strings becomes lines, and a list of typed parts becomes one message. The result is
     None if the value is not text."""
     if isinstance(value, str):
@@ -108,9 +142,11 @@ def to_text(value: object) -> str | None:
         return None
     if not isinstance(value, list):
         return "" if value is None or value != value else str(value)  # NaN differs from itself.
-    parts = [to_text(item.get("text") if isinstance(item, dict) else item) for item in value]
-    separator = "" if has_objects(value) else "\n"
-    return separator.join(part or "" for part in parts)
+    items = (item.get("text") if isinstance(item, dict) else item for item in value)
+    parts = [to_text(item, legacy) or "" for item in items]
+    # In a notebook, each line has its own line break.
+    has_breaks = not legacy and all(part.endswith("\n") for part in parts[:-1])
+    return ("" if has_breaks or has_objects(value) else "\n").join(parts)
 
 
 # Nested values
@@ -211,7 +247,7 @@ def with_chat_fields(
     if not speaker:
         raise CharRNNError(
             f"{source.name} has no field that looks like the speaker. Choose it with "
-            f"--label_field:\n{_list_fields(examples)}"
+            f"--label_field:\n{list_fields(examples)}"
         )
     message = options.field or next(filter(has_field, _MESSAGE_FIELDS), None)
     return options.replace(label_field=speaker, field=message)
@@ -220,7 +256,7 @@ def with_chat_fields(
 def choose_paths(sample: object, source: Source, options: DataOptions) -> Paths:
     if options.chat:
         options = with_chat_fields(options, source, partial(_candidates, sample), _examples(sample))
-    if not (options.requires_field or options.label_field or objects_in([sample])):
+    if not (options.requires_field or other_fields(options) or objects_in([sample])):
         return Paths([()])  # Each row is a text itself.
 
     def only(paths: list[KeyPath], name: str, flag: str) -> KeyPath:
@@ -229,7 +265,7 @@ def choose_paths(sample: object, source: Source, options: DataOptions) -> Paths:
         if len(paths) > 1:
             raise CharRNNError(
                 f"{source.name} has several fields that match {name!r}. Give the full path of "
-                f"one, or a path with * for all:\n{_list_fields(_examples(sample, paths))}"
+                f"one, or a path with * for all:\n{list_fields(_examples(sample, paths))}"
             )
         return paths[0]
 
@@ -250,11 +286,14 @@ def choose_paths(sample: object, source: Source, options: DataOptions) -> Paths:
             source.note(
                 f"{name!r} is read as {'.'.join(path)!r}. For another field, give its path."
             )
-    label = options.label_field
-    if not label:
-        return Paths(texts)
-    labels = _candidates_near(sample, label, deepest) or _candidates(sample, label)
-    return Paths(texts, only(labels, label, "--label_field"))
+    others = []
+    for name in other_fields(options):
+        paths = _candidates_near(sample, name, deepest) or _candidates(sample, name)
+        if name == options.label_field:
+            others.append(only(paths, name, "--label_field"))
+        else:  # A rare field may be missing from the sample, and is then expected beside the text.
+            others.append(only(paths or [(*deepest[:-1], *name.split("."))], name, "--where"))
+    return Paths(texts, others)
 
 
 def _candidates(sample: object, name: str) -> list[KeyPath]:
@@ -339,11 +378,11 @@ def missing_field_error(
     if source.all_members:
         advice += f", or pick files with --members, from {describe(source.all_members, 6)}"
     return CharRNNError(
-        f"{source.name} {problem}. Choose one with {flag}{advice}:\n{_list_fields(examples)}"
+        f"{source.name} {problem}. Choose one with {flag}{advice}:\n{list_fields(examples)}"
     )
 
 
-def _list_fields(examples: Examples) -> str:
+def list_fields(examples: Examples) -> str:
     """Show each field with an example. The fields with the most words come first."""
 
     def count_words(name: str) -> int:

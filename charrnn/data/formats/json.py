@@ -13,10 +13,11 @@ from collections import defaultdict
 from collections.abc import Collection, Generator, Iterator
 from typing import Any
 
-from charrnn.data.archives import MAX_RECORD_CHARS, Source
+from charrnn.data.archives import MAX_RECORD_CHARS, Source, is_legacy
 from charrnn.data.formats import chats, fields, tables
+from charrnn.data.formats.decoding import decode, fix_surrogates, read_lines
 from charrnn.data.formats.fields import WILDCARD, KeyPath, NumberedRows, Paths, fold
-from charrnn.data.formats.text import Record, decode, fix_surrogates, read_lines
+from charrnn.data.formats.records import Record
 from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 
@@ -78,7 +79,7 @@ def read_json(source: Source, options: DataOptions) -> Iterator[Record]:
             rows = _read_values(
                 source, options, prefix, {key for path in paths.all for key in path}
             )
-        records = fields.records_at(enumerate(rows, start=1), paths, source)
+        records = fields.records_at(enumerate(rows, start=1), paths, source, options)
         is_facebook = chats.is_facebook_export(sample)
         if is_facebook and not (options.verbatim or options.reads_as_v1):
             records = chats.fix_facebook_encoding(records, source)
@@ -130,7 +131,9 @@ def _records_from_grid(
     grid: NumberedRows, source: Source, options: DataOptions
 ) -> Iterator[Record]:
     rows = (
-        tables.Row(line, [fix_surrogates(fields.to_text(cell) or "") for cell in cells])
+        tables.Row(
+            line, [fix_surrogates(fields.to_text(cell, is_legacy(options)) or "") for cell in cells]
+        )
         for line, cells in grid
         if isinstance(cells, list)
     )

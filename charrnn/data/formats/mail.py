@@ -1,4 +1,7 @@
-"""Mailboxes (mbox). Each mail is a row with the fields text, subject, from, to and date."""
+"""Mailboxes (mbox) and single mails (eml).
+
+Each mail is a row with the fields text, subject, from, to and date.
+"""
 
 import codecs
 import csv
@@ -8,11 +11,13 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from email.message import EmailMessage
+from email.parser import BytesParser
 
 from charrnn.data.archives import Source, is_legacy
-from charrnn.data.formats.documents import HTMLTextParser
-from charrnn.data.formats.fields import NumberedRows, fold, records_from_rows
-from charrnn.data.formats.text import Record, fix_surrogates
+from charrnn.data.formats.decoding import codec_for, fix_surrogates
+from charrnn.data.formats.fields import NumberedRows, fold, other_fields, records_from_rows
+from charrnn.data.formats.html import HTMLTextParser
+from charrnn.data.formats.records import Record
 from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 
@@ -27,16 +32,8 @@ _SPAM_OR_TRASH = re.compile(
     re.IGNORECASE,
 )
 _DELETED_BITS = {"x-mozilla-status": 0x8, "x-mozilla-status2": 0x200000}  # Thunderbird sets these.
-# Mail programs use these names for larger character sets than Python's codecs of the same name.
-_CODECS = {
-    "us-ascii": "",  # This is only the default, so --encoding applies.
-    "iso-8859-1": "cp1252",
-    "iso-8859-8-i": "iso-8859-8",
-    "windows-874": "cp874",
-    "shift_jis": "cp932",
-    **dict.fromkeys(("gb2312", "gbk"), "gb18030"),
-    **dict.fromkeys(("euc-kr", "ks_c_5601-1987"), "cp949"),
-}
+# In format=flowed, a line that ends with a space continues on the next one.
+_SOFT_BREAK = re.compile(r"^(?!>|-- \r?$)(.* )\r?\n(?![>\r\n])", re.MULTILINE)
 
 
 def read_mbox(source: Source, options: DataOptions) -> Iterator[Record]:
@@ -55,7 +52,7 @@ def _rows(source: Source, options: DataOptions) -> NumberedRows:
     if source.all_members and _is_spam_or_trash_folder(source):
         return
     # Bytes that can't be decoded are an error only in a field that is read.
-    names = [*(options.fields or ["text"]), *filter(None, [options.label_field])]
+    names = [*(options.fields or ["text"]), *other_fields(options)]
     wanted = set(map(fold, names))
     strict_fields = wanted if wanted <= set(_FIELDS) else _FIELDS
     for number, mail in _mails(source):
@@ -77,22 +74,25 @@ def _rows(source: Source, options: DataOptions) -> NumberedRows:
 def _legacy_rows(source: Source, options: DataOptions) -> NumberedRows:
     """Keep spam and quotations, and replace the bytes that can't be decoded."""
     for number, mail in _mails(source):
-        text = _body(mail, HTMLTextParser(), options.encoding, codec_names={}, errors="replace")
+        text = _body(mail, options.encoding, "replace", legacy=True)
         yield number, {"text": text} | {name: _header(mail, name) for name in _HEADER_FIELDS}
 
 
 def _mails(source: Source) -> Iterator[tuple[int, EmailMessage]]:
+    parse = BytesParser(EmailMessage, policy=email.policy.default).parsebytes
     with source.on_disk() as path, closing(mailbox.mbox(path, create=False)) as box:
+        if re.match(rb"\W*[\w-]+:", source.head()):  # A single mail starts with a header.
+            yield 1, parse(path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip())
+            return
         if not len(box):
             raise ValueError('none of its lines starts with "From "')
         for number, key in enumerate(box.iterkeys(), start=1):
-            yield number, email.message_from_bytes(box.get_bytes(key), policy=email.policy.default)
+            yield number, parse(box.get_bytes(key, from_=True))
 
 
 def _field(mail: EmailMessage, name: str, encoding: str, *, strict: bool) -> str:
     if name == "text":
-        errors = "strict" if strict else "replace"
-        text = _body(mail, _MailParser(), encoding, codec_names=_CODECS, errors=errors)
+        text = _body(mail, encoding, "strict" if strict else "replace")
         has_prefix = _header(mail, "subject").lower().startswith(("re:", "aw:"))
         return _strip_quotations(text, is_reply=has_prefix or "in-reply-to" in mail)
     value = _header(mail, name, encoding if strict else None)
@@ -109,26 +109,27 @@ def _header(mail: EmailMessage, name: str, encoding: str | None = None) -> str:
     return raw and fix_surrogates(str(email.policy.default.header_fetch_parse("subject", raw)))
 
 
-def _body(
-    mail: EmailMessage,
-    parser: HTMLTextParser,
-    encoding: str,
-    *,
-    codec_names: dict[str, str],
-    errors: str,
-) -> str:
+def _body(mail: EmailMessage, encoding: str, errors: str, *, legacy: bool = False) -> str:
     """`encoding` applies if the charset of the mail is missing or unknown."""
     part = mail.get_body(("plain", "html"))
     if not part:
         return ""
     charset, content = part.get_content_charset(""), part.get_payload(decode=True)
     assert isinstance(content, bytes)
-    with suppress(LookupError):
-        encoding = codecs.lookup(codec_names.get(charset, charset)).name
+    if legacy:
+        with suppress(LookupError):
+            encoding = codecs.lookup(charset).name
+    elif charset != "us-ascii":  # That is only the default, so --encoding applies.
+        encoding = codec_for(charset) or encoding
     text = content.decode(encoding, errors)
     if part.get_content_subtype() == "html":
-        return "".join(parser.extract([text]))
-    return fix_surrogates(_ESCAPED_FROM.sub(r"\1", text))
+        return "".join((HTMLTextParser(legacy) if legacy else _MailParser()).extract([text]))
+    if mail.get_unixfrom():
+        text = _ESCAPED_FROM.sub(r"\1", text)
+    if str(part.get_param("format")).lower() == "flowed" and not legacy:
+        end = -1 if str(part.get_param("delsp")).lower() == "yes" else None
+        text = _SOFT_BREAK.sub(lambda line: line[1][:end], re.sub(r"(?m)^ (?!>)", "", text))
+    return fix_surrogates(text)
 
 
 def _is_spam_or_trash_folder(source: Source) -> bool:

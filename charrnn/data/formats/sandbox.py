@@ -20,7 +20,7 @@ import psutil
 
 from charrnn.data import formats
 from charrnn.data.archives import Source, check_expansion
-from charrnn.data.formats.text import Record
+from charrnn.data.formats.records import Record
 from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 
@@ -51,7 +51,8 @@ class Sandbox:
             except BaseException:
                 self.close()  # The child may still be sending its response.
                 raise
-        source.on_progress(1)
+        if source.on_progress:
+            source.on_progress(1)
 
     def close(self) -> None:
         if self._child:
@@ -65,9 +66,10 @@ class Sandbox:
         self._child = child = self._child or _start_child()
         assert child.stdin and child.stdout
         size, chars = path.stat().st_size, 0
-        request = source.name, path.absolute(), source.all_members[:6], format_name, options
+        unpacked = Source(source.name, path.absolute(), size, all_members=source.all_members[:6])
+        unpacked.encoding = source.encoding
         with self._enforce_limits(child.pid, size / 1e6):
-            _send(child.stdin, request)
+            _send(child.stdin, (unpacked, format_name, options))
             while isinstance(response := pickle.load(child.stdout), list):
                 self._batches_received += 1
                 chars += sum(map(_length, response))
@@ -132,8 +134,8 @@ def _start_child() -> subprocess.Popen[bytes]:
 def _serve(requests: IO[bytes], responses: IO[bytes]) -> None:
     """Answer each request with batches (lists), and then with the notes (a tuple) or an error."""
     while requests.peek(1):  # type: ignore[attr-defined]
-        name, path, all_members, format_name, options = pickle.load(requests)
-        source = Source(name, path, path.stat().st_size, all_members=all_members)
+        source, format_name, options = pickle.load(requests)
+        path = source.stored
         try:
             _check_zip_expansion(source, path)
             for batch in _batches(formats.read(source, format_name, options)):

@@ -1,5 +1,6 @@
 """Tables: finding the header and the text column, and reading workbooks and Parquet."""
 
+import contextlib
 import datetime
 import itertools
 import re
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from charrnn.data.archives import Source, is_legacy
 from charrnn.data.formats import fields
 from charrnn.data.formats.fields import join_fields, match_names, missing_field_error
-from charrnn.data.formats.text import Record
+from charrnn.data.formats.records import Record
 from charrnn.errors import CharRNNError, describe
 from charrnn.options import DataOptions
 
@@ -64,7 +65,7 @@ class Layout(NamedTuple):
 def records_from_table(
     rows: Iterable[Row], layout: Layout, source: Source, options: DataOptions
 ) -> Iterator[Record]:
-    columns, label = choose_columns(layout, source, options)
+    columns, others = choose_columns(layout, source, options)
     start = layout.first.line
     if not layout.has_header:
         source.note(f"records start on line {start}. If that is a header, name the column instead.")
@@ -74,7 +75,10 @@ def records_from_table(
     for row in rows:
         if row.line >= start + layout.has_header:
             text = join_fields([row.cell(column) for column in columns])
-            yield Record(text, row.line, None if label is None else row.cell(label))
+            if others:
+                yield fields.make_record(text, row.line, list(map(row.cell, others)), options)
+            else:
+                yield Record(text, row.line)
 
 
 # Finding the header
@@ -83,7 +87,7 @@ def records_from_table(
 def find_layout(top: list[Row], options: DataOptions) -> Layout | None:
     if not top:
         return None
-    wanted = [*options.fields, *filter(None, [options.label_field])]
+    wanted = [*options.fields, *fields.other_fields(options)]
     columns = statistics.mode(len(row.filled) for row in top)
     candidates, legacy = top[: _MAX_TITLE_ROWS + 1], is_legacy(options)
     if wanted and _are_column_numbers(wanted, top, legacy) and not options.reads_as_v1:
@@ -140,16 +144,19 @@ def _is_title(row: Row, columns: int) -> bool:
 
 def choose_columns(
     layout: Layout, source: Source, options: DataOptions
-) -> tuple[list[int], int | None]:
-    """Return the indices of the text columns, and the index of the label column."""
-    label = None
+) -> tuple[list[int], list[int]]:
+    """Return the indices of the text columns, and of the columns of `fields.other_fields`."""
     if options.chat:
         has_column = partial(match_names, layout.first.cells)
         options = fields.with_chat_fields(options, source, has_column, layout.examples)
-    if options.label_field:
-        label = _find_column(options.label_field, "--label_field", layout, source)
+    others = [
+        _find_column(
+            name, "--label_field" if name == options.label_field else "--where", layout, source
+        )
+        for name in fields.other_fields(options)
+    ]
     columns = [_find_column(name, "--field", layout, source) for name in options.fields]
-    return columns or [_default_column(label, layout, source, options)], label
+    return columns or [_default_column(others, layout, source, options)], others
 
 
 def _find_column(name: str, flag: str, layout: Layout, source: Source) -> int:
@@ -169,16 +176,18 @@ def _find_column(name: str, flag: str, layout: Layout, source: Source) -> int:
     return index
 
 
-def _default_column(label: int | None, layout: Layout, source: Source, options: DataOptions) -> int:
-    """The default is the column called "text", or else the only column besides the label."""
+def _default_column(taken: list[int], layout: Layout, source: Source, options: DataOptions) -> int:
+    """The default is the column called "text", or else the only one that has no other use."""
     first = layout.first
     if layout.has_header and match_names(first.cells, "text"):
         return _find_column("text", "--field", layout, source)
-    others = [index for index, cell in enumerate(first.cells) if cell.strip() and index != label]
+    others = [
+        index for index, cell in enumerate(first.cells) if cell.strip() and index not in taken
+    ]
     if len(others) != 1:
         raise _missing_column_error(None, "--field", layout, source)
     column, steps = others[0], _line_steps(layout.top)
-    if label is None and 1 in steps and steps[0] > 1:
+    if not taken and 1 in steps and steps[0] > 1:
         raise CharRNNError(
             f"{source.name}: line {first.line} may be a title or the header, because an empty "
             "row follows it. Name the column with --field."
@@ -186,7 +195,7 @@ def _default_column(label: int | None, layout: Layout, source: Source, options: 
     name = first.cell(column).strip()
     # pandas leaves the header cell above its index column empty.
     has_index = column > 0 and all(row.cell(0).isdecimal() for row in layout.top[1:])
-    is_header = label is not None or has_index or _COLUMN_NAME.fullmatch(name)
+    is_header = taken or has_index or _COLUMN_NAME.fullmatch(name)
     if not is_header and not is_legacy(options):
         raise CharRNNError(
             f"{source.name}: line {first.line} may be the header or the first record. Give "
@@ -255,15 +264,28 @@ def _format_cell(cell: object) -> str:
 def read_parquet(source: Source, options: DataOptions) -> Iterator[Record]:
     import pyarrow.parquet
 
+    def as_text(column: "pyarrow.Array") -> "pyarrow.Array":
+        with contextlib.suppress(pyarrow.ArrowInvalid):  # Some programs store text as binary.
+            return column.cast("large_string") if "binary" in str(column.type)[:12] else column
+        return column
+
+    def read_rows(columns: list[str], batch_size: int) -> Iterator[object]:
+        for batch in file.iter_batches(batch_size, columns=columns, use_threads=False):
+            yield from pyarrow.record_batch(
+                list(map(as_text, batch)), batch.schema.names
+            ).to_pylist()
+
     with source.on_disk() as path, pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20) as file:
-
-        def read_rows(columns: list[str] | None, batch_size: int) -> Iterator[object]:
-            for batch in file.iter_batches(batch_size, columns=columns, use_threads=False):
-                yield from batch.to_pylist()
-
-        sample = list(itertools.islice(read_rows(None, 20), fields.SAMPLE_ROWS))
+        # Only pandas can convert times with nanoseconds.
+        leaves = [
+            leaf.path
+            for leaf in file.schema
+            if leaf.physical_type != "INT96" and "nanoseconds" not in str(leaf.logical_type)
+        ]
+        sample = list(itertools.islice(read_rows(leaves, 20), fields.SAMPLE_ROWS))
         if sample:
             paths = fields.choose_paths(sample, source, options)
-            columns = {keys[0] for keys in paths.all}  # The other columns may hold large images.
-            rows = read_rows(None if fields.WILDCARD in columns else sorted(columns), 500)
-            yield from fields.records_at(enumerate(rows, start=1), paths, source)
+            starts = tuple(keys[0].removeprefix(fields.WILDCARD) for keys in paths.all)
+            # The other columns may hold large images.
+            rows = read_rows([leaf for leaf in leaves if leaf.startswith(starts)], 500)
+            yield from fields.records_at(enumerate(rows, start=1), paths, source, options)

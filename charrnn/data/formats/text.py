@@ -1,17 +1,13 @@
-"""Plain text: decoding it, cutting it into records, and removing Project Gutenberg's licence."""
+"""Plain text, without the licence of Project Gutenberg or the markup of Aozora Bunko."""
 
-import codecs
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from contextlib import suppress
 
-import numpy as np
-
-from charrnn.arrays import Ints
-from charrnn.data.archives import HEAD_BYTES, MAX_RECORD_CHARS, Source, is_legacy
-from charrnn.errors import CharRNNError
+from charrnn.data.archives import HEAD_BYTES, Source, is_legacy
+from charrnn.data.formats.decoding import decode
+from charrnn.data.formats.records import split_records
 from charrnn.options import DataOptions
 
 
@@ -19,132 +15,43 @@ def read_text(source: Source, options: DataOptions) -> Iterator[str]:
     chunks = decode(source, options)
     if options.reads_raw or options.reads_as_v1:
         return chunks
+    start = next(chunks)
+    chunks = itertools.chain([start], chunks)
+    if not is_legacy(options) and any(mark in start for mark in _SIGNS_OF_AOZORA):
+        source.note("Aozora Bunko's readings and notes are left out; --format text keeps them.")
+        return _strip_aozora(chunks, source)
     return strip_gutenberg(chunks, source, options)
 
 
-# Decoding
+# Aozora Bunko puts a legend before each book, notes inside it, and a colophon after it.
+# ruff: noqa: RUF001, RUF003
+
+_SIGNS_OF_AOZORA = "\n【テキスト中に現れる記号について】", "\n青空文庫作成ファイル："
+_AOZORA_MARKUP = re.compile(
+    r"^-{20,}\s+【テキスト中に現れる記号について】(?s:.{0,9999}?)^-{20,}\s*\n"
+    r"|\A底本：(?s:.{0,9999}?(青空文庫作成ファイル：\s*[^\n]*\n?|\Z))"
+    r"|《[^《》\n]*》|｜|［＃([^［］\n]|［[^［］\n]*］)*］",
+    re.MULTILINE,
+)
+# A note gives the code of a character that Shift JIS lacks, as in ※［＃「…」、第3水準1-85-54］.
+_RARE_CHARACTER = re.compile(
+    r"※［＃[^［］\n]*?(?:U\+([0-9A-F]{4,5})|(?<![\d-])([12])-(\d+)-(\d+))[^［］\n]*］"
+)
 
 
-def decode(source: Source, options: DataOptions) -> Iterator[str]:
-    """Yield the text in chunks. Unless --verbatim is given, the byte-order mark is removed and all
-    line endings become "\\n"."""
-    if options.encoding == "bytes":
-        yield from (block.decode("latin-1") for block in source.blocks())
-        return
-    decoder = codecs.getincrementaldecoder(options.encoding)()
-    newlines = io.IncrementalNewlineDecoder(decoder, translate=not options.verbatim)
-    bytes_read, at_start = 0, True
-    try:
-        for block in source.blocks():
-            bytes_read += len(block)
-            text = newlines.decode(block)
-            if at_start and text and not options.verbatim:
-                text, at_start = text.removeprefix("\ufeff"), False
-            yield text
-        yield newlines.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        offset = bytes_read - len(error.object) + error.start
-        raise CharRNNError(
-            f"{source.name} is not {options.encoding}: byte 0x{error.object[error.start]:02x} on "
-            f"line {_line_at(source, offset)} (offset {offset}). "
-            "Name its encoding, such as --encoding cp1252 or utf-16."
-        ) from error
-    except UnicodeError as error:
-        raise CharRNNError(f"{source.name}: {error}. Give another --encoding.") from error
+def _strip_aozora(chunks: Iterable[str], source: Source) -> Iterator[str]:
+    for book in split_records(chunks, r"(?<=\n)(?=底本：)", source.name):
+        if text := _AOZORA_MARKUP.sub("", _RARE_CHARACTER.sub(_rare_character, book)).rstrip():
+            yield text + "\n"
 
 
-def _line_at(source: Source, offset: int) -> int:
-    """This reads the file again, because counting lines while decoding would slow every file."""
-    line = 1
-    for block in source.blocks():
-        line += block.count(b"\n", 0, offset)
-        offset -= len(block)
-        if offset <= 0:
-            break
-    return line
-
-
-def read_lines(source: Source, options: DataOptions) -> Iterator[str]:
-    """Yield the lines without their line endings."""
-    line_ending = r"\r?\n" if options.verbatim else "\n"
-    return split_records(decode(source, options), line_ending, source.name)
-
-
-def fix_surrogates(text: str) -> str:
-    """Join surrogate pairs, and replace a lone surrogate, such as half of a truncated emoji.
-    No surrogate may remain, because the special tokens are represented by surrogates."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-
-
-# Records
-
-# For each value of --records, this has the separator and the number of line breaks in it.
-_SEPARATORS = {"line": (r"\r?\n", 1), "paragraph": (r"\r?\n[ \t\r]*\n", 2), "file": (r"(?!)", 0)}
-
-
-class Record(NamedTuple):
-    text: str
-    line: int  # The record starts on this line of its file, counted from 1.
-    label: str | None = None
-
-
-def cut_text(
-    chunks: Iterable[str], name: str, records: str | None, separator: str | None
-) -> Iterator[Record]:
-    """Cut the text as --records or --record_separator says."""
-    pattern, separator_lines = _SEPARATORS[records or "file"]
-    if separator:
-        pattern, separator_lines = re.escape(separator), separator.count("\n")
-    line = 1
-    for text in split_records(chunks, pattern, name):
-        breaks = text.count("\n")
-        leading_blank_lines = breaks - text.lstrip().count("\n") if breaks else 0
-        yield Record(text, line + leading_blank_lines)
-        line += breaks + separator_lines
-
-
-def split_records(chunks: Iterable[str], separator: str, name: str) -> Iterator[str]:
-    """Yield the text between matches of the pattern `separator`, across chunk boundaries."""
-    split, unfinished = re.compile(separator).split, ""
-    for chunk in chunks:
-        *records, unfinished = split(unfinished + chunk)
-        # A chunk is much shorter than the limit, so only these two can exceed it.
-        for record in [*records[:1], unfinished]:
-            check_length(record, name)
-        yield from records
-    if unfinished:
-        yield unfinished
-
-
-def check_length(record: str, name: str) -> None:
-    if len(record) > MAX_RECORD_CHARS:
-        raise CharRNNError(
-            f"{name} has a record of more than {MAX_RECORD_CHARS:,} characters, which is the "
-            "limit. Cut it into shorter records, or read it as continuous text with --records none."
-        )
-
-
-class SeenHashes:
-    """A set of 64-bit hashes that needs only 8 bytes for each. It is stored as sorted arrays, which
-    are merged as they grow."""
-
-    def __init__(self) -> None:
-        self._arrays: list[Ints] = []
-
-    def add(self, hashes: Ints) -> Ints:
-        """Add the hashes, and return the indices of those that were new."""
-        new, indices = np.unique(hashes, return_index=True)
-        for array in self._arrays:
-            is_new = array.take(array.searchsorted(new), mode="clip") != new
-            new, indices = new[is_new], indices[is_new]
-        if len(new):
-            while self._arrays and len(self._arrays[-1]) <= 2 * len(new):
-                new = np.concatenate([self._arrays.pop(), new])
-                new.sort(kind="stable")
-            self._arrays.append(new)
-        return np.sort(indices)
+def _rare_character(note: re.Match[str]) -> str:
+    with suppress(ValueError):
+        if note[1]:
+            return chr(int(note[1], 16)).encode().decode()  # This rejects a surrogate.
+        plane = b"\x8f" if note[2] == "2" else b""
+        return (plane + bytes(0xA0 + int(part) for part in note.group(3, 4))).decode("euc_jis_2004")
+    return note[0]
 
 
 # Project Gutenberg puts a header before each book and a licence after it.

@@ -54,6 +54,6 @@ def test_a_reader_that_fills_the_memory_is_stopped(refused, monkeypatch):
 def test_a_reader_that_hangs_is_stopped(refused, monkeypatch):
     set_limits(monkeypatch, megabytes=999, stalled_seconds=2)
     before = psutil.Process().children()
-    files = pdf("a.pdf", ["slow"], before=b"q Q " * 5_000_000), write("b.html", "<p>fine")
+    files = pdf("a.pdf", ["slow"], before=b"q Q " * 60_000_000), write("b.html", "<p>fine")
     assert "Can't read a.pdf as pdf: it took 2 s" in refused("prepare", "--data", *files)
     assert psutil.Process().children() == before

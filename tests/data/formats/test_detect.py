@@ -24,7 +24,7 @@ EXPORT = {
 
 
 def test_the_flag_offers_every_format():
-    assert tuple(FORMATS) == FORMAT_NAMES
+    assert set(FORMATS) - {"html elements"} == set(FORMAT_NAMES)
 
 
 @pytest.mark.parametrize("words", ["", "--field full_text", "--field full_text --records line"])
@@ -72,8 +72,8 @@ def test_a_workbook_among_a_folder_s_texts_is_never_skipped(refused):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("t.html --field a", "--field is for tables"),
-        ("t.html --field a --records line", "--field is for tables"),
+        ("t.srt --field a", "--field is for tables"),
+        ("t.srt --field a --records line", "--field is for tables"),
         ("t.csv --field text --format text", "--field is for tables"),
         ("t.csv --records paragraph", "--records cuts plain text"),
         ("t.csv --record_separator %", "--record_separator cuts plain text"),
@@ -85,7 +85,7 @@ def test_a_workbook_among_a_folder_s_texts_is_never_skipped(refused):
     ],
 )
 def test_a_flag_that_would_be_ignored_or_do_harm_is_refused(refused, words, message):
-    write("t.html", "a"), write("t.csv", "text\na"), zipped("t.zip", {"a.txt": "a"}), xlsx("t.xlsx")
+    write("t.srt", "a"), write("t.csv", "text\na"), zipped("t.zip", {"a.txt": "a"}), xlsx("t.xlsx")
     assert message in refused("prepare", "--data", *words.split())
     assert Path("t.csv").read_text() == "text\na"
 

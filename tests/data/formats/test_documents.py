@@ -8,10 +8,10 @@ import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from helpers import records_of, text_of, write, zipped
-from made_files import epub, pdf
+from made_files import epub, odt, pdf, word_document
 
 from charrnn.data import archives
-from charrnn.data.formats.documents import HTMLTextParser
+from charrnn.data.formats.html import HTMLTextParser
 
 HEADER = "The Project Gutenberg eBook of Tides\n\nTitle: Tides\n\n"
 START = "*** START OF THE PROJECT GUTENBERG EBOOK TIDES,\nIN TWO PARTS ***\n\n\n"
@@ -91,6 +91,7 @@ def test_version_2_still_reads_only_the_gutenberg_book():
         ("a&nbsp;&amp;&#233;&lt;p&gt; hy&shy;phen", "a &é<p> hyphen"),
         ('<div hidden><div>x</div>x</div>a<span style="display: none">x</span>', "a"),
         ("<title/><script/><ruby>a<rt>x</ruby>b<svg><text>x</text></svg>", "ab"),
+        ("<ruby>漢<rp>(</rp><rt>かん</rt><rp>)</rp>字<rp>(<rt>じ<rp>)</ruby>だ", "漢字だ"),
     ],
 )
 def test_html_gives_the_text_that_a_browser_shows(page, expected):
@@ -152,6 +153,8 @@ CHAPTERS = {
 }
 DOCUMENTS = {
     "docx": word_file,
+    "odt": lambda name: odt(name, "<h>one</h> <list><item><p>two</p></item></list><p>three</p>"),
+    "fb2": lambda name: write(name, "<a><body><p>one</p><p>two</p></body><body>three</body></a>"),
     "epub": lambda name: epub(name, CHAPTERS),
     "pdf": lambda name: pdf(name, ["one", "two", "three"], password=""),
     "rtf": lambda name: write(name, RTF + "\n\0"),
@@ -216,3 +219,118 @@ def test_a_pdf_without_text_says_so(cli, refused):
     assert "no text. Pictures of text" in refused("prepare", "--data", pdf("scan.pdf", [""]))
     assert "no text on 1 of its 2 pages" in cli("prepare", "--data", pdf("t.pdf", ["", "a"])).err
     assert "scan.pdf has no text" in refused("prepare", "--data", "scan.pdf", write("t.txt", "a"))
+
+
+@pytest.mark.parametrize(
+    ("run", "expected", "legacy"),
+    [
+        (
+            "<AlternateContent><Choice><symEx/></Choice><Fallback><t>😀</t></Fallback></AlternateContent>",
+            "😀",
+            "",
+        ),
+        (
+            "<AlternateContent><Choice><t>x</t></Choice><Fallback><t>x</t></Fallback></AlternateContent>",
+            "x",
+            "x",
+        ),
+        ("<rPr><vanish/></rPr><t>x</t>", "", "x"),
+        ('<rPr><vanish val="0"/></rPr><t>x</t>', "x", "x"),
+        ("<ptab/>", "\t", ""),
+    ],
+)
+def test_docx_gives_what_word_shows(run, expected, legacy):
+    path = word_document("t.docx", f"<p><r><t>a</t></r><r>{run}</r><r><t>b</t></r></p>")
+    assert text_of(path) == f"a{expected}b\n"
+    assert text_of(path, data_version=2) == f"a{legacy}b\n"
+
+
+def test_odt_has_no_comments_or_deleted_text():
+    body = (
+        "<tracked-changes><p>deleted</p></tracked-changes>"
+        '<p>a\n  <span>b</span><s c="2"/>c<annotation><p>why?</p></annotation>d<tab/>e'
+        "<line-break/>f<note><p>footnote</p></note></p><p/><table><cell><p>g</p></cell></table>"
+    )
+    assert text_of(odt("t.odt", body)) == "a b  cd\te\nf\n\ng\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (rb'1252 a {\field{\*\fldinst{HYPERLINK "http://x.org"}}{\fldrslt b}} c', "a b c"),
+        (rb"1252 a{\deleted x{\b y}}b\v x\'e9\par\v0 c{\v x\plain d}", "abcd"),
+        (rb"932 \'83A\'83\\\'83" + b"\r\n" + rb"\'93", "アソン"),
+        (b"1251 " + "Ёж".encode("cp1251"), "Ёж"),
+        (b"932 " + "ソ表".encode("cp932"), "ソ表"),
+        (rb"1252 caf\u233\'e9s \'e9t\'e9", "cafés été"),
+    ],
+)
+def test_rtf_gives_what_a_word_processor_shows(body, expected):
+    assert text_of(write("t.rtf", rb"{\rtf1\ansi\ansicpg" + body + b"}")) == expected
+
+
+def test_an_old_word_file_gets_advice_unless_it_is_rtf(refused):
+    write("all/t.doc", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500))
+    write("all/u.txt", "a")
+    for name in "all/t.doc", "all":
+        assert "Word's old format. Save it as docx" in refused("prepare", "--data", name)
+    assert text_of(write("t.doc", RTF)).split() == ["one", "two", "three"]
+
+
+def test_pdf_spaces_and_accents_are_read_as_they_look():
+    assert text_of(pdf("mac.pdf", ["a b c"], to_unicode="<20> <0009000D002000A0>")) == "a b c\n"
+    # Code 302 is the acute accent. A number moves back, and a letter of Courier is 600 wide.
+    pages = [r"cafe)600(\302 x", r"caf\302)600(es", r"it\302s"]
+    assert text_of(pdf("tex.pdf", pages)) == "café x\ncafés\nit´s\n"
+    assert text_of("tex.pdf", data_version=2).startswith("cafe")
+
+
+def test_epub_reads_cdata_and_names_without_the_utf8_flag():
+    path = Path(epub("t.epub", {"XX.xhtml": "<p><![CDATA[1 < 2]]></p>"}, {"b/book.opf": OPF}))
+    path.write_bytes(path.read_bytes().replace(b"b/XX.xhtml", "b/é.xhtml".encode()))
+    assert text_of(path) == "1 < 2\n"
+    path = Path(zipped("t.zip", {"XX.txt": "a", "b.txt": "b"}))
+    path.write_bytes(path.read_bytes().replace(b"XX.txt", "é.txt".encode()))
+    assert text_of(path, members="é.txt") == "a"
+
+
+OPF = """<package><manifest><item id="a" href="é.xhtml"/></manifest>
+<spine><itemref idref="a"/></spine></package>"""
+
+
+def test_webvtt_may_have_tabs_around_its_arrow():
+    assert text_of(write("t.vtt", VTT.replace(" --> ", "\t-->\t"))) == text_of(write("u.vtt", VTT))
+
+
+RULE = "-" * 55
+AOZORA = f"""題
+
+{RULE}
+【テキスト中に現れる記号について】
+
+《》：ルビ
+{RULE}
+
+［＃３字下げ］上［＃「上」は大見出し］
+
+　小さな｜灯台《とうだい》に※［＃「區＋鳥」、第3水準1-94-69］が来た。※［＃「口＋世」、U+546D、12-3］
+
+
+
+底本：「見本」
+青空文庫作成ファイル：
+断り書き。
+"""
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_an_aozora_book_loses_its_markup(copies):
+    path = zipped("t.zip", {"t.txt": (AOZORA * copies).replace("\n", "\r\n").encode("shift_jis")})
+    assert (
+        text_of(path, encoding="shift_jis") == "題\n\n上\n\n　小さな灯台に鷗が来た。呭\n" * copies
+    )
+    assert text_of(path, encoding="shift_jis", data_version=2) == AOZORA * copies
+
+
+def test_chinese_book_titles_are_not_taken_for_readings():
+    assert text_of(write("t.txt", "他读了《山海经》。")) == "他读了《山海经》。"

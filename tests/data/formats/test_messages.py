@@ -194,3 +194,20 @@ def test_a_wrong_charset_is_refused_only_in_a_field_that_is_read(refused):
 def test_a_charset_means_what_it_does_to_mail_programs(charset, codec, text):
     body = text.encode(codec).decode("latin-1")
     assert records_of(mbox(f"Content-Type: text/plain; charset={charset}\n\n{body}")) == [text]
+
+
+def test_a_single_mail_is_read_like_a_mailbox():
+    mail = (
+        "Received: from 192.0.2.7\r\nFrom: a@example.org\r\n"
+        "Content-Type: text/plain; charset=utf-8\r\nContent-Transfer-Encoding: quoted-printable\r\n"
+        "\r\ncaf=C3=A9 au l=\r\nait\r\nFrom here on\r\n"
+    )
+    assert records_of(write("t.eml", mail)) == ["café au lait\nFrom here on"]
+    assert records_of(write("t.txt", mail), format="mbox", field="from") == ["a@example.org"]
+
+
+@pytest.mark.parametrize(("parameter", "expected"), [("", "one two"), ("; DelSp=Yes", "onetwo")])
+def test_flowed_lines_are_joined(parameter, expected):
+    header = f"Content-Type: text/plain; format=flowed{parameter}"
+    path = write("t.eml", f"{header}\n\none \ntwo\n From me\n-- \nAnn\n")
+    assert records_of(path) == [f"{expected}\nFrom me\n-- \nAnn"]

@@ -64,5 +64,5 @@ def test_no_library_is_imported_before_its_format_is_read():
     modules = {f"charrnn.data.formats.{entry.reader.split('.')[0]}" for entry in FORMATS.values()}
     code = f"import sys, charrnn.data.files, {', '.join(modules)}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    libraries = {"docx", "ijson", "pyarrow", "pypdf", "python_calamine", "requests", "striprtf"}
+    libraries = {"ijson", "lxml", "pyarrow", "pypdfium2", "python_calamine", "requests", "striprtf"}
     assert not libraries & set(imported)

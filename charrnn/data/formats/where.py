@@ -1,0 +1,62 @@
+"""Keeping or dropping rows by the values of their fields, for --where."""
+
+import fnmatch
+import functools
+import re
+from collections.abc import Iterable, Iterator
+
+from charrnn.data.formats.records import Record
+from charrnn.data.tokenizer import label_key
+from charrnn.errors import CharRNNError, describe
+from charrnn.options.data import Condition
+
+_MAX_EXAMPLES = 8
+
+
+class RowFilter:
+    """A row must meet every condition, except that the values for one FIELD= are alternatives."""
+
+    def __init__(self, conditions: list[Condition]) -> None:
+        self.dropped = 0
+        self._conditions = conditions
+        self._has_matched = [False] * len(conditions)
+        self._examples: list[dict[str, None]] = [{} for _ in conditions]
+        self._keeps = functools.lru_cache(1024)(self._test)
+
+    def apply(self, rows: Iterable[Record]) -> Iterator[Record]:
+        for row in rows:
+            if self._keeps(row.values):
+                yield row
+            else:
+                self.dropped += 1
+
+    def check(self) -> Iterator[str]:
+        """A misspelt condition would keep unwanted rows, so it is an error or gets a note."""
+        for test, examples, has_matched in zip(
+            self._conditions, self._examples, self._has_matched, strict=True
+        ):
+            if not examples:
+                raise CharRNNError(f"No row has the field {test.field!r}. Correct --where.")
+            if not has_matched:
+                values = describe(list(examples))
+                yield f"No row has {test.field}={test.value}. Its values include {values}."
+
+    def _test(self, values: tuple[str, ...]) -> bool:
+        results: dict[object, bool] = {}
+        for index, (test, value) in enumerate(zip(self._conditions, values, strict=True)):
+            if value.strip() and len(self._examples[index]) < _MAX_EXAMPLES:
+                self._examples[index][value[:40]] = None
+            is_match = _matches(test.value, value)
+            self._has_matched[index] |= is_match
+            key = index if test.operator == "!=" else label_key(test.field)
+            results[key] = results.get(key, False) or is_match != (test.operator == "!=")
+        return all(results.values())
+
+
+def _matches(wanted: str, value: str) -> bool:
+    """An item of a list matches too, and so does the name or the address in `Ann <a@b.org>`."""
+    parts = [value, *filter(str.strip, value.splitlines())]
+    if "@" in value:
+        parts += filter(str.strip, re.split(r'[<>"]|(?<=>),', value))
+    glob = label_key(wanted).replace("[", "[[]").replace("?", "[?]")
+    return any(fnmatch.fnmatchcase(label_key(part), glob) for part in parts)
