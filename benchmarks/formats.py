@@ -6,6 +6,7 @@ python benchmarks/formats.py CORPUS.txt
 
 import argparse
 import csv
+import html
 import itertools
 import json
 import os
@@ -69,6 +70,27 @@ def write_mails(path: Path, rows: Iterator[Row]) -> None:
         file.writelines(start + f"{row['text']}\n\n" * 50 for row in rows)
 
 
+def write_xml(path: Path, rows: Iterator[Row]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.write("<mediawiki>")
+        for row in rows:
+            file.write(
+                f"<page><title>{row['id']}</title><ns>0</ns><revision><id>1</id><timestamp>"
+                f"{row['timestamp']}</timestamp><contributor><username>Ann</username></contributor>"
+                f"<text>{html.escape(str(row['text'])) * 50}</text></revision></page>\n"
+            )
+        file.write("</mediawiki>")
+
+
+def write_page(path: Path, rows: Iterator[Row]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for row in rows:
+            file.write(
+                '<div class="message"><div class="date">9:01</div><div class="from_name">Ann</div>'
+                f'<div class="text">{html.escape(str(row["text"]))}</div></div>\n'
+            )
+
+
 def write_tar(path: Path, rows: Iterator[Row]) -> None:
     (folder := path.with_name("letters")).mkdir()
     for row in rows:
@@ -87,6 +109,14 @@ FILES = {
     "chat.txt": (write_chat, 400_000),
     "mails.mbox": (write_mails, 20_000),
     "letters.tar.gz": (write_tar, 10_000),
+    "wiki.xml": (write_xml, 270_000),
+    "messages.html": (write_page, 100_000),
+    "pieces.txt": (write_chat, 400_000),
+}
+FLAGS = {
+    "wiki.xml": ["--field", "text", "--where", "ns=0"],
+    "messages.html": ["--field", "text", "--where", "from_name=Ann"],
+    "pieces.txt": ["--record_start", r"^\d"],
 }
 
 
@@ -104,7 +134,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["CHARRNN_CACHE_DIR"] = folder
             write(path := Path(folder, name), messages(lines, count))
-            took, size = run(*CHARRNN, "prepare", "--data", path), path.stat().st_size / 1e6
+            took = run(*CHARRNN, "prepare", "--data", path, *FLAGS.get(name, []))
+            size = path.stat().st_size / 1e6
         print_row(name, f"{count:,}", f"{size:.0f}", f"{took.seconds:.1f}", f"{took.peak_mb:.0f}")
 
 

@@ -98,6 +98,9 @@ def main(fault, *words):
 
     counts = pretend_torch_has_a_gpu(fault)
     start_keras("torch")
+    torch = sys.modules["torch"]
+    generator = torch.Generator  # Keras makes one on the device, for the initial weights.
+    torch.Generator = lambda device=None: generator()
     from charrnn.backends.torch import Trainer
 
     real_step, last_step = Trainer.step, {}

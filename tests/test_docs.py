@@ -89,6 +89,10 @@ def test_each_kind_of_input_is_read_by_its_command(cli):
     write("data/poems/input.txt", "text")
     write("fortunes.txt", "a\n%\nb")
     write("recipes.csv", "title,steps\na,b")
+    write("tunes.abc", "X:1\nabc\nX:2\ndef")
+    write("wiki.xml", "<page><text>a</text></page>")
+    write("messages.html", '<div class="text">a</div>')
+    write("outbox.json", '[{"content": "<p>a</p>"}]')
     write("births.txt", "Ann,F,7")
     write("chat.json", '{"messages": [{"role": "a", "content": "b"}]}')
     write("chat.txt", "3/1/24, 9:01 AM - Ann: a")
@@ -97,7 +101,7 @@ def test_each_kind_of_input_is_read_by_its_command(cli):
     tweets = 'window.YTD.tweets.part0 = [{"tweet": {"id": 1, "full_text": "a"}}]'
     zipped("twitter.zip", {"data/tweets.js": tweets, "viewer.html": "a"})
     commands = re.findall(r"\| `(--data(?! http)[^`]*)` \|", page("data.md"))
-    assert len(commands) == 15
+    assert len(commands) == 20
     for command in commands:
         assert json.loads(cli("prepare", *shlex.split(command), "--json").out)["chars"]
 

@@ -180,7 +180,10 @@ class Pipeline:
         elif self._check:
             problem += " Your check rejected every candidate before its end."
         advice = "Raise --beam_width" if options.beam_width else "Raise --temperature"
-        if rejections["too short"] and not options.pattern:
+        main_reason = max(rejections, key=rejections.__getitem__, default=None)
+        if main_reason == "in the corpus" and options.real_words and options.novel:
+            advice = "A single real word is never new, so remove --real_words or --novel"
+        elif main_reason == "too short" and not options.pattern:
             advice = f"Enforce the length with --pattern '.{{{options.min_length or 1},}}'"
         elif rejections["in the corpus"] and not options.novel:
             advice = f"To allow records of the training text, add --allow_copies. {advice}"

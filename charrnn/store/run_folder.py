@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -110,8 +111,10 @@ class RunRecord:
         start = "model" if config.init_from else "scratch"  # Format 1 doesn't store it.
         record = msgspec.convert({"start": start, **values, "config": {}}, cls)
         gap = msgspec.convert(values.get("domain_gap"), Finite | None)
-        if Path(record.name or record.started).name != (record.name or record.started):
-            raise ValueError("its name is not that of a folder")  # It is joined to --log_dir.
+        folder = record.name or record.started  # It is joined to --log_dir.
+        paths = [folder, *config.sources, *config.val_data, *config.test_data, config.log_dir]
+        if Path(folder).name != folder or b"\0" in os.fsencode("".join(paths)):
+            raise ValueError("it has a malformed path")
         record.config = config.replace(given=chosen, data_version=version, domain_gap=gap)
         return record
 

@@ -147,3 +147,14 @@ def test_a_change_in_the_private_parts_of_re_gives_a_clear_error(monkeypatch):
     monkeypatch.delattr("re._compiler._combine_flags")
     with pytest.raises(CharRNNError, match="private parts of the re module"):
         compile_dfa("a", CHARS)
+
+
+@pytest.mark.parametrize("regex", [r"a$\n", r"a$\na", r"a$\s*", r"(?m)a$\na", r"(a$\n)+", r"a\Z\n"])
+def test_a_dollar_also_matches_before_a_final_line_break(regex):
+    table, accepts, class_of, _ = compile_dfa(regex, "a\n")
+    for length in range(5):
+        for text in itertools.product("a\n", repeat=length):
+            state = START
+            for char in text:
+                state = table[state, class_of["a\n".index(char)]]
+            assert accepts[state] == bool(re.fullmatch(regex, "".join(text)))

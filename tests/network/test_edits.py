@@ -234,7 +234,7 @@ def test_the_folder_s_copy_of_the_network_never_runs_unasked(cli, refused, text_
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("self.head(x + ops.mean(x, axis=1, keepdims=True))", "look ahead"),
+        ("self.head(x + ops.mean(x, axis=1, keepdims=True))", "read later characters"),
         ("self.head(nothing)", "model.py, line"),
         ("self.head(x", "model.py, line"),
     ],

@@ -20,7 +20,7 @@ from charrnn.data import cleaning
 from charrnn.store import checkpoints, model_file
 
 ODD_VALUES = [None, True, -1, 0, 10**30, 0.5, math.nan, math.inf, "", "(", "../x", "Ω", "\ud900"]
-ODD_VALUES += [[], ["("], [[1]], {}, {"a": 1}, ...]  # The last one deletes the value.
+ODD_VALUES += ["\0", [], ["("], [[1]], {}, {"a": 1}, ...]  # The last one deletes the value.
 TENSOR_CHANGES = {
     "deleted": None,
     "float64": lambda tensor: tensor.astype(np.float64),

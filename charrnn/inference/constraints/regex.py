@@ -141,8 +141,7 @@ class _NFA:
 
         An empty `before` or `after` stands for the start or the end of the text.
         """
-        # `after` is doubled because `$` also matches before a line break that ends the text.
-        context = before + after + after
+        context = before + after
         closure, pending = set(), list(starts)
         while pending:
             index = pending.pop()
@@ -227,12 +226,18 @@ def _subset_construction(nfa: _NFA, examples: list[str]) -> tuple[list[list[int]
     for nodes, before in states:  # The list grows during the loop.
         targets = defaultdict[int, set[int]](set)
         for after in dict.fromkeys(contexts):
-            for index in nfa.epsilon_closure(nodes, before, after):
+            for index in nfa.epsilon_closure(nodes, before, after + after):  # It is not the last.
                 node = nfa.nodes[index]
                 classes = matching_classes(node.char_test, after) if node.char_test else []
                 work += 2 + len(classes)
                 for char_class in classes:
                     targets[char_class].update(node.successors)
+        # `$` also matches before a line break, if the text ends right after that.
+        for index in nfa.epsilon_closure(nodes, before, "\n") if "\n" in contexts else ():
+            node = nfa.nodes[index]
+            if node.char_test and 0 in nfa.epsilon_closure(node.successors, "\n", ""):
+                for char_class in matching_classes(node.char_test, "\n"):
+                    targets[char_class].add(0)
         row = [DEAD] * len(examples)
         for char_class, target in targets.items():
             state = frozenset(target), contexts[char_class]

@@ -76,7 +76,8 @@ def test_an_fb2_book_gives_its_body():
 def test_a_saved_chat_page_gives_its_messages_and_speakers():
     def message(name, body):
         sender = f'<div class="from_name">\n{name}\n</div>' if name else ""
-        return f'<div class="message"><div class="body"><div class="date">9:00</div>{sender}{body}</div></div>'
+        date = '<div class="date">9:00</div>'
+        return f'<div class="message"><div class="body">{date}{sender}{body}</div></div>'
 
     said = '<div class="text">\n{}\n</div>'.format
     messages = [
