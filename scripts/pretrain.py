@@ -4,6 +4,7 @@ python scripts/pretrain.py scripts/recipes/english.toml CORPORA WORK --avoid SCO
 """
 
 import argparse
+import dataclasses
 import itertools
 import random
 import re
@@ -13,7 +14,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
+
 import charrnn
+from charrnn.model_card import ModelCard
 from charrnn.store.lookup import load_model
 from charrnn.store.model_file import write_model
 
@@ -42,7 +47,7 @@ def main() -> None:
     parser.add_argument("--avoid", type=Path, nargs="*", default=[], help="texts to be scored")
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
-    print(f"Wrote {pretrain(args.recipe, args)}")
+    print(f"Wrote {package(args.recipe, pretrain(args.recipe, args))}")
 
 
 def pretrain(recipe_file: Path, args: argparse.Namespace) -> Path:
@@ -65,6 +70,18 @@ def pretrain(recipe_file: Path, args: argparse.Namespace) -> Path:
     charrnn.train(**paths, resume=True, threads=args.threads, **settings)
     write_model(trained, load_model(folder / "run"))
     return trained
+
+
+def package(recipe_file: Path, trained: Path) -> Path:
+    """Add the model's card, and halve the file's size."""
+    recipe, model = tomllib.loads(recipe_file.read_text("utf-8")), load_model(trained)
+    counts = Counter(trained.with_name("corpus.txt").read_text("utf-8"))
+    frequencies = [float(f"{counts[char] / counts.total():.3g}") for char in model.tokenizer.tokens]
+    card = msgspec.convert({"frequencies": frequencies, "recipe": {}} | recipe["card"], ModelCard)
+    weights = {name: weight.astype(np.float16) for name, weight in model.weights.items()}
+    path = trained.parents[1] / f"{card.name}.safetensors"
+    write_model(path, dataclasses.replace(model, weights=weights, card=card, run_id=""))
+    return path
 
 
 def mix(corpora: Path, millions: dict[str, float], vocab_size: int, scored: Iterable[Path]) -> str:

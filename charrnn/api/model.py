@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 def load(path: PathName = "save", network: PathName | None = None) -> "LanguageModel":
     """Load a run's folder, a model file, a checkpoint or a save folder of char-rnn-tensorflow.
-    The name "starter" means the pretrained model, unless a folder has that name.
+    A name such as "starter" means that pretrained model, unless a folder has the name.
 
     If the model was trained with an edited model.py, `network` is the path of that file.
     """

@@ -11,9 +11,9 @@ from charrnn.api.keywords import PathName
 from charrnn.cells.builtin import BUILTIN
 from charrnn.errors import CharRNNError
 from charrnn.files import replacing
+from charrnn.model_card import pretrained_files
 from charrnn.options import TrainOptions
 from charrnn.options.base import Setting, shared_values
-from charrnn.options.train import PRETRAINED
 from charrnn.store.run_folder import RunFolder, RunRecord, State
 from charrnn.store.sweep_folder import SweepFolder, ranked
 from charrnn.urls import redact
@@ -105,7 +105,7 @@ def _settings(record: RunRecord) -> dict[str, Setting]:
     options = record.config
     settings = options.pick(name for name in options.names() if name not in _NOT_COMPARED)
     settings["network"] = record.network[:6] if record.network else None
-    if options.init_from == PRETRAINED:  # `Run.start` already says this.
+    if options.init_from in pretrained_files():  # `Run.start` already says this.
         settings["init_from"] = None
     for name in "val_data", "test_data":
         settings[name] = "+".join(map(_file_name, getattr(options, name))) or None

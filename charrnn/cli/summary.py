@@ -101,9 +101,8 @@ def _describe_start(run: Started) -> str:
         return "from scratch"
     if run.start != "starter":
         return run.options.init_from or "a saved model"
-    if "init_from" in run.options.given:
-        return "the pretrained model"
-    return "the pretrained model; for random weights, add --from_scratch"
+    advice = "" if "init_from" in run.options.given else "; for random weights, add --from_scratch"
+    return f"the pretrained model {_shorten_paths(run.options.init_from or '')}{advice}"
 
 
 def end_summary(run: Started, end: Stopped, prog: str) -> str:

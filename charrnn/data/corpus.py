@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from charrnn.arrays import Ints
+from charrnn.arrays import Floats, Ints
 from charrnn.data.cleaning import Cleaning
 from charrnn.data.tokenizer import END, LABEL, UNKNOWN, Tokenizer
 from charrnn.files import replacing
@@ -72,6 +72,15 @@ class Stream:
     def blocks(self, size: int = _DECODE_BLOCK) -> Iterator[Ints]:
         for start in range(0, len(self), size):
             yield self.take(np.arange(start, min(start + size, len(self))))
+
+    def count(self, vocab_size: int, limit: int) -> Ints:
+        """Count each id [V] at up to `limit` evenly spaced positions."""
+        positions = np.linspace(0, len(self) - 1, min(len(self), limit)).astype(np.int64)
+        return np.bincount(self.take(positions), minlength=vocab_size)
+
+    def frequencies(self, vocab_size: int, limit: int) -> Floats:
+        counts = self.count(vocab_size, limit) + 0.1  # No token is impossible.
+        return counts / counts.sum()
 
     def take(self, positions: Ints) -> Ints:
         ids = self.ids[self._file_positions(positions)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from charrnn.errors import CharRNNError
+from charrnn.model_card import FineTuningRecipe, pretrained_files
 from charrnn.options.base import (
     BELOW_ONE,
     NOT_NEGATIVE,
@@ -25,7 +26,7 @@ from charrnn.options.base import (
 from charrnn.options.data import DataOptions
 from charrnn.urls import is_url, redact
 
-PRETRAINED = "starter"  # This names the package's pretrained model, unless a folder has the name.
+PRETRAINED = "starter"  # This is the stored name for a start from any pretrained model.
 
 PRESETS: dict[str, dict[str, Setting]] = {
     "classic": {
@@ -78,10 +79,10 @@ class TrainOptions(DataOptions):
         "extends the run.",
         group="Run", rules=_PLACE, tags=["common", "whole_sweep"])
     init_from: str | None = option(
-        None, "Fine-tune this model, this run's folder, or `starter`.",
+        None, "Fine-tune this model or run, or a pretrained model such as `starter`.",
         group="Run", rules=Rules("fixed", "never", shared=False), tags=["common", "path"])
     from_scratch: bool = option(
-        False, "Start from random weights, not the pretrained model.",
+        False, "Start from random weights, not a pretrained model.",
         group="Run", rules=_THIS_RUN, tags=["common"])
     preset: str | None = option(
         None, "`classic` uses all of char-rnn-tensorflow's settings.",
@@ -211,7 +212,9 @@ class TrainOptions(DataOptions):
         for name, value in self.pick(self.names("path")).items():
             if isinstance(value, tuple):
                 paths[name] = tuple(map(_absolute, value))
-            elif isinstance(value, str) and (name, value) != ("init_from", PRETRAINED):
+            elif isinstance(value, str) and not (
+                name == "init_from" and value in pretrained_files()
+            ):
                 paths[name] = _absolute(value)
         return self.replace(**paths)
 
@@ -229,8 +232,10 @@ class RunConfig(TrainOptions):
     `given` holds the options that were set explicitly, inherited or taken from a preset.
     """
 
-    # This says how unlike the pretrained model's text this one is, if the run starts from that.
+    # These are set if the weights come from a pretrained model. The gap says how unlike that
+    # model's text this one is.
     domain_gap: float | None = dataclasses.field(default=None, kw_only=True)
+    recipe: FineTuningRecipe | None = dataclasses.field(default=None, kw_only=True)
 
 
 RUN_LENGTHS = [option.name for option in declared(TrainOptions) if option.sets == "length"]

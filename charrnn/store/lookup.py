@@ -3,14 +3,9 @@
 from pathlib import Path
 
 from charrnn.errors import CharRNNError
-from charrnn.options.train import PRETRAINED
+from charrnn.model_card import pretrained_files
 from charrnn.store.model_file import MODEL_NAME, SavedModel, read_model
 from charrnn.store.run_folder import RunFolder
-
-PRETRAINED_FILE = Path(__file__).with_name("starter.safetensors")
-_ADVICE = (
-    f"Train a model first, name its folder, or try the pretrained one: --save_dir {PRETRAINED}"
-)
 
 
 def locate(name: str) -> Path:
@@ -20,13 +15,13 @@ def locate(name: str) -> Path:
         from charrnn.store.sweep_folder import SweepFolder, ranked
 
         return next(iter(ranked(SweepFolder(path).records())), path)
-    return PRETRAINED_FILE if name == PRETRAINED and not path.exists() else path
+    return path if path.exists() else pretrained_files().get(name, path)
 
 
 def load_model(path: Path) -> SavedModel:
     """`path` is a model file, a checkpoint, or a save folder of ours or of char-rnn-tensorflow."""
     if not path.exists():
-        raise CharRNNError(f"There is no {path}. {_ADVICE}")
+        raise CharRNNError(f"There is no {path}. {_advice()}")
     folder = RunFolder.around(path) if not path.is_dir() else RunFolder(path)
     if not path.is_dir() or folder.model.exists():
         model = read_model(folder.model if path.is_dir() else path)[0]
@@ -36,9 +31,19 @@ def load_model(path: Path) -> SavedModel:
 
     if tf1.is_save_folder(path):
         return tf1.read_save_folder(path)
-    advice = _ADVICE
+    advice = _advice()
     if folder.record.exists():
         advice = "Its run has not saved a model yet."
     if earlier := folder.earlier_runs():
         advice += f" The run before is in {earlier[-1].path}."
     raise CharRNNError(f"There is no {folder.model}. {advice}")
+
+
+def pretrained_models() -> dict[str, SavedModel]:
+    return {name: read_model(path)[0] for name, path in pretrained_files().items()}
+
+
+def _advice() -> str:
+    models = pretrained_models().items()
+    names = (f"{name} ({', '.join(model.card.languages)})" for name, model in models if model.card)
+    return f"Train a model first, name its folder, or name a pretrained one: {', '.join(names)}."

@@ -23,6 +23,7 @@ from charrnn.data.tokenizer import Tokenizer
 from charrnn.data.words import tokenizer_from_names
 from charrnn.errors import CharRNNError
 from charrnn.files import write_bytes
+from charrnn.model_card import ModelCard
 from charrnn.options import TrainOptions
 from charrnn.options.base import Setting, check_value, shared_values
 from charrnn.options.data import CUT_FLAGS, FORMAT_NAMES
@@ -64,6 +65,7 @@ class SavedModel:
     run_id: str = ""  # It recognises its own run.json by this random name.
     # [layers, parts, H]. This is the mean state before a paragraph of its continuous text.
     start_state: Floats | None = None
+    card: ModelCard | None = None  # Only a pretrained model has one.
 
     @property
     def has_records(self) -> bool:
@@ -87,7 +89,7 @@ class SavedModel:
     @property
     def origin(self) -> str:
         """What its run started from: scratch, starter, model, or starter+model for a model that
-        itself came from the pretrained one. It is empty in format 1."""
+        itself came from a pretrained one. It is empty in format 1."""
         return str(self.settings.get("start", ""))
 
     def shared(self) -> Self:
@@ -112,6 +114,7 @@ class SavedModel:
             changes=self.changes,
             run_id=self.run_id,
             start_state=self.start_state,
+            card=self.card,
         )
 
     def with_private(self, options: TrainOptions) -> Self:
@@ -162,6 +165,8 @@ class SavedModel:
             raise ValueError("it models bytes, but its vocabulary has a wider character")
         if not self.tokenizer.chars or re.search("[\ud800-\udfff]", "".join(self.tokenizer.chars)):
             raise ValueError("its vocabulary is not text")
+        if self.card and (len(self.card.frequencies) != len(self.tokenizer) or self.changes):
+            raise ValueError("its card doesn't fit the network")
         if len(self.tokenizer) != self.architecture.vocab_size:
             raise ValueError("the vocabulary doesn't fit the weights")
 
@@ -208,6 +213,7 @@ class _Header:
     network: _ChangedNetwork | None = None
     has_records: bool = False  # Before format 3, the records' hashes show this.
     run_id: str = ""
+    card: ModelCard | None = None
 
 
 def write_model(path: Path, model: SavedModel, extras: Extras | None = None) -> None:
@@ -236,6 +242,7 @@ def model_bytes(model: SavedModel, extras: Extras | None = None) -> bytes:
         network=_ChangedNetwork(list(model.weights)) if model.changes else None,
         has_records=model.has_records,
         run_id=model.run_id,
+        card=model.card,
     )
     text = json.dumps(dataclasses.asdict(header))
     return safetensors.numpy.save(tensors, {_HEADER: text, "crc32": _checksum(text, tensors)})
@@ -309,6 +316,7 @@ def _pop_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
         val_loss=header.val_loss,
         changes=Changes(tensors.pop(_PROBE)) if header.network else None,
         run_id=header.run_id,
+        card=header.card,
         start_state=_pop_floats(tensors, _START_STATE) if _START_STATE in tensors else None,
     )
     model.check()

@@ -23,6 +23,7 @@ from charrnn.files import (
     write_json,
     writing,
 )
+from charrnn.model_card import FineTuningRecipe
 from charrnn.options import RunConfig
 from charrnn.options.data import DATA_VERSION
 from charrnn.store.model_file import (
@@ -81,6 +82,7 @@ class RunRecord:
             "chosen": sorted(config.given),
             **{name: value for name, value in vars(self).items() if name != "config"},
             "domain_gap": config.domain_gap,
+            "recipe": msgspec.to_builtins(config.recipe),
             "data_version": config.data_version,
             "format_version": FORMAT_VERSION,
         }
@@ -115,7 +117,10 @@ class RunRecord:
         paths = [folder, *config.sources, *config.val_data, *config.test_data, config.log_dir]
         if Path(folder).name != folder or b"\0" in os.fsencode("".join(paths)):
             raise ValueError("it has a malformed path")
-        record.config = config.replace(given=chosen, data_version=version, domain_gap=gap)
+        recipe = msgspec.convert(values.get("recipe"), FineTuningRecipe | None)
+        record.config = config.replace(
+            given=chosen, data_version=version, domain_gap=gap, recipe=recipe
+        )
         return record
 
 

@@ -5,6 +5,7 @@ preset's, and the default that defaults.py derives. Nothing here writes to the r
 mistake costs no files. A resumed run has its configuration already: see resume.py.
 """
 
+import dataclasses
 import logging
 import math
 import secrets
@@ -13,7 +14,6 @@ from pathlib import Path
 import psutil
 
 from charrnn.architecture import Architecture
-from charrnn.cells import Cell
 from charrnn.data.corpus import Splits, Stream
 from charrnn.data.files import with_example
 from charrnn.data.loader import count_batches
@@ -26,13 +26,19 @@ from charrnn.options.base import Setting, declared
 from charrnn.options.data import CUT_FLAGS
 from charrnn.options.train import PRESETS, PRETRAINED
 from charrnn.project import find_cell, wrong_network
-from charrnn.store.lookup import PRETRAINED_FILE, load_model
-from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import RunFolder
 from charrnn.training import fine_tuning, pretrained
-from charrnn.training.defaults import Facts, Hardware, architecture_of, derive_defaults
+from charrnn.training.defaults import (
+    Facts,
+    Hardware,
+    architecture_of,
+    default_width,
+    derive_defaults,
+)
 from charrnn.training.fine_tuning import Parent
 from charrnn.training.inputs import Environment, RunInputs, probe_if_changed
+from charrnn.training.pretrained import Start
+from charrnn.training.trial import MIN_TOKENS, trial_splits
 
 log = logging.getLogger(__name__)
 
@@ -62,44 +68,56 @@ def resolve_config(given: TrainOptions, environment: Environment) -> tuple[RunCo
     splits = splits_for(corpus, split, tokenizer)
     _check_text(options, splits, parent)
 
-    # 3. The hardware is started, and the starting weights are chosen.
-    start = parent.model if parent else None
-    options, hardware = environment.hardware_for(options, cell, corpus, start)
-    origin, gap = _origin_of(parent), None
-    if parent and PRETRAINED in origin:
-        start, gap = _with_domain_gap(parent, tokenizer, splits.train)
-    elif (
-        not parent and not corpus.cleaning.raw_bytes and not pretrained.ruled_out_by(options, cell)
-    ):
-        start, gap = _pretrained_if_better(environment, tokenizer, splits.train, hardware)
-        if start:
-            origin = PRETRAINED
-            options = options.replace(init_from=PRETRAINED, **fine_tuning.sizes_of(start))
+    # 3. The hardware is started.
+    options, hardware = environment.hardware_for(options, cell, corpus, parent and parent.model)
 
-    # 4. The remaining options are derived.
-    explicit = options.given | (fine_tuning.sizes_of(start).keys() if start else set())
-    explicit |= {"max_steps"} if options.given.intersection(RUN_LENGTHS) else set()
-    facts = facts_of(len(splits.train), tokenizer, cell, origin, gap)._replace(hardware=hardware)
+    # 4. The remaining options are derived, for the starting weights that are given or chosen.
+    def with_start(
+        start: Start | None, splits: Splits = splits, options: TrainOptions = options
+    ) -> RunInputs:
+        facts = Facts(len(splits.train), len(tokenizer), cell, hardware)
+        config = _derive_config(options, start, facts)
+        return RunInputs(
+            config=config,
+            architecture=architecture_of(config, cell, len(tokenizer)),
+            tokenizer=tokenizer,
+            corpus=corpus,
+            split=split,
+            splits=splits,
+            network=environment.network,
+            loader=environment.loader,
+            start=start.model if start else None,
+            origin=_origin_of(parent) if parent else PRETRAINED if start else "scratch",
+            history=parent.history if parent else None,
+            ancestors=parent.runs if parent else (),
+        )
+
+    start = _start_from(parent, tokenizer, splits.train) if parent else None
+    if not (parent or corpus.cleaning.raw_bytes or pretrained.ruled_out_by(options, cell)):
+        start = _pretrained_start(environment, tokenizer, splits.train, hardware)
+        if start and _needs_trial(start, options, splits) and environment.try_starts:
+            held, plain = trial_splits(splits), _without_time_limit(options)
+            starts = [with_start(start, held, plain), with_start(None, held, plain)]
+            start = start if _wins_trial(starts, environment, hardware) else None
+
+    inputs = with_start(start)
+    check_fits(inputs.config, inputs.architecture, len(splits.train), hardware)
+    probe = _probe_network(environment, given, parent, inputs.architecture)
+    return inputs.config, dataclasses.replace(inputs, network_probe=probe)
+
+
+def _derive_config(options: TrainOptions, start: Start | None, facts: Facts) -> RunConfig:
+    explicit = set(options.given)
+    if options.given.intersection(RUN_LENGTHS):
+        explicit.add("max_steps")
+    if start:
+        sizes = fine_tuning.sizes_of(start.model)
+        options, explicit = options.replace(init_from=start.name, **sizes), explicit | set(sizes)
+        facts = facts._replace(
+            has_start=True, recipe=start.recipe, domain_gap=start.domain_gap or 0
+        )
     options = derive_defaults(options, set(options.names()) - explicit, facts)
-    config = RunConfig(**vars(options), domain_gap=gap)
-
-    architecture = architecture_of(config, cell, len(tokenizer))
-    check_fits(config, architecture, len(splits.train), hardware)
-    return config, RunInputs(
-        config=config,
-        architecture=architecture,
-        tokenizer=tokenizer,
-        corpus=corpus,
-        split=split,
-        splits=splits,
-        network=environment.network,
-        loader=environment.loader,
-        start=start,
-        origin=origin,
-        network_probe=_probe_network(environment, given, parent, architecture),
-        history=parent.history if parent else None,
-        ancestors=parent.runs if parent else (),
-    )
+    return RunConfig(**vars(options), domain_gap=start and start.domain_gap, recipe=facts.recipe)
 
 
 def _explicit_options(given: TrainOptions, parent: Parent | None) -> TrainOptions:
@@ -129,59 +147,65 @@ def merge(below: dict[str, Setting], above: dict[str, Setting]) -> dict[str, Set
     return merged | above
 
 
-def facts_of(
-    tokens: int, tokenizer: Tokenizer, cell: Cell, origin: str, gap: float | None
-) -> Facts:
-    recipe = None if gap is None else pretrained.RECIPE
-    return Facts(
-        tokens,
-        len(tokenizer),
-        cell,
-        has_start=origin != "scratch",
-        recipe=recipe,
-        domain_gap=gap or 0.0,
-    )
-
-
-def _origin_of(parent: Parent | None) -> str:
-    if not parent:
-        return "scratch"
+def _origin_of(parent: Parent) -> str:
     if parent.is_pretrained:
         return PRETRAINED
     return f"{PRETRAINED}+model" if PRETRAINED in parent.model.origin else "model"
 
 
-def _with_domain_gap(
-    parent: Parent, tokenizer: Tokenizer, text: Stream
-) -> tuple[SavedModel, float]:
-    # NumPy can't run a changed network, so then the pretrained model's own gap is measured.
-    measured = load_model(PRETRAINED_FILE) if parent.model.changes else parent.model
-    fitted = pretrained.fit_to_text(measured, tokenizer, text)
-    return fitted if parent.is_pretrained else parent.model, pretrained.domain_gap(fitted, text)
+def _start_from(parent: Parent, tokenizer: Tokenizer, text: Stream) -> Start:
+    """A model that came from a pretrained one is fine-tuned by that one's recipe."""
+    model = parent.model
+    if PRETRAINED not in _origin_of(parent):
+        return Start(parent.name, model)
+    if model.changes:  # NumPy can't run it, so a pretrained model's own gap is measured.
+        return pretrained.best_start(tokenizer, text)._replace(name=parent.name, model=model)
+    stored = parent.runs[0].config.recipe if parent.runs else None
+    recipe, fitted = (
+        stored or pretrained.recipe_of(model),
+        pretrained.fit_to_text(model, tokenizer, text),
+    )
+    gap = pretrained.domain_gap(fitted, text, recipe)
+    return Start(parent.name, fitted if parent.is_pretrained else model, recipe, gap)
 
 
-def _pretrained_if_better(
+def _pretrained_start(
     environment: Environment, tokenizer: Tokenizer, text: Stream, hardware: Hardware
-) -> tuple[SavedModel, float] | tuple[None, None]:
-    model = load_model(PRETRAINED_FILE)
-    if not pretrained.knows_script(model, tokenizer, text):
-        return None, None
-    model = pretrained.fit_to_text(model, tokenizer, text)
-    gap = pretrained.domain_gap(model, text)
-    if not pretrained.beats_random_weights(model, text, gap, hardware):
-        return None, None
+) -> Start | None:
+    """Return None if --minutes allows a wider network, or if an edited one has mostly new weights."""
+    start = pretrained.best_start(tokenizer, text)
+    weights, architecture = start.model.weights, start.model.architecture
+    if default_width(len(text), hardware.flops) > architecture.rnn_size:
+        return None
     if environment.network.is_edited and environment.start_devices:
         from charrnn.network.user_code import weight_shapes
 
-        shapes = weight_shapes(environment.network, model.architecture)
-        fitting = (
-            weight.size
-            for name, weight in model.weights.items()
-            if shapes.get(name) == weight.shape
-        )
-        if 2 * sum(fitting) < sum(map(math.prod, shapes.values())):  # Most would be random.
-            return None, None
-    return model, gap
+        shapes = weight_shapes(environment.network, architecture)
+        fitting = [name for name in weights if shapes.get(name) == weights[name].shape]
+        if 2 * sum(weights[name].size for name in fitting) < sum(map(math.prod, shapes.values())):
+            return None
+    return start
+
+
+def _needs_trial(start: Start, options: TrainOptions, splits: Splits) -> bool:
+    given_batch = math.prod(options.pick(options.given & {"batch_size", "seq_length"}).values())  # type: ignore[arg-type]
+    is_large_enough = len(splits.train) >= max(MIN_TOKENS, 4 * given_batch)
+    return is_large_enough and (start.domain_gap or 0) >= pretrained.OUT_OF_DOMAIN
+
+
+def _without_time_limit(options: TrainOptions) -> TrainOptions:
+    return options.replace(minutes=None, given=options.given - {"minutes"})
+
+
+def _wins_trial(starts: list[RunInputs], environment: Environment, hardware: Hardware) -> bool:
+    assert environment.try_starts
+    name = starts[0].config.init_from
+    log.info("This text is unlike what the pretrained models have read, so two starts are tried.")
+    for start in starts:
+        check_fits(start.config, start.architecture, len(start.splits.train), hardware)
+    losses = environment.try_starts(starts, hardware)
+    log.info("In the trial, %s reached a loss of %.3f, and random weights %.3f.", name, *losses)
+    return losses[0] <= losses[1]
 
 
 def _probe_network(
@@ -261,19 +285,18 @@ def small_data_warning(inputs: RunInputs) -> str | None:
     """Say what follows if the text is too small for the run's start, and what would help."""
     chars, origin, config = inputs.splits.train.chars, inputs.origin, inputs.config
     has_sentences = not 0 < inputs.corpus.longest_record < 50  # A list of names has none.
-    is_english = origin == PRETRAINED and (config.domain_gap or 0) < pretrained.OUT_OF_DOMAIN
-    enough = 5000 if is_english or not has_sentences else 100_000
+    is_familiar = origin == PRETRAINED and (config.domain_gap or 0) < pretrained.OUT_OF_DOMAIN
+    enough = 5000 if is_familiar or not has_sentences else 100_000
     if chars >= enough or origin not in ("scratch", PRETRAINED):
         return None
-    if is_english:
+    if is_familiar:
         return (
-            f"{chars:,} characters are too few to teach the pretrained model a style. "
+            f"{chars:,} characters are too few to teach a pretrained model a style. "
             f"Add text, to {2 * enough:,} characters or more."
         )
-    start = "a model from scratch" if origin == "scratch" else "a text that is not English"
+    start = "a model from scratch" if origin == "scratch" else "an unfamiliar kind of text"
     advice = f"Add text, to {enough:,} characters or more"
-    if origin == "scratch" and (
-        reason := pretrained.ruled_out_by(config, inputs.architecture.cell)
-    ):
-        advice += f", or for Latin letters remove {reason} to use the pretrained model"
+    reason = pretrained.ruled_out_by(config, inputs.architecture.cell)
+    if origin == "scratch" and reason:
+        advice += f", or remove {reason} to use a pretrained model"
     return f"{chars:,} characters are few for {start}, so its samples will be poor. {advice}."

@@ -1,7 +1,7 @@
 """The default hyperparameters, and the learning rate schedule.
 
-They follow from the size of the text, the starting weights and the hardware. A run from the
-pretrained model uses `RECIPE` and `domain_gap` in pretrained.py. docs/defaults.md has the reasons.
+They follow from the size of the text, the starting weights and the hardware. A run from a
+pretrained model uses that model's recipe. docs/defaults.md has the reasons.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from charrnn.architecture import Architecture
 from charrnn.cells import Cell
+from charrnn.model_card import FineTuningRecipe
 from charrnn.options import TrainOptions
 from charrnn.options.base import Setting
 
@@ -23,19 +24,6 @@ class Hardware(NamedTuple):
     on_gpu: bool = False
     threads: int = 1
     flops: float | None = None  # This is the compute budget that --minutes gives.
-
-
-class FineTuningRecipe(NamedTuple):
-    """The numbers that a pretrained model supplies. Pairs are a base value and its increase for
-    each unit of domain gap, or a lower and an upper limit."""
-
-    batch_size: int
-    seq_length: int
-    epochs: tuple[float, float]
-    min_tokens: tuple[float, float]
-    learning_rate_by_size: tuple[float, float]
-    learning_rate_per_gap: float
-    epochs_without_dropout: float
 
 
 class Facts(NamedTuple):
@@ -56,7 +44,9 @@ def derive_defaults(options: TrainOptions, names: Collection[str], facts: Facts)
     def derive(**values: Setting) -> TrainOptions:
         return options.replace(**{name: values[name] for name in values if name in names})
 
-    max_rows, max_length = facts.recipe[:2] if facts.recipe else (50, 50)
+    max_rows, max_length = (
+        (facts.recipe.batch_size, facts.recipe.seq_length) if facts.recipe else (50, 50)
+    )
     min_rows = 4 if "batch_size" in names else options.batch_size
     options = derive(seq_length=_clamp(facts.tokens // (2 * min_rows), 1, max_length))
     options = derive(
@@ -89,8 +79,8 @@ def _learning_rate(options: TrainOptions, epochs: float, facts: Facts) -> float:
     """Return the peak learning rate, which `scheduled_rate` scales at each step."""
     if recipe := facts.recipe:
         # A small text that is like the pretraining text can harm the model more than it teaches it.
-        lowest, highest = recipe.learning_rate_by_size
-        by_size = min(lowest * max(facts.tokens / 20_000, 1) ** 0.4, highest)
+        growth = max(facts.tokens / 20_000, 1) ** 0.4
+        by_size = min(recipe.min_learning_rate * growth, recipe.max_learning_rate)
         by_gap = recipe.learning_rate_per_gap * min(facts.domain_gap, 1)
         return max(by_size, by_gap) / max(epochs / 4, 1) ** 0.5
     rate = 0.02 if options.optimizer == "muon" else 0.01
@@ -108,7 +98,8 @@ def _max_steps(batch_tokens: int, facts: Facts) -> int:
     """From scratch this is 20 epochs of a small text, or a few minutes of a laptop's time."""
     budget = _clamp(2 * facts.tokens, 3_750_000, 10_000_000)
     if recipe := facts.recipe:
-        epochs, min_tokens = (base + slope * facts.domain_gap for base, slope in recipe[2:4])
+        epochs = recipe.epochs + recipe.epochs_per_gap * facts.domain_gap
+        min_tokens = recipe.min_tokens + recipe.min_tokens_per_gap * facts.domain_gap
         tokens = min(max(epochs * facts.tokens, min_tokens), min(20 * facts.tokens, budget) / 5)
         return math.ceil(tokens / batch_tokens / 10) * 10
     tokens = min(20 * facts.tokens / _epoch_weight(facts), budget) / (2 if facts.has_start else 1)

@@ -25,6 +25,25 @@ _CHECKED_STEPS = 8
 _MAX_COUNTED = 1_000_000
 
 
+def validation_loss(trainer: BaseTrainer, text: Stream) -> float:
+    """The mean loss per character. The text is cut into rows, which are scored as one batch.
+
+    Each row first reads the 200 tokens before its own, to warm up its state. So the result
+    differs from `charrnn evaluate`'s only in what the model remembers from further back.
+    """
+    count = len(text) - 1  # Every token but the first is a target.
+    row_length = max(math.ceil(count / _ROWS), min(count, _MIN_ROW_LENGTH))
+    first = np.arange(0, count, row_length)[:, None]  # This is each row's first scored input.
+    start, end = np.maximum(first - _WARMUP, 0), np.minimum(first + row_length, count)
+    total, losses_of = 0.0, trainer.scorer(len(first))
+    for offset in range(0, min(row_length + _WARMUP, count), _STEPS):
+        positions = start + offset + np.arange(_STEPS + 1)
+        losses = losses_of(text.take(np.minimum(positions, count)))
+        is_scored = (first <= positions[:, :-1]) & (positions[:, :-1] < end)
+        total += losses[is_scored].sum(dtype=np.float64)
+    return float(total / count) / text.chars_per_token
+
+
 class Evaluator:
     def __init__(self, inputs: RunInputs, trainer: BaseTrainer, run_id: str) -> None:
         self._inputs, self._trainer, config = inputs, trainer, inputs.config
@@ -50,22 +69,7 @@ class Evaluator:
         )
 
     def loss_on(self, text: Stream) -> float:
-        """The mean loss per character. The text is cut into rows, which are scored as one batch.
-
-        Each row first reads the 200 tokens before its own, to warm up its state. So the result
-        differs from `charrnn evaluate`'s only in what the model remembers from further back.
-        """
-        count = len(text) - 1  # Every token but the first is a target.
-        row_length = max(math.ceil(count / _ROWS), min(count, _MIN_ROW_LENGTH))
-        first = np.arange(0, count, row_length)[:, None]  # This is each row's first scored input.
-        start, end = np.maximum(first - _WARMUP, 0), np.minimum(first + row_length, count)
-        total, losses_of = 0.0, self._trainer.scorer(len(first))
-        for offset in range(0, min(row_length + _WARMUP, count), _STEPS):
-            positions = start + offset + np.arange(_STEPS + 1)
-            losses = losses_of(text.take(np.minimum(positions, count)))
-            is_scored = (first <= positions[:, :-1]) & (positions[:, :-1] < end)
-            total += losses[is_scored].sum(dtype=np.float64)
-        return float(total / count) / text.chars_per_token
+        return validation_loss(self._trainer, text)
 
     def first_losses(self) -> Floats:
         """A quick look at the training text: the losses [B, T] of its first tokens."""
@@ -135,5 +139,4 @@ class Evaluator:
         return self._count(self._inputs.splits.train)
 
     def _count(self, text: Stream) -> Ints:
-        positions = np.linspace(0, len(text) - 1, min(len(text), _MAX_COUNTED)).astype(np.int64)
-        return np.bincount(text.take(positions), minlength=len(self._inputs.tokenizer))
+        return text.count(len(self._inputs.tokenizer), _MAX_COUNTED)

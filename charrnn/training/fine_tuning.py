@@ -15,12 +15,12 @@ from charrnn.data.corpus import Corpus
 from charrnn.data.splits import TRAIN, History, Split, choose_split, positional_split
 from charrnn.data.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError, describe
+from charrnn.model_card import pretrained_files
 from charrnn.options import TrainOptions
 from charrnn.options.base import Setting
-from charrnn.options.train import PRETRAINED
 from charrnn.project import SourceFile, find_cell
 from charrnn.store import tf1
-from charrnn.store.lookup import PRETRAINED_FILE, load_model, locate
+from charrnn.store.lookup import load_model, locate
 from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import RunFolder, RunRecord
 from charrnn.training.pretrained import resize_vocab
@@ -34,14 +34,14 @@ class Parent(NamedTuple):
     """The model that --init_from names."""
 
     model: SavedModel
-    name: str  # This is its path, or PRETRAINED.
+    name: str  # This is its path, or the name of one of the package's models.
     runs: tuple[RunRecord, ...] = ()  # Its own run comes first, and then the ones before that.
     history: History | None = None
     split: Split | None = None
 
     @property
     def is_pretrained(self) -> bool:
-        return self.name == PRETRAINED
+        return bool(self.model.card) or self.name in pretrained_files()
 
     def split_for(self, corpus: Corpus, options: TrainOptions) -> Split:
         """The same text keeps exactly its split, so that the two runs can be compared."""
@@ -55,18 +55,18 @@ class Parent(NamedTuple):
 
 
 def parent_name(init_from: str) -> str:
-    """A sweep stands for its best run, and a folder named like the pretrained model comes first."""
-    path = locate(init_from)
-    if path == PRETRAINED_FILE:
-        return PRETRAINED
-    return str(path.absolute() if str(path) == PRETRAINED else path)
+    """A sweep stands for its best run, and a folder named like a pretrained model comes first."""
+    path, files = locate(init_from), pretrained_files()
+    if path in files.values():
+        return path.stem
+    return str(path.absolute() if str(path) in files else path)
 
 
 def load_parent(init_from: str) -> Parent:
     """Call this before the new text is prepared, which may replace the old one in the cache."""
     name = parent_name(init_from)
-    if name == PRETRAINED:
-        return Parent(load_model(PRETRAINED_FILE), name)
+    if name in pretrained_files():
+        return Parent(load_model(pretrained_files()[name]), name)
     model, folder = load_model(Path(name)), RunFolder.around(Path(name))
     record = folder.record_of(model)
     parent = Parent(model, name, (record, *record.earlier()) if record else ())
@@ -229,7 +229,7 @@ def disable_validation_if_seen(
 
 
 def tokenizer_from(parent: Parent, own: Tokenizer, corpus: Corpus) -> Tokenizer:
-    """`own` is the new text's tokenizer. The pretrained model takes it; any other adds it."""
+    """`own` is the new text's tokenizer. A pretrained model takes it; any other adds it."""
     model = parent.model
     if model.tokenizer.has_words != own.has_words:
         raise CharRNNError("A model of words and a model of characters can't continue each other.")
@@ -243,7 +243,9 @@ def tokenizer_from(parent: Parent, own: Tokenizer, corpus: Corpus) -> Tokenizer:
     return tokenizer
 
 
-def transfer_weights(old: SavedModel, fresh: Weights, tokenizer: Tokenizer) -> Weights:
+def transfer_weights(
+    old: SavedModel, fresh: Weights, tokenizer: Tokenizer, *, warns: bool = True
+) -> Weights:
     """Copy the weights that fit into a network which may have more tokens, or other layers.
 
     A new token gets a fresh embedding, and starts as improbable as the rarest old ones.
@@ -266,6 +268,6 @@ def transfer_weights(old: SavedModel, fresh: Weights, tokenizer: Tokenizer) -> W
         if name in fresh and weight.shape == fresh[name].shape
     }
     for others, fate in (fresh, "start afresh"), (weights, "are dropped"):
-        if names := [name for name in others if name not in fitting]:
+        if warns and (names := [name for name in others if name not in fitting]):
             log.warning("The network has changed, so these weights %s: %s", fate, describe(names))
     return fresh | fitting

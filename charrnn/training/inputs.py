@@ -35,6 +35,8 @@ class Environment(NamedTuple):
     cell: Cell | None = None  # Python callers may pass a cell in place of its name.
     on_event: Callback = ignore
     start_devices: StartDevices | None = None  # Without it, a CPU is assumed and Keras stays idle.
+    # This trains each start on the started devices, and returns their validation losses.
+    try_starts: Callable[[list["RunInputs"], Hardware], list[float]] | None = None
 
     def read_corpus(self, options: TrainOptions) -> Corpus:
         return read_corpus(loader_class(self.loader), options, self.on_event, self.loader.cache_key)

@@ -23,6 +23,7 @@ from charrnn.training.config import resolve_config
 from charrnn.training.defaults import Hardware
 from charrnn.training.inputs import Environment, RunInputs
 from charrnn.training.resume import AlreadyFinishedError, find_run, hardware_options, resume_config
+from charrnn.training.trial import trial_losses
 
 if TYPE_CHECKING:
     from charrnn.backends.base import BaseDevices, BaseTrainer
@@ -72,7 +73,9 @@ class Job(ExitStack):
         self.enter_context(
             errors_located_in(*(file.path for file in (network, loader) if file.is_edited))
         )
-        environment = Environment(network, loader, self._cell, self._callback, self._start_devices)
+        environment = Environment(
+            network, loader, self._cell, self._callback, self._start_devices, self._try_starts
+        )
         resolved = (
             resume_config(options, record, environment)
             if record
@@ -150,6 +153,9 @@ class Job(ExitStack):
             )
             hardware = hardware._replace(flops=devices.all_gather(speed * seconds)[0])
         return options, hardware
+
+    def _try_starts(self, starts: list[RunInputs], hardware: Hardware) -> list[float]:
+        return trial_losses(starts, self.devices, hardware)
 
     def _require_agreement(self, options: TrainOptions, identity: dict[str, object]) -> None:
         """This also keeps the chief from writing the folder until every worker has read it."""

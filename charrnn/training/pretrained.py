@@ -1,8 +1,10 @@
-"""The pretrained model: when a run starts from it, and fitting it to the run's vocabulary."""
+"""Pretrained models: finding the one that suits a text, and fitting it to that text's tokens."""
 
 import bz2
 import dataclasses
 import math
+import unicodedata
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -10,34 +12,33 @@ from threadpoolctl import threadpool_limits
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.cells import Cell
 from charrnn.data.corpus import Stream
-from charrnn.data.tokenizer import END, LABEL, Tokenizer, find_lookalikes
+from charrnn.data.tokenizer import END, LABEL, Tokenizer, find_lookalikes, to_utf8
 from charrnn.inference.numpy_model import NumpyNetwork, log_softmax, token_log_probs
+from charrnn.model_card import FineTuningRecipe
 from charrnn.options import TrainOptions
+from charrnn.store.lookup import pretrained_models
 from charrnn.store.model_file import SavedModel
-from charrnn.training.defaults import FineTuningRecipe, Hardware, default_width
 
-RECIPE = FineTuningRecipe(
-    batch_size=30,
-    seq_length=100,  # This spans a line of text.
-    epochs=(2, 1),
-    min_tokens=(60_000, 100_000),
-    learning_rate_by_size=(0.0005, 0.002),
-    learning_rate_per_gap=0.005,
-    epochs_without_dropout=2.5,
-)
-OUT_OF_DOMAIN = 1.0  # The domain gap of English text is below this.
+OUT_OF_DOMAIN = 1.0  # Prose and verse in a language that a model has read have a smaller gap.
 
 _VOCAB_AXES = {"embedding": 0, "head.kernel": 1, "head.bias": 0}
-_ROWS, _ROW_LENGTH, _WARMUP = 24, 100, 20  # These describe the sample that the model is scored on.
+_ROWS, _ROW_LENGTH, _WARMUP = 24, 100, 20  # These describe the sample that a model is scored on.
 _MAX_COUNTED, _MAX_COMPRESSED = 200_000, 20_000
-_MAX_LIST_LINE = 16  # The lines of a list have fewer characters on average.
-_GAIN_OVER_BZIP2 = (
-    1.1  # The model beats bzip2 by this many nats per character on text like its own.
-)
+_UNKNOWN_FREQUENCY = 1e-7
+_CLOSE_UNIGRAM_LOSS = 0.3  # A model that is further from the best one than this is not scored.
+
+
+class Start(NamedTuple):
+    """Trained weights that a run can start from."""
+
+    name: str  # This is its value of --init_from.
+    model: SavedModel
+    recipe: FineTuningRecipe | None = None  # It is set if they come from a pretrained model.
+    domain_gap: float | None = None
 
 
 def ruled_out_by(options: TrainOptions, cell: Cell) -> str | None:
-    """Name what the user asked for that the pretrained model can't provide."""
+    """Name what the user asked for that a pretrained model can't provide."""
     names = sorted(options.given.intersection(options.names("architecture")))
     if options.from_scratch:
         names.append("from_scratch")
@@ -48,21 +49,37 @@ def ruled_out_by(options: TrainOptions, cell: Cell) -> str | None:
     return None if cell.standard == "lstm" else "the edit to the LSTM"
 
 
-def knows_script(model: SavedModel, tokenizer: Tokenizer, text: Stream) -> bool:
-    """Whether it knows most of the text's characters, or similar ones."""
-    return bool(_frequencies(text, tokenizer)[_fallback_ids(model, tokenizer) >= 0].sum() > 0.8)
+def best_start(tokenizer: Tokenizer, text: Stream) -> Start:
+    """Of the package's models, return the one with the lowest loss on a sample of the text."""
+    models, frequencies = pretrained_models(), text.frequencies(len(tokenizer), _MAX_COUNTED)
+    unigram_losses = {}
+    for name, model in models.items():
+        known = np.append(_own_frequencies(model), 0) + _UNKNOWN_FREQUENCY
+        unigram_losses[name] = -frequencies @ np.log(known[_similar_ids(model, tokenizer)])
+    limit = min(unigram_losses.values()) + _CLOSE_UNIGRAM_LOSS
+    close = [name for name, loss in unigram_losses.items() if loss <= limit]
+    fitted = {name: fit_to_text(models[name], tokenizer, text) for name in close}
+    losses = {name: _sample_loss(model, text) for name, model in fitted.items()}
+    name = min(losses, key=losses.__getitem__)
+    recipe = recipe_of(models[name])
+    return Start(name, fitted[name], recipe, _domain_gap(losses[name], tokenizer, text, recipe))
 
 
-def beats_random_weights(model: SavedModel, text: Stream, gap: float, hardware: Hardware) -> bool:
-    """On a large out-of-domain text its lead runs out, since a small network trains five times as
-    fast. A list of names has no sentences, so there the lead runs out sooner."""
-    if default_width(len(text), hardware.flops) > model.architecture.rnn_size:
-        return False
-    line_ends = [token in ("\n", END) for token in model.tokenizer.tokens]
-    is_list = _frequencies(text, model.tokenizer)[line_ends].sum() > 1 / _MAX_LIST_LINE
-    if is_list and gap >= OUT_OF_DOMAIN:
-        return len(text) < 30_000
-    return len(text) < max(100_000 * math.exp(3 * (2.6 - gap)), 300_000)
+def recipe_of(model: SavedModel) -> FineTuningRecipe:
+    return model.card.recipe if model.card else FineTuningRecipe()
+
+
+def domain_gap(fitted: SavedModel, text: Stream, recipe: FineTuningRecipe) -> float:
+    return _domain_gap(_sample_loss(fitted, text), fitted.tokenizer, text, recipe)
+
+
+def _domain_gap(loss: float, tokenizer: Tokenizer, text: Stream, recipe: FineTuningRecipe) -> float:
+    """How much a model has to learn from the text: 0 for familiar prose, and 2 or more for tunes or
+    another language. A high loss may also mean that the text is hard, so bzip2 measures that."""
+    count = min(len(text), _MAX_COMPRESSED)
+    middle = tokenizer.decode_fast(text.take(np.arange(count) + (len(text) - count) // 2))
+    bzip2_loss = len(bz2.compress(to_utf8(middle))) * math.log(256) / count
+    return round(max(loss - (bzip2_loss - recipe.gain_over_bzip2), 0), 1)
 
 
 def resize_vocab(weights: Weights, old_ids: Ints, fallback: Weights) -> Weights:
@@ -77,21 +94,22 @@ def resize_vocab(weights: Weights, old_ids: Ints, fallback: Weights) -> Weights:
 
 
 def fit_to_text(model: SavedModel, tokenizer: Tokenizer, text: Stream) -> SavedModel:
-    """Give the model the text's tokens and no others. A new token starts as the most similar old
-    one, or else as the average one, and its probability starts as its frequency in the text."""
+    """Give the model the text's tokens and no others. A new token starts with the weights of a
+    similar old one, and its probability starts as its frequency in the text."""
+    frequencies = text.frequencies(len(tokenizer), _MAX_COUNTED)
     averages = {
         name: model.weights[name].mean(axis, keepdims=True) for name, axis in _VOCAB_AXES.items()
     }
-    weights = resize_vocab(model.weights, _fallback_ids(model, tokenizer), averages)
+    old_ids = _with_unused_ids(_similar_ids(model, tokenizer), model, tokenizer, frequencies)
+    weights = resize_vocab(model.weights, old_ids, averages)
     architecture = dataclasses.replace(model.architecture, vocab_size=len(tokenizer))
     resized = dataclasses.replace(
-        model, architecture=architecture, weights=weights, tokenizer=tokenizer
+        model, architecture=architecture, weights=weights, tokenizer=tokenizer, card=None
     )
 
     is_new = np.array([token not in model.tokenizer.ids for token in tokenizer.tokens])
     if is_new.any():
-        logits, frequencies = _sample_logits(resized, text)[0], _frequencies(text, tokenizer)
-        shift = np.zeros(len(tokenizer), np.float32)
+        logits, shift = _sample_logits(resized, text)[0], np.zeros(len(tokenizer), np.float32)
         for _ in range(4):
             probs = np.exp(log_softmax(logits + shift)).mean(axis=(0, 1), dtype=np.float64)
             shift += is_new * np.log(frequencies / probs)
@@ -99,29 +117,45 @@ def fit_to_text(model: SavedModel, tokenizer: Tokenizer, text: Stream) -> SavedM
     return resized
 
 
-def domain_gap(model: SavedModel, text: Stream) -> float:
-    """How much the model has to learn from the text: 0 for English prose, 0.4 for a play and 2.6
-    for German. A high loss may also mean that the text is hard, so bzip2 measures that part."""
-    loss = -float(token_log_probs(*_sample_logits(model, text)).mean())
-    count = min(len(text), _MAX_COMPRESSED)
-    middle = text.take(np.arange(count) + (len(text) - count) // 2).astype(np.uint8)
-    bzip2_loss = len(bz2.compress(middle.tobytes())) * math.log(256) / count
-    return round(max(loss - (bzip2_loss - _GAIN_OVER_BZIP2), 0), 1)
-
-
-def _fallback_ids(model: SavedModel, tokenizer: Tokenizer) -> Ints:
-    """For each token, the model's id for it or for a similar one, or else -1."""
+def _similar_ids(model: SavedModel, tokenizer: Tokenizer) -> Ints:
+    """For each token, the model's id for it or for one that looks like it, or else -1."""
     known = model.tokenizer
     chars = "".join(token for token in tokenizer.tokens if len(token) == 1)
-    similar = find_lookalikes(known.missing(chars), known.tokens)
+    missing = known.missing(chars)
+    similar = find_lookalikes(missing, known.tokens) if missing else {}
     similar |= {token: "\n" for token in tokenizer.tokens if token[0] in (END, LABEL)}
     return np.array([known.ids.get(similar.get(token, token), -1) for token in tokenizer.tokens])
 
 
-def _frequencies(text: Stream, tokenizer: Tokenizer) -> Floats:
-    positions = np.linspace(0, len(text) - 1, min(len(text), _MAX_COUNTED)).astype(np.int64)
-    counts = np.bincount(text.take(positions), minlength=len(tokenizer)) + 0.1
-    return counts / counts.sum()
+def _with_unused_ids(
+    ids: Ints, model: SavedModel, tokenizer: Tokenizer, frequencies: Floats
+) -> Ints:
+    """Give each unknown letter the id of an unused letter that is about as frequent. Unlike
+    averages, their weights differ from each other, and already act like those of letters."""
+    own, ids = _own_frequencies(model), ids.copy()
+    is_free = np.array([_is_letter(token) for token in model.tokenizer.tokens])
+    is_free[ids[ids >= 0]] = False
+    log_own = np.log(own + _UNKNOWN_FREQUENCY)
+    for index in np.argsort(-frequencies, kind="stable"):
+        if ids[index] < 0 and _is_letter(tokenizer.tokens[index]) and is_free.any():
+            distances = np.where(is_free, np.abs(log_own - np.log(frequencies[index])), np.inf)
+            ids[index] = distances.argmin()
+            is_free[ids[index]] = False
+    return ids
+
+
+def _is_letter(token: str) -> bool:
+    return unicodedata.category(token[0])[0] in "LM"
+
+
+def _own_frequencies(model: SavedModel) -> Floats:
+    if model.card:
+        return np.array(model.card.frequencies)
+    return np.exp(log_softmax(model.weights["head.bias"]))  # The biases roughly follow them.
+
+
+def _sample_loss(model: SavedModel, text: Stream) -> float:
+    return -float(token_log_probs(*_sample_logits(model, text)).mean())
 
 
 def _sample_logits(model: SavedModel, text: Stream) -> tuple[Floats, Ints]:

@@ -10,16 +10,16 @@ from charrnn.data.loader import count_batches
 from charrnn.data.words import splits_for
 from charrnn.errors import CharRNNError
 from charrnn.framework import BACKENDS, is_installed
+from charrnn.model_card import FineTuningRecipe, pretrained_files
 from charrnn.options import RUN_LENGTHS, RunConfig, TrainOptions
 from charrnn.options.train import PRETRAINED
 from charrnn.project import SourceFile, find_cell, wrong_network
 from charrnn.store import checkpoints, tf1
-from charrnn.store.lookup import PRETRAINED_FILE, load_model
 from charrnn.store.model_file import DamagedFileError, SavedModel
 from charrnn.store.run_folder import RunFolder, RunRecord
 from charrnn.training import pretrained
-from charrnn.training.config import check_fits, facts_of
-from charrnn.training.defaults import derive_defaults
+from charrnn.training.config import check_fits
+from charrnn.training.defaults import Facts, derive_defaults
 from charrnn.training.fine_tuning import (
     cell_in,
     is_same_cell,
@@ -57,7 +57,7 @@ def find_run(given: TrainOptions, folder: RunFolder) -> RunRecord | None:
             f"{folder.path} holds a model, but no run to resume. To train that model further, "
             f"use --init_from {folder.path} in place of --resume."
         )
-    if not given.sources and given.init_from in (None, PRETRAINED):
+    if not given.sources and given.init_from in (None, *pretrained_files()):
         raise CharRNNError(
             f"There is no run to resume in {folder.path}. Check --save_dir, or name a text with "
             "--data to start one."
@@ -138,7 +138,7 @@ def resume_config(
 def _with_free_options(given: TrainOptions, stored: RunConfig) -> RunConfig:
     """Take the options that may change from `given`, and refuse any other that differs."""
     asked = given.replace(model=given.model.rpartition(":")[2])
-    if given.init_from is not None and stored.init_from != PRETRAINED:
+    if given.init_from is not None and stored.init_from not in pretrained_files():
         asked = asked.replace(init_from=parent_name(given.init_from))
     asked = asked.with_absolute_paths()
     # A configuration from a checkpoint has no private options, so the user must supply them.
@@ -243,13 +243,13 @@ def _extended(inputs: RunInputs, record: RunRecord, given: TrainOptions, name: s
         )
     if not record.step:
         return config
-    gap = config.domain_gap
-    if gap is None and PRETRAINED in record.start:  # An earlier release didn't store it.
-        gap = pretrained.domain_gap(
-            pretrained.fit_to_text(load_model(PRETRAINED_FILE), inputs.tokenizer, text), text
-        )
+    gap, recipe = config.domain_gap, config.recipe
+    if PRETRAINED in record.start:  # An earlier release stored neither of these.
+        gap = pretrained.best_start(inputs.tokenizer, text).domain_gap if gap is None else gap
+        recipe = recipe or FineTuningRecipe()
     steps = steps or int(60 * (config.minutes or 0) * record.step / max(record.seconds, 1e-3))
     planned = config.replace(**dict.fromkeys(RUN_LENGTHS) | {"max_steps": steps})
     names = set(config.names("follows_length")) - config.given
-    facts = facts_of(len(text), inputs.tokenizer, inputs.architecture.cell, record.start, gap)
+    facts = Facts(len(text), len(inputs.tokenizer), inputs.architecture.cell)
+    facts = facts._replace(has_start=record.start != "scratch", recipe=recipe, domain_gap=gap or 0)
     return config.replace(**derive_defaults(planned, names, facts).pick(names), domain_gap=gap)

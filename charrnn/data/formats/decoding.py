@@ -45,7 +45,8 @@ def codec_for(charset: str) -> str | None:
     known = webencodings.lookup(charset)
     try:
         name = codecs.lookup(known.codec_info.name if known else charset).name
-        "a".encode(name)  # This rejects the codecs that are not for text, such as zlib.
+        if rb"\u0041".decode(name) == "A":  # Some codecs, such as zlib, are not for plain text.
+            return None
     except (LookupError, ValueError):
         return None
     return "gb18030" if name == "gbk" else name

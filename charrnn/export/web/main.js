@@ -41,7 +41,7 @@ function showFacts(data) {
   const { architecture: sizes, run } = data;
   const starts = {
     scratch: "random weights",
-    starter: "the pretrained model",
+    starter: "a pretrained model",
     model: "another model",
     "starter+model": "a fine-tuned pretrained model",
   };
