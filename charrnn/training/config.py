@@ -172,7 +172,7 @@ def _start_from(parent: Parent, tokenizer: Tokenizer, text: Stream) -> Start:
 def _pretrained_start(
     environment: Environment, tokenizer: Tokenizer, text: Stream, hardware: Hardware
 ) -> Start | None:
-    """Return None if --minutes allows a wider network, or if an edited one has mostly new weights."""
+    """Return None if --minutes allows a wider network, or if an edited one is mostly new."""
     start = pretrained.best_start(tokenizer, text)
     weights, architecture = start.model.weights, start.model.architecture
     if default_width(len(text), hardware.flops) > architecture.rnn_size:

@@ -1,6 +1,8 @@
-"""The pretrained model: when a run begins with it, and what comes of that."""
+"""The pretrained models: when a run begins with one, and what comes of that."""
 
+import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +25,12 @@ import charrnn
 from charrnn.data.corpus import Stream
 from charrnn.data.files import FABLES
 from charrnn.inference.numpy_model import NumpyNetwork
-from charrnn.store.lookup import PRETRAINED_FILE
+from charrnn.model_card import FineTuningRecipe, ModelCard, pretrained_files
+from charrnn.store.model_file import write_model
 from charrnn.training.config import small_data_warning
 from charrnn.training.defaults import Hardware
 from charrnn.training.pretrained import domain_gap
+from charrnn.training.trial import trial_splits
 
 ENGLISH = FABLES.read_text("utf-8")
 
@@ -36,13 +40,14 @@ def inputs_for(text, hardware=None, **options):
 
 
 def test_it_ships_small_and_knows_english(cli):
-    assert PRETRAINED_FILE.stat().st_size < 6_000_000
+    assert sum(path.stat().st_size for path in pretrained_files().values()) < 24_000_000
     assert charrnn.load("starter").score(ENGLISH[:3000]).loss < 1.5
     assert len(cli("sample", "--save_dir", "starter", "-n", 50).out) > 50
 
 
 def test_a_folder_of_that_name_comes_first(refused):
-    assert "--save_dir starter" in refused("sample")
+    assert "starter" in refused("sample")
+    assert "starter" in refused("train", "--init_from", "startre", "--data", write("t.txt", "a"))
     saved(random_model(), "starter")
     assert charrnn.load("starter").vocabulary == tuple("abc \n")
     inputs = inputs_for("abc " * 99, init_from="starter")
@@ -90,33 +95,74 @@ def test_by_default_fine_tuning_lowers_the_loss_on_unseen_text():
     assert model.score(unseen).loss < 0.5 < 1 < charrnn.load("starter").score(unseen).loss
 
 
-def test_it_is_left_out_where_it_would_do_worse_unless_asked_for():
-    rng = np.random.default_rng(0)
-    greek, noise = ("".join(rng.choice(list(a), 900_000)) for a in ("αβγδ ", "abxz "))
-    for text in greek[:9000], noise:
-        inputs = inputs_for(text)
-        assert (inputs.start, inputs.config.rnn_size) == (None, 128)
-        assert inputs.config == inputs_for(
-            text, seed=inputs.config.seed, from_scratch=True
-        ).config.replace(from_scratch=False)
-        assert inputs_for(text, init_from="starter").origin == "starter"
+def test_a_time_budget_that_allows_a_wider_network_rules_it_out():
     assert inputs_for(ENGLISH * 99, Hardware(flops=1e13), minutes=1).start
     assert not inputs_for(ENGLISH * 99, Hardware(flops=1e16), minutes=1).start
 
 
-@pytest.mark.parametrize(
-    ("between", "count", "records", "start"),
-    [
-        (" ", 9000, "none", "starter"),
-        ("\n", 3000, "line", "starter"),
-        ("\n", 9000, "line", "scratch"),
-        ("\n", 9000, "none", "scratch"),
-    ],
-)
-def test_a_list_of_strange_words_outgrows_it_sooner_than_prose(between, count, records, start):
-    letters = np.random.default_rng(0).choice(list("akziu"), (count, 6))
-    text = between.join(map("".join, letters))
-    assert inputs_for(text, records=records).origin == start
+def add_pretrained(name, model, recipe):
+    frequencies = (1 / len(model.tokenizer),) * len(model.tokenizer)
+    card = ModelCard(name, (f"Old {name}",), frequencies, recipe)
+    Path("models").mkdir(exist_ok=True)
+    write_model(Path("models", f"{name}.safetensors"), dataclasses.replace(model, card=card))
+
+
+@pytest.fixture
+def tiny_models(monkeypatch):
+    """These take the place of the package's. To them, every text has a large domain gap."""
+    monkeypatch.setattr("charrnn.model_card.PRETRAINED_FOLDER", Path("models").absolute())
+    for name, chars, length in ("latin", "abc \n", 7), ("greek", "αβγ \n", 9):
+        recipe = FineTuningRecipe(gain_over_bzip2=9, seq_length=length, learning_rate_per_gap=1e-5)
+        add_pretrained(name, random_model(chars=chars), recipe)
+
+
+def test_a_new_file_is_all_that_another_pretrained_model_needs(tiny_models, refused):
+    for text, name, length in ("ab ca\n", "latin", 7), ("αβ γα\n", "greek", 9):
+        config = inputs_for(text * 200).config
+        assert (config.init_from, config.seq_length) == (name, length)
+    assert "greek (Old greek), latin (Old latin)" in refused("sample", "--save_dir", "grek")
+    assert set(charrnn.load("greek").generate(n=20)) <= set("αβγ \n")
+    own = inputs_for("ab ab\n" * 200, init_from=shutil.copy("models/greek.safetensors", "mine"))
+    assert (own.origin, own.config.seq_length) == ("starter", 9)
+    assert set(own.tokenizer.tokens) == set("ab \n")
+
+
+@pytest.mark.parametrize("losses", [[1.0, 2.0], [2.0, 1.0]])
+def test_on_an_unfamiliar_text_the_start_with_the_lower_loss_is_taken(
+    tiny_models, monkeypatch, cli, losses
+):
+    monkeypatch.setattr("charrnn.training.job.trial_losses", lambda *_: losses)
+    said = cli("train", "--data", write("t.txt", story(2000)), "--max_steps", 2).err
+    assert "latin reached a loss of {:.3f}, and random weights {:.3f}".format(*losses) in said
+    assert record()["start"] == ("starter" if losses[0] < losses[1] else "scratch")
+
+
+def test_a_trial_finds_the_better_start_and_leaves_no_trace_in_the_run(tiny_models, cli):
+    words = "train", *flags(data=write("t.txt", story(3000)), seed=1, max_steps=30)
+    assert "two starts are tried" in cli(*words).err
+    assert "two starts" not in cli(*words, "--from_scratch", "--save_dir", "plain").err
+    assert_same_weights(last_weights(), last_weights("plain"))
+
+
+@pytest.mark.parametrize("records", ["none", "line"])
+def test_a_trial_scores_enough_text_and_does_not_train_on_it(records):
+    text = "".join(f"name {n}\n" for n in range(600))
+    inputs = inputs_for(text, from_scratch=True, records=records, test_frac=0.1)
+    train, val, _ = (inputs.tokenizer.decode(part[:]) for part in trial_splits(inputs.splits))
+    assert len(val) > 0.14 * len(inputs.splits.train)
+    assert len(train) + len(val) <= len(inputs.splits.train) + 1
+    assert val[20:40] not in train
+
+
+def test_a_familiar_text_needs_no_trial(cli):
+    said = cli("train", "--data", write("t.txt", ENGLISH[:3000]), "--max_steps", 1).err
+    assert "two starts" not in said
+    assert "the pretrained model starter; for random weights, add --from_scratch" in said
+
+
+def test_unknown_letters_start_with_different_weights():
+    start = inputs_for("αβγ δα βεγ\n" * 99, init_from="starter").start
+    assert len(np.unique(start.weights["embedding"], axis=0)) == len(start.tokenizer)
 
 
 def test_a_strange_text_is_far_and_gets_a_higher_rate():
@@ -128,7 +174,7 @@ def test_a_strange_text_is_far_and_gets_a_higher_rate():
 def test_of_two_texts_with_one_loss_the_easier_has_more_to_teach():
     start = inputs_for(ENGLISH).start
     varied, repeated = (
-        domain_gap(start, Stream(start.tokenizer.encode(text)))
+        domain_gap(start, Stream(start.tokenizer.encode(text)), FineTuningRecipe())
         for text in (ENGLISH, ENGLISH[:4001] * 7)
     )
     assert varied < 0.5 < 1 < repeated
@@ -161,9 +207,9 @@ def test_it_has_the_text_s_characters_alone_and_new_ones_are_as_likely_as_they_a
 
 def test_a_run_says_its_start_resumes_exactly_and_hands_it_on(cli, monkeypatch):
     write("t.txt", story(2000))
-    words = "train", *flags(data="t.txt", records="line", seed=1, max_steps=4, batch_size=4)
+    options = {"seed": 1, "max_steps": 4, "batch_size": 4, "init_from": "starter"}
+    words = "train", *flags(data="t.txt", records="line", **options)
     said = cli(*words, "--save_dir", "whole").err
-    assert "the pretrained model; for random weights, add --from_scratch" in said
     assert "Add text" in said
     stop_after(monkeypatch, 2)
     cli(*words, status=130)
