@@ -44,6 +44,8 @@ def pretrained_models() -> dict[str, SavedModel]:
 
 
 def _advice() -> str:
-    models = pretrained_models().items()
-    names = (f"{name} ({', '.join(model.card.languages)})" for name, model in models if model.card)
+    names = (
+        f"{name} ({', '.join(model.card.languages)})" if model.card else name
+        for name, model in pretrained_models().items()
+    )
     return f"Train a model first, name its folder, or name a pretrained one: {', '.join(names)}."

@@ -175,7 +175,7 @@ def _pretrained_start(
     """Return None if --minutes allows a wider network, or if an edited one is mostly new."""
     start = pretrained.best_start(tokenizer, text)
     weights, architecture = start.model.weights, start.model.architecture
-    if default_width(len(text), hardware.flops) > architecture.rnn_size:
+    if hardware.flops and default_width(len(text), hardware.flops) > architecture.rnn_size:
         return None
     if environment.network.is_edited and environment.start_devices:
         from charrnn.network.user_code import weight_shapes

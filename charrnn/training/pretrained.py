@@ -110,7 +110,7 @@ def fit_to_text(model: SavedModel, tokenizer: Tokenizer, text: Stream) -> SavedM
     is_new = np.array([token not in model.tokenizer.ids for token in tokenizer.tokens])
     if is_new.any():
         logits, shift = _sample_logits(resized, text)[0], np.zeros(len(tokenizer), np.float32)
-        for _ in range(4):
+        for _ in range(10):
             probs = np.exp(log_softmax(logits + shift)).mean(axis=(0, 1), dtype=np.float64)
             shift += is_new * np.log(frequencies / probs)
         weights["head.bias"] += shift

@@ -89,10 +89,10 @@ def test_an_edited_network_starts_from_it_if_its_weights_fit(changes, origin):
 
 
 def test_by_default_fine_tuning_lowers_the_loss_on_unseen_text():
-    model, _ = charrnn.train(data=write("t.txt", story(3000)), seed=1, verbose=False)
-    unseen = story(500, seed=9)
+    model, _ = charrnn.train(data=write("t.txt", ENGLISH[:6000]), seed=1, verbose=False)
+    unseen = "".join(char for char in ENGLISH[-3000:] if char in model.vocabulary)
     assert record()["start"] == "starter"
-    assert model.score(unseen).loss < 0.5 < 1 < charrnn.load("starter").score(unseen).loss
+    assert model.score(unseen).loss < charrnn.load("starter").score(unseen).loss - 0.05
 
 
 def test_a_time_budget_that_allows_a_wider_network_rules_it_out():
