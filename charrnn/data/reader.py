@@ -132,7 +132,7 @@ class Reader(BaseReader):
         with ExitStack() as stack:
             sources = select(open_sources(files, options, stack, on_event))
             self._inputs = detect_formats(sources, options, self._notes.append)
-            if codecs.lookup(options.encoding.replace("bytes", "utf8")).name != "utf-8":
+            if options.encoding != "bytes" and codecs.lookup(options.encoding).name != "utf-8":
                 self._check_encodings()
             # The sandbox is closed first, because it may have an unpacked file open.
             stack.callback(self._sandbox.close)
@@ -155,7 +155,9 @@ class Reader(BaseReader):
     def _check_encodings(self) -> None:
         files = (file for file in self._inputs if not file.is_binary and file.format != "mbox")
         if not is_legacy(self.options):
-            check_same_encoding([source for source, _ in files if not source.encoding])
+            check_same_encoding(
+                [source for source, _ in files if not source.encoding], self.options.encoding
+            )
 
     @property
     def notes(self) -> list[str]:

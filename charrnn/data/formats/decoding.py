@@ -43,6 +43,8 @@ def codec_for(charset: str) -> str | None:
     import webencodings
 
     known = webencodings.lookup(charset)
+    if known and known.name.startswith(("utf-16", "replacement")):  # Mails use Python's meaning.
+        known = None
     try:
         name = codecs.lookup(known.codec_info.name if known else charset).name
         if rb"\u0041".decode(name) == "A":  # Some codecs, such as zlib, are not for plain text.
@@ -58,7 +60,7 @@ def declared_encoding(source: Source, head: bytes, options: DataOptions) -> str 
         return None
     if bom := next(filter(head.startswith, _BOMS), None):
         return _BOMS[bom]
-    found = _DECLARATION.match(head)
+    found = _DECLARATION.match(re.sub(rb"(?s)<!--.*?-->", b"<>", head))
     charset = source.encoding or (b"".join(found.groups(b"")).decode() if found else "")
     if not charset or options.encoding != DataOptions.encoding:
         return None
@@ -67,8 +69,10 @@ def declared_encoding(source: Source, head: bytes, options: DataOptions) -> str 
     return None if not codec or codec.startswith("utf") or _is_utf8(source) else codec
 
 
-def check_same_encoding(sources: list[Source]) -> None:
+def check_same_encoding(sources: list[Source], encoding: str) -> None:
     """No value of --encoding reads both UTF-8 and another encoding without garbling one."""
+    if len("\u4e00".encode(encoding, "ignore")) == 2:  # A few CJK characters can look like UTF-8.
+        sources = [source for source in sources if source.stored_bytes > 20]
     verdicts = {source.name: _is_utf8(source) for source in sources if len(sources) > 1}
     odd = [name for name, is_utf8 in verdicts.items() if is_utf8 is False]
     if odd and any(verdicts.values()):

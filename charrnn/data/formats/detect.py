@@ -137,7 +137,7 @@ def _as_table_if_field_given(file: Detected, options: DataOptions) -> Detected:
         return file
     start = _decode_head(source, source.head(), options)
     if not _JSON_START.match(start):
-        is_xml = re.match(r"\s*<[?!\w]", start) and not is_legacy(options)
+        is_xml = re.match(r"(?s)\s*<([?!]|\w.*(</\w+>|/>))", start) and not is_legacy(options)
         return (
             Detected(source, "xml" if is_xml else "csv") if options.given & _FIELD_FLAGS else file
         )
@@ -161,7 +161,10 @@ def _resolve_mixed_kinds(
     if options.cuts_text and not (in_one_archive and options.field):
         return files
     skips_workbooks = is_legacy(options) and not (in_one_archive or options.field)
-    if skips_workbooks and all(file.is_binary for file in tables):
+    skips_xml = not options.field and all(
+        file.format == "xml" and file.source.member for file in tables
+    )
+    if skips_xml or (skips_workbooks and all(file.is_binary for file in tables)):
         names = describe([file.source.name for file in tables])
         note(f"Skipped these tables among continuous text. To read them, name only them: {names}")
         return texts

@@ -64,8 +64,9 @@ def read_odt(source: Source, options: DataOptions) -> Iterator[str]:
 def _odt_text(element: Element, in_paragraph: bool) -> Iterator[str]:
     """Only a paragraph holds text, and there a run of white space stands for one space."""
     tag, values = _local(element.tag), {_local(key): value for key, value in element.items()}
-    if tag in _ODT_HIDDEN_TAGS or values.get("display") == "none":
+    if tag in _ODT_HIDDEN_TAGS or tag == "hidden-text" or values.get("display") == "none":
         return
+    yield "\n" if tag == "text-box" else ""
     in_paragraph = tag in ("p", "h") or (in_paragraph and tag != "frame")
     for child, text in [(None, element.text), *((child, child.tail) for child in element)]:
         if child is not None:
@@ -167,8 +168,8 @@ def _pdf_pages(source: Source) -> Iterator[str]:
             for page in document:
                 text = _with_accents(page.get_textpage())
                 page.close()
-                # PDFium writes U+FFFE where it has joined a word that a line break had hyphenated.
-                yield _PDF_SPACE.sub(" ", text).replace("\r\n", "\n").replace("\ufffe", "")
+                # PDFium writes U+FFFE for a hyphen at the end of a line.
+                yield _PDF_SPACE.sub(" ", text).replace("\r\n", "\n").replace("\ufffe", "-\n")
         finally:
             document.close()
 
@@ -189,7 +190,7 @@ def _with_accents(page: "PdfTextPage") -> str:
             if chars[index] and chars[other][:1].isalpha() and start < (left + right) / 2 < end:
                 letter = chars[other].replace("\u0131", "i")  # An accent sits on a dotless i.
                 chars[index], chars[other] = "", letter + _ACCENTS[accent[0]]
-    return "".join(chars).replace("\x02", "")  # This is the same mark as U+FFFE.
+    return "".join(chars).replace("\x02", "\ufffe")  # This is the same mark as U+FFFE.
 
 
 def _legacy_pdf_pages(source: Source) -> Iterator[str]:

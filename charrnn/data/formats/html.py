@@ -4,7 +4,7 @@ import html
 import posixpath
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from html.parser import HTMLParser
 from urllib.parse import unquote
 from xml.etree import ElementTree
@@ -24,6 +24,8 @@ _BREAKS = dict.fromkeys(_PARAGRAPHS.split(), 2) | dict.fromkeys(_LINES.split(), 
 # These elements always have an end tag, so it is clear where a hidden one ends.
 _CLOSED_TAGS = {"div", "span", "section", "nav", "aside", "form", "ul", "table", "a", "button"}
 _CDATA = re.compile(r"<!\[CDATA\[(.*?)\]\]>", re.DOTALL)
+_TAG = re.compile(r"(?s)(</?[a-zA-Z][\w:-]*(?:\s[^<>]*)?/?>|<!--(?:(?!<!--).)*?-->)")
+_ENDS_LINE = re.compile(r"(?i)</?(br|div|[uo]l|li|table|t[rdh])\b")
 _WHITESPACE = re.compile(r"[ \t\r\n\f]+")
 
 
@@ -35,10 +37,17 @@ def read_html(source: Source, options: DataOptions) -> Iterator[str]:
 
 def strip_html(field: str) -> str:
     """Blogs and chats store HTML without paragraph tags, in which the line breaks count."""
-    if not re.search(r"(?i)<(p|br|div)\b", field):
-        field = re.sub(r"(?i)(</?([uo]l|li|table|t[rdh])\b[^<>]*>)\s*", r"\1", field)
-        field = field.replace("\n", "<br>")
-    return "".join(HTMLTextParser().extract([field])).removesuffix("\n")
+    parts, has_paragraphs = ["", *_TAG.split(field), ""], re.search(r"(?i)<p[\s>]", field)
+    for index in range(1, len(parts), 2):
+        text = parts[index].replace("<", "&lt;")  # It starts no tag, as in `a<b`.
+        if _ENDS_LINE.match(parts[index - 1]):
+            text = text.removeprefix("\n")
+        if _ENDS_LINE.match(parts[index + 1]):
+            text = text.removesuffix("\n")
+        if not has_paragraphs or text.strip():
+            text = re.sub(r"\n(?=\n)|(?<=\n)\n" if has_paragraphs else "\n", "<br>", text)
+        parts[index] = text
+    return "".join(HTMLTextParser().extract(["".join(parts)])).removesuffix("\n")
 
 
 class HTMLTextParser(HTMLParser):
@@ -66,7 +75,7 @@ class HTMLTextParser(HTMLParser):
                 self._hidden[0] = tag if tag in self._hidden_tags else self._hidden[0]
             elif tag == self._hidden[0]:
                 self._hidden.append(tag)
-        elif tag in self._hidden_tags or (tag in _CLOSED_TAGS and _is_hidden(dict(attrs))):
+        elif tag in self._hidden_tags or is_hidden(tag, dict(attrs)):
             self._hidden.append(tag)
         elif tag == "br":
             self._pending_breaks += 1
@@ -107,9 +116,10 @@ class HTMLTextParser(HTMLParser):
         return text.replace("\xa0", " ").replace("\xad", "")  # U+00AD is a soft hyphen.
 
 
-def _is_hidden(attributes: dict[str, str | None]) -> bool:
+def is_hidden(tag: str, attributes: Mapping[str, str | None]) -> bool:
     style = (attributes.get("style") or "").replace(" ", "")
-    return "hidden" in attributes or "display:none" in style
+    is_marked = "hidden" in attributes or "display:none" in style
+    return tag in _HIDDEN_TAGS or (tag in _CLOSED_TAGS and is_marked)
 
 
 # EPUB

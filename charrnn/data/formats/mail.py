@@ -10,7 +10,7 @@ import mailbox
 import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from email.message import EmailMessage
+from email.message import EmailMessage, MIMEPart
 from email.parser import BytesParser
 
 from charrnn.data.archives import Source, is_legacy
@@ -33,7 +33,7 @@ _SPAM_OR_TRASH = re.compile(
 )
 _DELETED_BITS = {"x-mozilla-status": 0x8, "x-mozilla-status2": 0x200000}  # Thunderbird sets these.
 # In format=flowed, a line that ends with a space continues on the next one.
-_SOFT_BREAK = re.compile(r"^(?!>|-- \r?$)(.* )\r?\n(?![>\r\n])", re.MULTILINE)
+_SOFT_BREAK = re.compile(r"^(?!>|-- \r?$)(.* )\r?\n(?![>\r\n]|-- \r?$)", re.MULTILINE)
 
 
 def read_mbox(source: Source, options: DataOptions) -> Iterator[Record]:
@@ -81,7 +81,9 @@ def _legacy_rows(source: Source, options: DataOptions) -> NumberedRows:
 def _mails(source: Source) -> Iterator[tuple[int, EmailMessage]]:
     parse = BytesParser(EmailMessage, policy=email.policy.default).parsebytes
     with source.on_disk() as path, closing(mailbox.mbox(path, create=False)) as box:
-        if re.match(rb"\W*[\w-]+:", source.head()):  # A single mail starts with a header.
+        from_line = box.get_bytes(0, from_=True).partition(b"\n")[0] if len(box) else b""  # type: ignore[arg-type]
+        is_single = source.plain_name.suffix == ".eml" or not re.search(rb"\d{4}", from_line)
+        if is_single and re.match(rb"\W*[\w-]+:", source.head()):  # It starts with a header.
             yield 1, parse(path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip())
             return
         if not len(box):
@@ -114,6 +116,18 @@ def _body(mail: EmailMessage, encoding: str, errors: str, *, legacy: bool = Fals
     part = mail.get_body(("plain", "html"))
     if not part:
         return ""
+    # Apple Mail splits the text around each picture.
+    parts = list(mail.iter_parts()) if mail.get_content_type() == "multipart/mixed" else []
+    parts = [
+        own for own in parts if own.get_content_type() == "text/plain" and not own.get_filename()
+    ]
+    return "\n".join(
+        _part_text(mail, own, encoding, errors, legacy)
+        for own in (parts if part in parts and not legacy else [part])
+    )
+
+
+def _part_text(mail: EmailMessage, part: MIMEPart, encoding: str, errors: str, legacy: bool) -> str:
     charset, content = part.get_content_charset(""), part.get_payload(decode=True)
     assert isinstance(content, bytes)
     if legacy:
@@ -135,7 +149,8 @@ def _body(mail: EmailMessage, encoding: str, errors: str, *, legacy: bool = Fals
 def _is_spam_or_trash_folder(source: Source) -> bool:
     """Apple Mail exports a folder as Junk.mbox/mbox, and other programs as Junk.mbox or Junk."""
     path = source.plain_name
-    return bool(_SPAM_OR_TRASH.fullmatch(path.parent.stem if path.name == "mbox" else path.stem))
+    is_in_folder = path.name == "mbox" or path.suffix == ".eml"
+    return bool(_SPAM_OR_TRASH.fullmatch(path.parent.stem if is_in_folder else path.stem))
 
 
 def _is_spam_or_trash(mail: EmailMessage) -> bool:

@@ -184,6 +184,8 @@ def _default_column(taken: list[int], layout: Layout, source: Source, options: D
     others = [
         index for index, cell in enumerate(first.cells) if cell.strip() and index not in taken
     ]
+    if len(first.filled) == 1 and not options.label_field:  # --where may test the text itself.
+        others = others or taken[:1]
     if len(others) != 1:
         raise _missing_column_error(None, "--field", layout, source)
     column, steps = others[0], _line_steps(layout.top)

@@ -30,28 +30,27 @@ _SIGNS_OF_AOZORA = "\n【テキスト中に現れる記号について】", "\n�
 _AOZORA_MARKUP = re.compile(
     r"^-{20,}\s+【テキスト中に現れる記号について】(?s:.{0,9999}?)^-{20,}\s*\n"
     r"|\A底本：(?s:.{0,9999}?(青空文庫作成ファイル：\s*[^\n]*\n?|\Z))"
+    # This note gives the code of a character that Shift JIS lacks: ※［＃「…」、第3水準1-85-54］.
+    r"|※［＃[^［］\n]*?(?:U\+(?P<code>[0-9A-F]{4,5})|(?<![\d-])(?P<jis>[12]-\d+-\d+))[^［］\n]*］"
     r"|《[^《》\n]*》|｜|［＃([^［］\n]|［[^［］\n]*］)*］",
     re.MULTILINE,
-)
-# A note gives the code of a character that Shift JIS lacks, as in ※［＃「…」、第3水準1-85-54］.
-_RARE_CHARACTER = re.compile(
-    r"※［＃[^［］\n]*?(?:U\+([0-9A-F]{4,5})|(?<![\d-])([12])-(\d+)-(\d+))[^［］\n]*］"
 )
 
 
 def _strip_aozora(chunks: Iterable[str], source: Source) -> Iterator[str]:
     for book in split_records(chunks, r"(?<=\n)(?=底本：)", source.name):
-        if text := _AOZORA_MARKUP.sub("", _RARE_CHARACTER.sub(_rare_character, book)).rstrip():
+        if text := _AOZORA_MARKUP.sub(_rare_character, book).rstrip():
             yield text + "\n"
 
 
-def _rare_character(note: re.Match[str]) -> str:
+def _rare_character(markup: re.Match[str]) -> str:
     with suppress(ValueError):
-        if note[1]:
-            return chr(int(note[1], 16)).encode().decode()  # This rejects a surrogate.
-        plane = b"\x8f" if note[2] == "2" else b""
-        return (plane + bytes(0xA0 + int(part) for part in note.group(3, 4))).decode("euc_jis_2004")
-    return note[0]
+        if markup["code"]:
+            return chr(int(markup["code"], 16)).encode().decode()  # This rejects a surrogate.
+        plane, *cell = map(int, (markup["jis"] or "").split("-"))
+        code = bytes(0xA0 + part for part in cell)
+        return (code if plane == 1 else b"\x8f" + code).decode("euc_jis_2004")
+    return ""
 
 
 # Project Gutenberg puts a header before each book and a licence after it.

@@ -1,7 +1,9 @@
 """Keeping or dropping rows by the values of their fields, for --where."""
 
+import email.utils
 import fnmatch
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +13,7 @@ from charrnn.errors import CharRNNError, describe
 from charrnn.options.data import Condition
 
 _MAX_EXAMPLES = 8
+_DIRECTION_MARKS = re.compile("[\u200e\u200f\u202a-\u202e]")  # WhatsApp puts them around numbers.
 
 
 class RowFilter:
@@ -35,9 +38,11 @@ class RowFilter:
         for test, examples, has_matched in zip(
             self._conditions, self._examples, self._has_matched, strict=True
         ):
-            if not examples:
+            if not examples and test.operator != "!=" and not test.value.strip():
+                yield f"No row has the field {test.field!r}, so --where drops none for that."
+            elif not examples:
                 raise CharRNNError(f"No row has the field {test.field!r}. Correct --where.")
-            if not has_matched:
+            elif not has_matched:
                 values = describe(list(examples))
                 yield f"No row has {test.field}={test.value}. Its values include {values}."
 
@@ -46,17 +51,18 @@ class RowFilter:
         for index, (test, value) in enumerate(zip(self._conditions, values, strict=True)):
             if value.strip() and len(self._examples[index]) < _MAX_EXAMPLES:
                 self._examples[index][value[:40]] = None
-            is_match = _matches(test.value, value)
+            is_match = _matches(test, value)
             self._has_matched[index] |= is_match
             key = index if test.operator == "!=" else label_key(test.field)
             results[key] = results.get(key, False) or is_match != (test.operator == "!=")
         return all(results.values())
 
 
-def _matches(wanted: str, value: str) -> bool:
-    """An item of a list matches too, and so does the name or the address in `Ann <a@b.org>`."""
-    parts = [value, *filter(str.strip, value.splitlines())]
-    if "@" in value:
-        parts += filter(str.strip, re.split(r'[<>"]|(?<=>),', value))
-    glob = label_key(wanted).replace("[", "[[]").replace("?", "[?]")
-    return any(fnmatch.fnmatchcase(label_key(part), glob) for part in parts)
+def _matches(test: Condition, value: str) -> bool:
+    """An item of a list matches too, and so does each name and address in a mail's header."""
+    glob = label_key(test.value).replace("[", "[[]").replace("?", "[?]")
+    parts = [value, *filter(str.strip, value.splitlines() if "*" not in glob else ())]
+    if "@" in value and label_key(test.field) in ("from", "to", "cc", "sender", "author"):
+        parts += filter(None, itertools.chain.from_iterable(email.utils.getaddresses([value])))
+    keys = (label_key(_DIRECTION_MARKS.sub("", part)) for part in parts)
+    return any(fnmatch.fnmatchcase(key, glob) and bool(key) == bool(glob) for key in keys)

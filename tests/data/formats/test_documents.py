@@ -282,6 +282,7 @@ def test_pdf_spaces_and_accents_are_read_as_they_look():
     # Code 302 is the acute accent. A number moves back, and a letter of Courier is 600 wide.
     pages = [r"cafe)600(\302 x", r"caf\302)600(es", r"it\302s"]
     assert text_of(pdf("tex.pdf", pages)) == "café x\ncafés\nit´s\n"
+    assert text_of(pdf("t.pdf", ["a well-)] TJ 0 -11 Td [(known goat"])) == "a well-\nknown goat\n"
     assert text_of("tex.pdf", data_version=2).startswith("cafe")
 
 

@@ -211,3 +211,11 @@ def test_flowed_lines_are_joined(parameter, expected):
     header = f"Content-Type: text/plain; format=flowed{parameter}"
     path = write("t.eml", f"{header}\n\none \ntwo\n From me\n-- \nAnn\n")
     assert records_of(path) == [f"{expected}\nFrom me\n-- \nAnn"]
+
+
+def test_saved_mails_lose_their_junk_folder_and_keep_text_around_pictures():
+    parts = ["text/plain\n\none", "image/png\n\nx", "text/plain\n\ntwo"]
+    body = "".join(f"--b\nContent-Type: {part}\n" for part in parts)
+    write("all/Inbox/Spam.eml", f"Content-Type: multipart/mixed; boundary=b\n\n{body}--b--\n")
+    write("all/Junk/2.eml", "Subject: Buy\n\nnow")
+    assert records_of("all") == ["one\ntwo"]

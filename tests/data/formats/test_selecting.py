@@ -89,6 +89,7 @@ def test_a_misspelt_condition_is_not_silent(cli, refused, kind):
     [
         ("<p>a</p>\n<p>b &amp;<br />c <a href=x>#<span>d</span></a></p>", "a\n\nb &\nc #d"),
         ("a <em>b</em>\n\nc\nd <3", "a b\n\nc\nd <3"),
+        ('a\n\nb<br />\nc <a\nhref="x">d</a>\ne<f', "a\n\nb\nc d\ne<f"),
         ("<ul>\n<li>a</li>\n<li>b</li>\n</ul>", "a\nb"),
     ],
 )
@@ -146,3 +147,15 @@ def test_parquet_text_may_be_binary_and_beside_nanoseconds():
     }
     path = parquet("t.parquet", pa.table(columns))
     assert labelled_records(path, label_field="post.by") == [("x", "é"), ("y", "b")]
+
+
+def test_a_condition_matches_whole_values_items_and_addresses():
+    rows = [
+        {"text": "a\n@bo", "to": "ann@example.org, Bo <bo@example.org>", "tags": ["x", "y"]},
+        {"text": "@bo b", "to": "\u202a+49 1\u202c", "tags": []},
+    ]
+    path = write("t.json", json.dumps(rows))
+    for where in "text!=@*", "to=ann@example.org", "to=Bo", "to!=+49*", "tags=y", "tags=*":
+        assert records_of(path, where=where) == ["a\n@bo"]
+    assert len(records_of(path, where="subtype=")) == 2
+    assert records_of(write("t.csv", "name\nAnn\nBo"), where="name=A*") == ["Ann"]

@@ -6,7 +6,7 @@ import pytest
 from helpers import labelled_records, records_of, text_of, write, zipped
 
 from charrnn.data import archives, formats
-from charrnn.data.formats import xml
+from charrnn.data.formats import elements, xml
 from charrnn.options import DataOptions
 
 BLOG = """<?xml version="1.0"?>
@@ -67,7 +67,7 @@ def test_an_fb2_book_gives_its_body():
     <description><email>a@example.org</email></description>
     <body><section><title><p>Один</p></title><p>Кот <emphasis>спал</emphasis>.</p>
     <poem><stanza><v>а</v><v>б</v></stanza><stanza><v>в</v></stanza></poem></section></body>
-    <binary>QUJD</binary></FictionBook>""".encode("cp1251")
+    <body name="notes"><p>x</p></body><binary>QUJD</binary></FictionBook>""".encode("cp1251")
     path = zipped("t.fb2.zip", {"t.fb2": book})
     assert text_of(path) == "Один\n\nКот спал.\nа\nб\n\nв\n"
     assert records_of(path, field="v") == ["а", "б", "в"]
@@ -84,9 +84,9 @@ def test_a_saved_chat_page_gives_its_messages_and_speakers():
         ("Ann", said("a<br>b &lt;3")),
         ("", said("c <a href=x>d</a>")),
         ("Bo", '<div class="media">Photo</div>'),
-        ("", said("e")),
+        ("", f'<div class="forwarded body"><div class="from_name">News</div>{said("e")}</div>'),
         ("Ann", said("f")),
-        ("Bo", said("g")),
+        ('Bo <span class="details">via a bot</span>', said("g")),
     ]
     path = write("t.html", "<html><body><div>" + "".join(message(*parts) for parts in messages))
     assert records_of(path, field="div.text") == ["a\nb <3", "c d", "e", "f", "g"]
@@ -127,7 +127,7 @@ def test_an_external_dtd_is_not_opened():
 
 
 def test_a_row_that_is_too_large_is_refused(refused, monkeypatch):
-    monkeypatch.setattr(xml, "_MAX_ROW_CHARS", 200_000)
+    monkeypatch.setattr(elements, "MAX_ROW_CHARS", 200_000)
     monkeypatch.setattr(xml, "_SAMPLE_CHARS", 1000)
     path = write("t.xml", "<a>" + f"<b>{'x' * 500}</b>" * 2000 + "</a>")
     assert len(records_of(path, field="b")) == 2000
@@ -146,3 +146,54 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < source.stored_bytes / 4
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "expected"),
+    [
+        ("t.html", "<h2>A</h2><p>a<p>b<h2>B</h2><p>c", {"field": ["h2", "p"]}, ["A\na\nb", "B\nc"]),
+        (
+            "t.xml",
+            "<a><s>A</s><l>a</l><s>B</s><l>b</l><l>c</l></a>",
+            {"field": "l", "where": "s=B"},
+            ["b", "c"],
+        ),
+        (
+            "t.xml",
+            '<a><r t="T" b="q"/><r b="answer"/></a>',
+            {"field": ["t", "b"]},
+            ["T\nq", "answer"],
+        ),
+        ("t.xml", '<a><t>a</t><i:t>a</i:t><b t="x"/></a>', {"field": "t"}, ["a"]),
+        ("t.xml", '<a><s b="&#55357;&#56834;"/></a>', {"field": "b"}, ["😂"]),
+        (
+            "t.xml",
+            '<a><p><t>a</t><go to="b"/></p><p><t>b</t></p></a>',
+            {"field": "t", "where": "go="},
+            ["b"],
+        ),
+        (
+            "t.xml",
+            "<a>b<p>c<note>x</note></p><ul><li>d</li></ul>e<lb break='no'/>f</a>",
+            {"field": "a"},
+            ["b\nc\nd\nef"],
+        ),
+        ("t.html", "<div hidden><p>x</div><p>a", {"field": "p"}, ["a"]),
+        ("t.html", "<pre><code>a\n  b</code></pre>", {"field": "code"}, ["a\n  b"]),
+        (
+            "t.html",
+            "<li><p>a</p><i>t</i><i>u</i><li><p>b</p>",
+            {"field": "p", "where": "i=u"},
+            ["a"],
+        ),
+    ],
+    ids=range(10),
+)
+def test_fields_are_found_in_the_layouts_of_real_exports(name, content, flags, expected):
+    assert records_of(write(name, content), **flags) == expected
+
+
+def test_xml_in_a_folder_of_text_is_skipped_with_a_note(cli):
+    write("all/a.py", "a"), write("all/pom.xml", BLOG)
+    assert "Skipped these tables" in cli("prepare", "--data", "all").err
+    assert text_of("all") == "a"
