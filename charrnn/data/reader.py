@@ -1,6 +1,7 @@
 """Reading input files as cleaned text or records, both for training and for scoring."""
 
 import codecs
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -319,8 +320,14 @@ def _looks_like_list(text: str) -> bool:
 
 def _as_turns(messages: Iterable[Record]) -> Iterator[str]:
     """Put each message on a line of its own, after the name of its speaker."""
+    spellings: dict[str, str] = {}  # As with labels, a name keeps its first spelling.
+
+    @functools.lru_cache(1024)
+    def name_of(label: str) -> str:
+        return spellings.setdefault(label_key(label), " ".join(label.split()))
+
     for batch in _in_batches(messages):
-        turns = ((" ".join((label or "").split()), text.split()) for text, _, label, _ in batch)
+        turns = ((name_of(label or ""), text.split()) for text, _, label, _ in batch)
         yield "".join(f"{name}: {' '.join(words)}\n" for name, words in turns if name and words)
 
 

@@ -84,7 +84,9 @@ def _mails(source: Source) -> Iterator[tuple[int, EmailMessage]]:
         from_line = box.get_bytes(0, from_=True).partition(b"\n")[0] if len(box) else b""  # type: ignore[arg-type]
         is_single = source.plain_name.suffix == ".eml" or not re.search(rb"\d{4}", from_line)
         if is_single and re.match(rb"\W*[\w-]+:", source.head()):  # It starts with a header.
-            yield 1, parse(path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip())
+            lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip().splitlines()
+            # Spaces after a soft line break of quoted-printable are only padding (RFC 2045).
+            yield 1, parse(re.sub(rb"(?m)=[ \t]+$", b"=", b"\n".join(lines)))
             return
         if not len(box):
             raise ValueError('none of its lines starts with "From "')

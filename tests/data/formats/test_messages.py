@@ -203,6 +203,8 @@ def test_a_single_mail_is_read_like_a_mailbox():
         "\r\ncaf=C3=A9 au l=\r\nait\r\nFrom here on\r\n"
     )
     assert records_of(write("t.eml", mail)) == ["café au lait\nFrom here on"]
+    odd = mail.replace("l=", "l= ").replace("\r\n", "\r")
+    assert records_of(write("u.eml", odd)) == records_of("t.eml")
     assert records_of(write("t.txt", mail), format="mbox", field="from") == ["a@example.org"]
 
 

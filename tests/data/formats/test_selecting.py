@@ -44,6 +44,7 @@ def test_one_sender_of_a_chat_or_a_mailbox():
     chat = "".join(f"1/2/24, 10:0{n} - {name}: {text}\n" for n, (name, text) in enumerate(ROWS))
     assert records_of(write("chat.txt", chat), where="sender=Bo") == ["b"]
     assert text_of("chat.txt", chat=True, where="sender!=Zoë") == "Bo: b\nCy: d\n"
+    assert text_of(write("t.csv", "from,text\nBo,a\nBO,b"), chat=True) == "Bo: a\nBo: b\n"
     assert records_of(TABLES["mbox"](), where="from=C@example.org") == ["c"]
 
 
