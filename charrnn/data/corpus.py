@@ -1,6 +1,7 @@
 """A preprocessed corpus, and its splits as streams of ids that are read from the mapped cache."""
 
 import itertools
+import mmap
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -153,8 +154,16 @@ def find_records(ids: Ints, end_id: int, specials: int = 1) -> RecordStream:
     for start in range(0, len(ids), _SCAN_BLOCK):
         ends = np.flatnonzero(ids[start : start + _SCAN_BLOCK] == end_id)
         borders.append((ends + start + 1).astype(offset_type))
+        unmap_pages(ids)
     joined = np.concatenate(borders)
     return RecordStream(ids, starts=joined[:-1], lengths=np.diff(joined), specials=specials)
+
+
+def unmap_pages(ids: Ints) -> None:
+    """Release the pages of the mapped file, which otherwise count as the memory of this process."""
+    mapping = getattr(ids.base, "base", None)
+    if isinstance(mapping, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def count_ids(ids: Ints, vocab_size: int) -> list[int]:

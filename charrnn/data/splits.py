@@ -6,7 +6,6 @@ or is reordered. A fine-tuning run keeps the assignments of the earlier run, so 
 evaluated on text that it was trained on. Runs store the keys, so the hashes must never change.
 """
 
-import mmap
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple, Self
@@ -16,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from charrnn.arrays import Ints
-from charrnn.data.corpus import Corpus, Passages, Splits, Stream
+from charrnn.data.corpus import Corpus, Passages, Splits, Stream, unmap_pages
 from charrnn.options import DataOptions
 
 TRAIN, VAL, TEST, UNASSIGNED = range(4)
@@ -255,16 +254,9 @@ def find_units(corpus: Corpus, borders: Sequence[int] = ()) -> Units:
         is_kept = (hashes & np.uint64(stride - 1) == 0) | np.isin(found, forced)
         starts.append(found[is_kept] + offset)
         keys.append(hashes[is_kept])
-        _unmap_pages(ids)
+        unmap_pages(ids)
     all_starts = np.concatenate(starts)
     return Units(all_starts, np.diff(all_starts, append=len(ids)), np.concatenate(keys))
-
-
-def _unmap_pages(ids: Ints) -> None:
-    """Release the pages of the mapped file, which otherwise count as the memory of this process."""
-    mapping = getattr(ids.base, "base", None)
-    if isinstance(mapping, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def _hash_rows(rows: Ints) -> Ints:

@@ -92,7 +92,13 @@ def records_at(
     legacy, first_test = is_legacy(options), len(others) - len(options.where)
 
     def text_at(row: object, path: KeyPath, is_test: bool = False) -> str:
-        texts = [to_text(value, legacy) for value in descend(row, path)]
+        value = row.get(path[0]) if type(row) is dict and len(path) == 1 else None
+        # This is the common case, so it skips the general search.
+        texts = (
+            [value]
+            if type(value) is str and path[0] != WILDCARD
+            else [to_text(value, legacy) for value in descend(row, path)]
+        )
         if None in texts:
             if is_test:
                 return "{...}"  # --where can test whether an object is present.
