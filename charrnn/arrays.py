@@ -18,3 +18,10 @@ def aligned(*shape: int) -> Floats:
     buffer = np.empty(size + _FLOATS_PER_CACHE_LINE, np.float32)
     start = -buffer.ctypes.data // buffer.itemsize % _FLOATS_PER_CACHE_LINE
     return buffer[start : start + size].reshape(shape)
+
+
+def look_up(table: Ints, ids: Ints) -> Ints:
+    """Return `table[ids]` for ids [N]. For bytes, `translate` is several times faster."""
+    if not table.dtype == ids.dtype == np.uint8:
+        return table.take(ids)
+    return np.frombuffer(ids.tobytes().translate(table[:256].tobytes().ljust(256)), np.uint8)

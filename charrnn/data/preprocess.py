@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from charrnn import errors
-from charrnn.arrays import Ints
+from charrnn.arrays import Ints, look_up
 from charrnn.data.archives import MAX_VOCAB_SIZE
 from charrnn.data.reader import BaseReader, Labels, Reader
 from charrnn.data.tokenizer import END, LABEL, UNKNOWN, Tokenizer, code_points, to_utf8
@@ -207,7 +207,7 @@ def _write_ids(
         with replacing(ids_file, private=True, named=named) as file:
             np.lib.format.write_array_header_1_0(file, header)
             for _ in range(num_slices):
-                file.write(id_by_code.take(np.load(spool)).data)
+                file.write(look_up(id_by_code, np.load(spool)).data)
             ids_file.unlink(
                 missing_ok=True
             )  # A crash must not leave old ids with a new vocabulary.

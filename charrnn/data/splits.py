@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from charrnn.arrays import Ints
+from charrnn.arrays import Ints, look_up
 from charrnn.data.corpus import Corpus, Passages, Splits, Stream, unmap_pages
 from charrnn.options import DataOptions
 
@@ -245,7 +245,7 @@ def find_units(corpus: Corpus, borders: Sequence[int] = ()) -> Units:
     starts, keys = [], []
     for offset in range(0, len(ids), _BLOCK):
         size = min(_BLOCK, len(ids) - offset)
-        text = np.pad(byte_of.take(ids[offset : offset + size + KEY_CHARS]), (0, KEY_CHARS))
+        text = np.pad(look_up(byte_of, ids[offset : offset + size + KEY_CHARS]), (0, KEY_CHARS))
         is_start = np.append(byte_of[ids[offset - 1]], text[: size - 1]) >= _ENDS_UNIT
         forced = [border - offset for border in (0, *borders) if 0 <= border - offset < size]
         is_start[forced] = True

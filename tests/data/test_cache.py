@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import contents, corpus_of, story, text_of, write
 
+from charrnn.arrays import look_up
 from charrnn.data import cache
 from charrnn.options import DataOptions
 
@@ -128,3 +129,9 @@ def test_the_cache_is_rebuilt_for_another_data_version():
         text_in("d", data_version=version)
         stamp = json.loads(Path("d", cache.STAMP).read_text())
         assert stamp["made_from"]["data_version"] == version
+
+
+@pytest.mark.parametrize("size", [3, 256, 300])
+def test_the_fast_lookup_equals_indexing(size):
+    table, ids = np.arange(size)[::-1].astype(np.uint8), np.arange(min(size, 256), dtype=np.uint8)
+    np.testing.assert_array_equal(look_up(table, ids), table[ids])

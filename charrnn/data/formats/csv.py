@@ -146,8 +146,9 @@ def _refuse_long_rows(
     rows: Iterator[Row], layout: Layout, source: Source, dialect: _Dialect
 ) -> Iterator[Row]:
     """A row with too many cells may be text that lacks its quotes."""
+    width = layout.width
     for row in rows:
-        if row.line > layout.first.line and layout.overflows(row):
+        if len(row.cells) > width and row.line > layout.first.line and layout.overflows(row):
             raise CharRNNError(
                 f"{source.name}, line {row.line}: {len(row.cells)} cells, but the table has "
                 f"{layout.width}. Text that contains {dialect.delimiter!r} needs quotes."
@@ -169,7 +170,10 @@ def _refuse_broken_rows(
     checks_ids = has_ids and layout.width - 1 in wanted
     above = None
     for row in rows:
-        if row.line >= start and any(map(str.strip, row.cells)):
+        is_whole = above and len(above.cells) == len(row.cells) == full_width and row.cells[0]
+        if is_whole and (not checks_ids or row.cells[0].isdecimal()) and not row.cells[0].isspace():
+            above = row  # This is the common case, so it skips the checks below.
+        elif row.line >= start and any(map(str.strip, row.cells)):
             is_short = above and min(len(above.cells), len(row.cells)) < full_width
             lacks_id = checks_ids and re.fullmatch(r"\D+", row.cell(0))
             if above and (lacks_id or (is_short and _may_continue(above, row, layout, wanted))):

@@ -72,9 +72,10 @@ def records_from_table(
     elif start > 1 or not (options.field or match_names(layout.first.cells, "text")):
         names = describe([layout.first.cell(column) for column in columns])
         source.note(f"line {start} is taken as the header, and {names} as the column.")
+    start, is_single = start + layout.has_header, len(columns) == 1
     for row in rows:
-        if row.line >= start + layout.has_header:
-            text = join_fields([row.cell(column) for column in columns])
+        if row.line >= start:
+            text = row.cell(columns[0]) if is_single else join_fields(list(map(row.cell, columns)))
             if others:
                 yield fields.make_record(text, row.line, list(map(row.cell, others)), options)
             else:
