@@ -168,7 +168,7 @@ def _refuse_broken_rows(
     numbered = [row.cell(0).isdecimal() for row in layout.top if row.line >= start]
     has_ids = layout.first.cell(0).lower().endswith("id") and 2 * sum(numbered) > len(numbered)
     checks_ids = has_ids and layout.width - 1 in wanted
-    above = None
+    above: Row | None = None
     for row in rows:
         is_whole = above and len(above.cells) == len(row.cells) == full_width and row.cells[0]
         if is_whole and (not checks_ids or row.cells[0].isdecimal()) and not row.cells[0].isspace():
