@@ -70,7 +70,7 @@ def test_the_examples_of_changing_the_model_run(cli):
     network = "--network", write("mine.py", source)
     cli("train", "--data", "book.txt", "--model", "minimal", "--max_steps", 20, *network)
     assert "minimal (changed)" in repr(charrnn.load())
-    assert len(cli("sample", "-n", 9, *network).out) == 11
+    assert len(json.loads(cli("sample", "-n", 9, "--json", *network).out)["text"]) == 9
 
 
 def test_the_experiments_run(cli):

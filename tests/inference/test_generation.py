@@ -180,7 +180,7 @@ class TestRecords:
         with pytest.raises(CharRNNError, match=r"Gave up after finding 0 of 1.*in the corpus"):
             model.generate(novel=True, max_length=2)
         with pytest.raises(CharRNNError, match="remove --real_words or --novel"):
-            model.generate(novel=True, real_words=True)
+            model.generate(novel=True, real_words=True, data=write("t.txt", "\n".join(self.CORPUS)))
 
     def test_beam_search_finds_the_most_likely_records(self, model):
         ranked = sorted(strings("ab", range(1, 6)), key=lambda text: -model.score(text).log_prob)

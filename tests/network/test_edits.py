@@ -124,7 +124,7 @@ def test_a_cell_s_model_resumes_samples_and_exports_without_its_source(cli, text
     Path("cells.py").unlink()
     cli("train", "--resume")
     assert_same_weights(last_weights(), last_weights("whole"))
-    assert len(cli("sample", "-n", 9).out) == 11
+    assert len(json.loads(cli("sample", "-n", 9, "--json").out)["text"]) == 9
     for name in ("m.onnx", "m.html"):
         cli("export", "--output", name)
     assert "16 leaky" in cli("train", "--init_from", "save", "--max_steps", 1).err
@@ -180,7 +180,7 @@ def test_a_changed_network_trains_resumes_scores_and_samples(cli, text_file, mon
     loss = json.loads(cli("evaluate", "--data", held_out, "--json", *network).out)["loss"]
     assert loss == pytest.approx(record()["best_val_loss"], abs=1e-4)
     model = charrnn.load(network=network[1])
-    sample = model.generate("The", 30)
+    sample = model.generate("The", 30, particles=1)
     scored = model.score(sample).log_prob - model.score("The").log_prob
     assert sample.log_prob == pytest.approx(scored, abs=1e-3)
 

@@ -68,6 +68,7 @@ def test_no_text_of_an_option_a_path_or_a_url_is_shared(cli, server, monkeypatch
             "field": f"{MARK}_text",
             "label_field": f"{MARK}_kind",
             "remove": MARK,
+            "where": f"{MARK}_kind!={MARK}",
             "model": f"{write(f'{MARK}.py', CELL)}:{MARK}",
             "save_dir": f"{MARK}_1",
         },
@@ -75,6 +76,7 @@ def test_no_text_of_an_option_a_path_or_a_url_is_shared(cli, server, monkeypatch
         | {"init_from": f"{MARK}_1", "save_dir": f"{MARK}_2"},
         {"data_dir": f"{MARK}_dir", "record_separator": MARK, "save_dir": f"{MARK}_3"}
         | {"network": write(f"{MARK}_network.py", source)},
+        {"data_dir": f"{MARK}_dir", "record_start": MARK, "save_dir": f"{MARK}_4"},
     ]
     planted = {name for run in runs for name in run} | {"log_dir"}
     assert planted >= {o.name for o in declared(TrainOptions) if takes_free_text(o)} - FIXED
@@ -88,7 +90,7 @@ def test_no_text_of_an_option_a_path_or_a_url_is_shared(cli, server, monkeypatch
 
     patterns = "out*", "**/*.safetensors", "**/report.html", "**/*tfevents*"
     found = [list(Path().glob(pattern)) for pattern in patterns]
-    assert list(map(len, found))[::2] == [6, 6] and all(found)
+    assert list(map(len, found))[::2] == [6, 7] and all(found)
     assert [path for paths in found for path in paths if MARK.encode() in path.read_bytes()] == []
     assert record(f"{MARK}_1")["plan"]["remove"] == [MARK]
     stored = said + "".join(path.read_text() for path in Path().glob("**/*.json"))

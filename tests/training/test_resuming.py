@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from helpers import (
     TINY,
@@ -88,7 +89,7 @@ def test_real_processes_survive_each_signal(cli, spawn, refused, text_file):
         wait_for_step(process, step)
         process.send_signal(signal.SIGSTOP)
         assert "Another run is training" in refused("train", *options)
-        assert len(cli("sample", "-n", 5).out) == 7
+        assert len(cli("sample", "-n", 5).out) in (5, 6)  # A last line break may be added.
         process.send_signal(number)
         process.send_signal(signal.SIGCONT)
         _, err = process.communicate()
@@ -155,7 +156,11 @@ def test_a_write_that_fails_at_any_stage_leaves_the_save_before(
     real = getattr(owner, name)
 
     def save(saver, step):
-        saver.checkpoint(random_model(step=step, settings=settings), {}, TrainState(step))
+        model = random_model(step=step, settings=settings)
+        tensors = {f"optimizer.{name}.momentum": w for name, w in model.weights.items()}
+        tensors["state"] = np.zeros(model.architecture.state_shape(settings["batch_size"]))
+        tensors |= dict.fromkeys(["optimizer.iterations", "loss_scale"], np.ones(()))
+        saver.checkpoint(model, tensors, TrainState(step))
 
     for failing in range(3):
         folder, calls = RunFolder(f"save{failing}"), itertools.count()
