@@ -181,7 +181,7 @@ class Pipeline:
             problem += " Your check rejected every candidate before its end."
         advice = "Raise --beam_width" if options.beam_width else "Raise --temperature"
         main_reason = max(rejections, key=rejections.__getitem__, default=None)
-        if main_reason == "in the corpus" and options.real_words and options.novel:
+        if rejections["in the corpus"] and options.real_words and options.novel:
             advice = "A single real word is never new, so remove --real_words or --novel"
         elif main_reason == "too short" and not options.pattern:
             advice = f"Enforce the length with --pattern '.{{{options.min_length or 1},}}'"

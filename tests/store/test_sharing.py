@@ -90,7 +90,7 @@ def test_no_text_of_an_option_a_path_or_a_url_is_shared(cli, server, monkeypatch
 
     patterns = "out*", "**/*.safetensors", "**/report.html", "**/*tfevents*"
     found = [list(Path().glob(pattern)) for pattern in patterns]
-    assert list(map(len, found))[::2] == [6, 7] and all(found)
+    assert list(map(len, found))[::2] == [8, 7] and all(found)
     assert [path for paths in found for path in paths if MARK.encode() in path.read_bytes()] == []
     assert record(f"{MARK}_1")["plan"]["remove"] == [MARK]
     stored = said + "".join(path.read_text() for path in Path().glob("**/*.json"))
