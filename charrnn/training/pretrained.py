@@ -57,7 +57,10 @@ def best_start(tokenizer: Tokenizer, text: Stream) -> Start:
         known = np.append(_own_frequencies(model), 0) + _UNKNOWN_FREQUENCY
         unigram_losses[name] = -frequencies @ np.log(known[_similar_ids(model, tokenizer)])
     limit = min(unigram_losses.values()) + _CLOSE_UNIGRAM_LOSS
-    close = [name for name, loss in unigram_losses.items() if loss <= limit]
+    # Without a card, a model's frequencies are too rough to rule it out.
+    close = [
+        name for name, loss in unigram_losses.items() if loss <= limit or not models[name].card
+    ]
     fitted = {name: fit_to_text(models[name], tokenizer, text) for name in close}
     losses = {name: _sample_loss(model, text) for name, model in fitted.items()}
     name = min(losses, key=losses.__getitem__)
