@@ -25,3 +25,9 @@ def is_closed_pipe(error: BaseException) -> bool:
     """Windows reports a write to a closed pipe as "Invalid argument", without a file name."""
     is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and not error.filename
     return isinstance(error, BrokenPipeError) or (ON_WINDOWS and is_invalid)
+
+
+def message_lines(message: str) -> list[str]:
+    """Keras puts the cause of an error in bold, below a line about the layer that was called."""
+    lines = message.replace("\x1b[1m", "").replace("\x1b[0m", "").splitlines()
+    return [line.strip() for line in lines if line.strip() and "Exception encountered" not in line]

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 from charrnn.cells import Cell
 from charrnn.cells.builtin import BUILTIN
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, message_lines
 from charrnn.framework import start_keras
 
 if TYPE_CHECKING:
@@ -189,8 +189,5 @@ def errors_located_in(*paths: Path | None) -> Iterator[None]:
 
 
 def _summary(error: Exception) -> str:
-    """Keras prints the cause in bold, among lines about the layer that was called."""
     text = error.msg if isinstance(error, SyntaxError) else str(error)
-    lines = text.replace("\x1b[1m", "").replace("\x1b[0m", "").splitlines()
-    causes = (line for line in lines if line.strip() and "Exception encountered" not in line)
-    return f"{type(error).__name__}: {next(causes, '').strip()}"
+    return f"{type(error).__name__}: {next(iter(message_lines(text)), '')}"

@@ -253,9 +253,3 @@ def gpu_error(cause: str, backend: str) -> DeviceError:
     # cuDNN also reports a lack of memory as a general failure, so a smaller batch may help.
     advice = f"Try a smaller --batch_size, or --device cpu. {gpu_advice(backend)}"
     return DeviceError(f"The GPU failed: {cause}\n{advice}".strip())
-
-
-def message_lines(message: str) -> list[str]:
-    """Keras puts the cause of an error in bold, below a line about the layer that was called."""
-    lines = message.replace("\x1b[1m", "").replace("\x1b[0m", "").splitlines()
-    return [line.strip() for line in lines if line.strip() and "Exception encountered" not in line]

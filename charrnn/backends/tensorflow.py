@@ -22,14 +22,13 @@ from charrnn.backends.base import (
     Json,
     StepResult,
     gpu_error,
-    message_lines,
     out_of_memory_error,
 )
 from charrnn.backends.cluster import Cluster, wait_for_workers
 from charrnn.backends.tensorflow_ops import FusedKernel
 from charrnn.cells import Cell
 from charrnn.data.corpus import Stream
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, message_lines
 from charrnn.network import BaseModel
 from charrnn.options import TrainOptions
 

@@ -19,11 +19,11 @@ from charrnn.backends.base import (
     Batch,
     StepResult,
     gpu_error,
-    message_lines,
     out_of_memory_error,
 )
 from charrnn.backends.cluster import Cluster
 from charrnn.cells import Cell
+from charrnn.errors import message_lines
 from charrnn.kernel.compiler import host_cpu
 from charrnn.kernel.newton_schulz import orthogonalize
 from charrnn.kernel.recurrence import FusedLayer, compiled_recurrence

@@ -31,9 +31,7 @@ def load_model(path: Path) -> SavedModel:
 
     if tf1.is_save_folder(path):
         return tf1.read_save_folder(path)
-    advice = _advice()
-    if folder.record.exists():
-        advice = "Its run has not saved a model yet."
+    advice = "Its run has not saved a model yet." if folder.record.exists() else _advice()
     if earlier := folder.earlier_runs():
         advice += f" The run before is in {earlier[-1].path}."
     raise CharRNNError(f"There is no {folder.model}. {advice}")
