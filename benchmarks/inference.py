@@ -18,6 +18,8 @@ from rounds import Job, contest, times_of, with_range
 
 import charrnn
 
+PLAIN = {"particles": 1, "allow_copies": True}  # The peer only samples, too.
+
 
 class Case(NamedTuple):
     name: str
@@ -26,7 +28,7 @@ class Case(NamedTuple):
     save_dir: str = ""
 
     def text(self) -> str:
-        return charrnn.load(self.save_dir).generate(n=self.length, seed=0)
+        return charrnn.load(self.save_dir).generate(n=self.length, seed=0, **PLAIN)
 
 
 CASES = [
@@ -43,8 +45,8 @@ def charrnn_job(case: Case) -> Job:
         text = case.text()
         return lambda: model.score(text)
     if case.samples == 1:
-        return lambda: "".join(model.stream(n=case.length))
-    return lambda: model.generate(n=case.length, num_samples=case.samples)
+        return lambda: "".join(model.stream(n=case.length, **PLAIN))
+    return lambda: model.generate(n=case.length, num_samples=case.samples, **PLAIN)
 
 
 def onnxruntime_job(case: Case) -> Job:

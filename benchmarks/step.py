@@ -14,8 +14,6 @@ from common import describe_machine, print_header, print_row
 from rounds import contest, times_of, with_range
 from steps import (
     LAYERS,
-    LENGTH,
-    VOCAB,
     Case,
     charrnn_keras_step,
     charrnn_step,
@@ -30,12 +28,16 @@ from charrnn.framework import BACKENDS, is_installed
 from charrnn.kernel.compiler import host_cpu
 
 CASES = [
+    Case(
+        "lstm", 384, batch=10, length=100, optimizer="muon", muon_interval=16
+    ),  # This is the default job.
+    Case("lstm", 128, optimizer="muon"),  # This is the default from scratch.
     Case("lstm", 128),
     Case("lstm", 512),
     Case("gru", 128),
-    Case("lstm", 128, optimizer="muon"),
-    Case("lstm", 384, batch=16),
-    Case("lstm", 384, batch=16, optimizer="muon"),
+    Case(
+        "lstm", 256, batch=10, length=100, optimizer="muon", muon_interval=16, vocab=2000
+    ),  # a Chinese text
 ]
 # These variables limit the fused kernel, NumPy, its BLAS and PyTorch's three libraries to AVX2.
 AVX2_ONLY = {
@@ -50,8 +52,8 @@ AVX2_ONLY = {
 
 def layer_flops(case: Case) -> float:
     """Count the matmuls. The fused kernel replaces the first layer's input matmul by a lookup."""
-    columns = (2 * LAYERS - 1) * BUILTIN[case.cell].gates * case.width + VOCAB
-    return 6 * case.batch * LENGTH * case.width * columns
+    columns = (2 * LAYERS - 1) * BUILTIN[case.cell].gates * case.width + case.vocab
+    return 6 * case.batch * case.length * case.width * columns
 
 
 def compare_frameworks(count: int, turn: float) -> None:
@@ -60,7 +62,7 @@ def compare_frameworks(count: int, turn: float) -> None:
     with contest([charrnn_step, torch_step, stock_keras_step], count, turn) as measure:
         for case in CASES:
             rounds, rejected = measure(case)
-            ours, torch, keras = times = times_of(rounds)
+            ours, torch, keras = times = times_of(rounds) / case.steps
             rates = np.array([result.matrix_rate for result in rounds])
             fraction = np.median(layer_flops(case) / ours / rates)
             print_row(
@@ -92,7 +94,7 @@ def compare_backends(device: str, count: int, turn: float) -> None:
     with contest(list(steps.values()), count, turn) as measure:
         for case in CASES[:4]:
             rounds, rejected = measure(case._replace(device=device))
-            times = times_of(rounds)
+            times = times_of(rounds) / case.steps
             medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
             print_row(case, *medians, *(with_range(times[-1] / t) for t in times[:-1]), rejected)
 
@@ -100,9 +102,9 @@ def compare_backends(device: str, count: int, turn: float) -> None:
 def compare_kernels(cells: list[str], count: int, turn: float) -> None:
     print_header("Network", "Fused ms", "`--kernel keras` ms", "Ratio (range)", "Rounds rejected")
     with contest([charrnn_step, charrnn_keras_step], count, turn) as measure:
-        for case in (Case(cell, 128, optimizer="muon") for cell in cells):
+        for case in (CASES[1]._replace(cell=cell) for cell in cells):
             rounds, rejected = measure(case)
-            fused, keras = times = times_of(rounds)
+            fused, keras = times = times_of(rounds) / case.steps
             medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
             print_row(case, *medians, with_range(keras / fused), rejected)
 

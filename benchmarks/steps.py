@@ -8,24 +8,34 @@ from typing import NamedTuple
 import numpy as np
 from rounds import Job
 
-LENGTH, VOCAB, LAYERS = 50, 65, 2
+LAYERS = 2
 
 
 class Case(NamedTuple):
     cell: str
     width: int
     batch: int = 50
-    optimizer: str = "adam"  # This is charrnn's optimizer. The baselines always use Adam.
+    optimizer: str = "adam"  # This is charrnn's optimizer. The baselines always use fused Adam.
+    length: int = 50
+    vocab: int = 65
+    muon_interval: int = 1
     device: str = "cpu"
 
     def __str__(self) -> str:
-        batch = "" if self.batch == 50 else f", batch size {self.batch}"
-        optimizer = ", Muon" if self.optimizer == "muon" else ""
-        return f"{LAYERS} x {self.width} {self.cell}{batch}{optimizer}"
+        batch = f", batch {self.batch} x {self.length}"
+        vocab = "" if self.vocab == 65 else f", {self.vocab:,} characters"
+        return f"{LAYERS} x {self.width} {self.cell}{batch}{vocab}, {self.optimizer.title()}"
+
+    @property
+    def steps(self) -> int:
+        """A timed job has this many steps, so that it includes Muon's costly one."""
+        return self.muon_interval if self.optimizer == "muon" else 1
 
     def ids(self) -> np.ndarray:
         """Return the inputs and the targets as [2, B, T]."""
-        return np.random.default_rng(0).integers(VOCAB, size=(2, self.batch, LENGTH), dtype="i4")
+        return np.random.default_rng(0).integers(
+            self.vocab, size=(2, self.batch, self.length), dtype="i4"
+        )
 
 
 def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") -> Job:
@@ -42,14 +52,15 @@ def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") 
     options = TrainOptions(
         optimizer=case.optimizer, batch_size=case.batch, device=case.device, kernel=kernel
     )
+    options = options.replace(muon_interval=case.muon_interval)
     if case.optimizer == "adam":
         options = options.replace(weight_decay=0)
     cell = find_cell(case.cell, find_file("model.py"))
-    sizes = Architecture(cell, case.width, LAYERS, VOCAB)
+    sizes = Architecture(cell, case.width, LAYERS, case.vocab)
     devices = Devices(options, cell, Cluster())
     trainer = Trainer(options, devices.build_model(Model, sizes, options), devices)
     (x, y), keep_state = case.ids(), np.ones(case.batch, np.float32)
-    return lambda: float(trainer.step(x, y, keep_state, 0, 0.002).gradient_norm)
+    return _several(case, lambda: float(trainer.step(x, y, keep_state, 0, 0.002).gradient_norm))
 
 
 def charrnn_torch_step(case: Case) -> Job:
@@ -72,15 +83,15 @@ def stock_keras_step(case: Case) -> Job:
     model = keras.Sequential(
         [
             keras.Input(batch_shape=x.shape, dtype="int32"),
-            keras.layers.Embedding(VOCAB, case.width),
+            keras.layers.Embedding(case.vocab, case.width),
             *(layer(case.width, return_sequences=True, stateful=True) for _ in range(LAYERS)),
-            keras.layers.Dense(VOCAB),
+            keras.layers.Dense(case.vocab),
         ]
     )
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(0.002, global_clipnorm=5), loss, jit_compile=False)
     traced = tf.function(model.train_step)
-    return lambda: float(traced((x, y))["loss"])
+    return _several(case, lambda: float(traced((x, y))["loss"]))
 
 
 def torch_step(case: Case) -> Job:
@@ -88,10 +99,11 @@ def torch_step(case: Case) -> Job:
     from torch import nn
 
     device, width, ids = "cuda" if case.device == "gpu" else "cpu", case.width, case.ids()
-    embedding, head = nn.Embedding(VOCAB, width), nn.Linear(width, VOCAB)
+    embedding, head = nn.Embedding(case.vocab, width), nn.Linear(width, case.vocab)
     layers = getattr(nn, case.cell.upper())(width, width, LAYERS, batch_first=True)
     weights = list(nn.ModuleList([embedding, layers, head]).to(device).parameters())
-    optimizer, state = torch.optim.Adam(weights, 0.002), None
+    optimizer, state = torch.optim.Adam(weights, 0.002, fused=True), None
+    torch.set_flush_denormal(True)
 
     def step() -> float:
         nonlocal state
@@ -100,8 +112,12 @@ def torch_step(case: Case) -> Job:
         state = tuple(part.detach() for part in state) if case.cell == "lstm" else state.detach()
         optimizer.zero_grad()
         nn.functional.cross_entropy(head(outputs).flatten(0, 1), y.flatten()).backward()
-        norm = nn.utils.clip_grad_norm_(weights, 5)
+        norm = nn.utils.clip_grad_norm_(weights, 5, foreach=True)
         optimizer.step()
         return float(norm)
 
-    return step
+    return _several(case, step)
+
+
+def _several(case: Case, step: Job) -> Job:
+    return lambda: [step() for _ in range(case.steps)]

@@ -9,14 +9,14 @@ Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 Weights = dict[str, Floats]
 
-_FLOATS_PER_CACHE_LINE = 16
+FLOATS_PER_CACHE_LINE = 16
 
 
 def aligned(*shape: int) -> Floats:
     """Return an empty float32 array that starts on a cache line, which speeds up vector loads."""
     size = math.prod(shape)
-    buffer = np.empty(size + _FLOATS_PER_CACHE_LINE, np.float32)
-    start = -buffer.ctypes.data // buffer.itemsize % _FLOATS_PER_CACHE_LINE
+    buffer = np.empty(size + FLOATS_PER_CACHE_LINE, np.float32)
+    start = -buffer.ctypes.data // buffer.itemsize % FLOATS_PER_CACHE_LINE
     return buffer[start : start + size].reshape(shape)
 
 

@@ -21,6 +21,7 @@ import charrnn
 from charrnn.model_card import ModelCard
 from charrnn.store.lookup import load_model
 from charrnn.store.model_file import write_model
+from charrnn.store.run_folder import RunFolder
 
 PIECE_CHARS = 3000  # Pieces are shuffled, so that each row of a batch meets many authors.
 # A piece is skipped if it shares SHINGLE + STRIDE bytes of letters with a scored text. That is
@@ -31,6 +32,7 @@ TRAINING = {
     "batch_size": 80,
     "seq_length": 100,
     "learning_rate": 0.005,
+    "muon_interval": 1,
     "dropout": 0.0,
     "weight_dropout": 0.0,
     "val_frac": 0.003,
@@ -68,6 +70,9 @@ def pretrain(recipe_file: Path, args: argparse.Namespace) -> Path:
         corpus.write_text(text, "utf-8")
     paths = {"data": str(corpus), "save_dir": str(folder / "run"), "log_dir": str(folder / "logs")}
     charrnn.train(**paths, resume=True, threads=args.threads, **settings)
+    record = RunFolder(folder / "run").read_record()
+    if not record or record.state != "finished":
+        raise SystemExit("Training has stopped early. Run this command again to resume.")
     write_model(trained, load_model(folder / "run"))
     return trained
 

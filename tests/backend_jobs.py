@@ -31,6 +31,7 @@ def twenty_steps(device, cell="lstm", operator=False, **options):
     from charrnn.options import TrainOptions
 
     options, saved = TrainOptions(device=device, batch_size=4, **options), random_model(cell)
+    options = options.replace(muon_interval=6)
     devices = Devices(options, saved.architecture.cell, Cluster())
     if operator and devices.backend == "torch":  # A GPU uses these operators.
         from charrnn.backends.torch import NativeOps

@@ -100,6 +100,7 @@ class TrainFlags(DataFlags, total=False):
     decay_rate: float | None
     weight_decay: float | None
     grad_clip: float | None
+    muon_interval: int | None
     dropout: float | None
     weight_dropout: float | None
     output_keep_prob: float | None

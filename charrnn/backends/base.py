@@ -14,11 +14,12 @@ from threadpoolctl import ThreadpoolController
 from charrnn.architecture import Architecture
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.backends.cluster import Cluster
-from charrnn.backends.optimizers import make_optimizer, optimizer_variables
+from charrnn.backends.optimizers import make_optimizer, optimizer_variables, rule_of, suits_muon
 from charrnn.backends.select import find_gpu, gpu_advice
 from charrnn.errors import CharRNNError
 from charrnn.framework import BACKENDS
-from charrnn.kernel.threads import usable_cores
+from charrnn.kernel.optimizer import FusedOptimizer
+from charrnn.kernel.threads import Threads, usable_cores
 from charrnn.network.base import BaseModel, cudnn_allowed, seeded, to_floats, to_numpy
 from charrnn.network.fusion import FusedOps
 from charrnn.network.layers import Dropout, Masks
@@ -63,10 +64,11 @@ class BaseTrainer(ABC):
         self._mixed = options.precision == "mixed"
         self._blas = ThreadpoolController().select(user_api="blas")
         model.use(devices.fused_ops)
+        names = {id(weight): name for name, weight in model.named_variables().items()}
+        self._trained = {names[id(weight)]: weight for weight in model.trainable_variables}
         with devices.scope():
             with devices.variable_scope():
-                self.optimizer = make_optimizer(options, devices.fused_ops)
-                self.optimizer.build(model.trainable_variables)
+                self.optimizer = self._make_optimizer()
                 self.loss_scale = keras.Variable(np.float32(INITIAL_LOSS_SCALE), trainable=False)
             self._set_state(to_floats(model.zero_state(options.batch_size)))
 
@@ -98,21 +100,30 @@ class BaseTrainer(ABC):
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Return what resuming needs besides the weights. Every worker must call this."""
-        tensors = {name: to_numpy(variable) for name, variable in self._variables().items()}
+        tensors = {
+            name: variable.copy() if isinstance(variable, np.ndarray) else to_numpy(variable)
+            for name, variable in self._variables().items()
+        }
         return tensors | {"state": self._get_state()}
 
     def restore(self, tensors: dict[str, np.ndarray]) -> None:
-        for name, expected in self.tensors().items():
+        variables = self._variables()
+        shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
+        shapes["state"] = self._get_state().shape
+        for name, shape in shapes.items():
             found = tensors[name].shape if name in tensors else "missing"
             # A checkpoint that the standard model class wrote has no generators.
-            if found != expected.shape and (name in tensors or not name.startswith("generator.")):
+            if found != shape and (name in tensors or not name.startswith("generator.")):
                 raise CharRNNError(
                     f"The checkpoint doesn't fit this run: its tensor {name} is {found}, and "
-                    f"should be {expected.shape}.\nDelete it to resume from an older one."
+                    f"should be {shape}.\nDelete it to resume from an older one."
                 )
         with self.devices.scope():
-            for name, variable in self._variables().items():
-                if name in tensors:
+            for name in variables.keys() & tensors.keys():
+                variable = variables[name]
+                if isinstance(variable, np.ndarray):
+                    variable[...] = tensors[name]
+                else:
                     variable.assign(tensors[name].astype(variable.dtype))
             self._set_state(tensors["state"])
 
@@ -124,6 +135,22 @@ class BaseTrainer(ABC):
 
     @abstractmethod
     def _set_state(self, state: Floats) -> None: ...
+
+    def _make_optimizer(self) -> keras.optimizers.Optimizer | FusedOptimizer:
+        options, devices, weights = self.options, self.devices, self._trained
+        # Only Keras applies a constraint that the user has put on a weight.
+        is_plain = all(w.dtype == "float32" and not w.constraint for w in weights.values())
+        if devices.kernel == "fused" and devices.replicas == 1 and is_plain:
+            shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
+            matrices = {
+                name
+                for name, weight in weights.items()
+                if suits_muon(weight) and options.optimizer == "muon"
+            }
+            return FusedOptimizer(shapes, matrices, rule_of(options), Threads(devices.threads))
+        optimizer = make_optimizer(options)
+        optimizer.build(list(weights.values()))
+        return optimizer
 
     @contextmanager
     def _step_scope(self) -> Iterator[None]:
@@ -146,8 +173,12 @@ class BaseTrainer(ABC):
             weight_rate=options.weight_dropout,
         )
 
-    def _variables(self) -> dict[str, keras.Variable]:
-        variables = optimizer_variables(self.optimizer, self.model.named_variables())
+    def _variables(self) -> dict[str, keras.Variable | np.ndarray]:
+        if isinstance(self.optimizer, FusedOptimizer):
+            slots = self.optimizer.state
+        else:
+            slots = optimizer_variables(self.optimizer, self._trained)
+        variables = {f"optimizer.{name}": slot for name, slot in slots.items()}
         variables["loss_scale"] = self.loss_scale
         if type(self.model) is not Model:
             # The user may have added a Keras dropout layer, which has its own random generator.

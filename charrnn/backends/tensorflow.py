@@ -1,5 +1,6 @@
 """Training with TensorFlow, on the CPU, on one or more GPUs, or on several machines."""
 
+import ctypes
 import json
 import re
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ from charrnn.backends.tensorflow_ops import FusedKernel
 from charrnn.cells import Cell
 from charrnn.data.corpus import Stream
 from charrnn.errors import CharRNNError, message_lines
+from charrnn.kernel.optimizer import FusedOptimizer
 from charrnn.network import BaseModel
 from charrnn.options import TrainOptions
 
@@ -44,7 +46,8 @@ class Trainer(BaseTrainer):
 
     def __init__(self, options: TrainOptions, model: BaseModel, devices: "Devices") -> None:
         super().__init__(options, model, devices)
-        _disable_all_reduce(self.optimizer, devices.replicas)
+        if not isinstance(self.optimizer, FusedOptimizer):
+            _disable_all_reduce(self.optimizer, devices.replicas)
         # XLA is off because it cannot compile cuDNN's operations, and the fused kernel is faster.
         self.traced_step = tf.function(self._step, autograph=False, jit_compile=False)
         self._traced_losses = tf.function(self._losses, autograph=False)
@@ -55,14 +58,32 @@ class Trainer(BaseTrainer):
         batch = Batch.of(x, y, keep_state)
         scalars = np.array(step, np.int64), np.array(learning_rate, np.float32)
         with self._step_scope():
-            loss, norm, self._state = self.traced_step(batch, self._state, *scalars)
+            loss, result, self._state = self.traced_step(batch, self._state, *scalars)
+            if not isinstance(self.optimizer, FusedOptimizer):
+                return StepResult(loss, result)
+            weights, gradients, updated = (
+                dict(zip(self._trained, map(_view, tensors), strict=True)) for tensors in result
+            )
+            norm = self.optimizer.update(weights, gradients, learning_rate, updated)
+            for weight, tensor in zip(self._trained.values(), result[-1], strict=True):
+                tf.raw_ops.AssignVariableOp(resource=weight.value.handle, value=tensor)
         return StepResult(loss, norm)
 
     def _step(
         self, batch: Batch, state: Tensor, step: Tensor, learning_rate: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the loss, the gradients' norm and the state.
+
+        The fused optimizer runs outside the graph, where no tensor has to be copied. In place of
+        the norm it gets the weights, their gradients, and new tensors to write the result to.
+        """
+        if isinstance(self.optimizer, FusedOptimizer):
+            loss, gradients, state = self._gradients(batch, state, step)
+            weights = [weight.value.value() for weight in self._trained.values()]
+            empty = [tf.raw_ops.Empty(shape=weight.shape, dtype=tf.float32) for weight in weights]
+            return loss, (weights, gradients, empty), state
         strategy = self.devices.strategy
-        *metrics, gradients, state = strategy.run(self._gradients, (batch, state, step))
+        *metrics, gradients, state = strategy.run(self._clipped_gradients, (batch, state, step))
         loss, norm = strategy.experimental_local_results(metrics)[0]  # All replicas agree.
         self.optimizer.learning_rate.assign(learning_rate)
         update = partial(strategy.run, self.optimizer.apply, (gradients,))
@@ -74,6 +95,11 @@ class Trainer(BaseTrainer):
         else:
             update()
         return loss, norm, state
+
+    def _clipped_gradients(self, batch: Batch, state: Tensor, step: Tensor) -> tuple[Tensor, ...]:
+        loss, gradients, state = self._gradients(batch, state, step)
+        gradients, norm = tf.clip_by_global_norm(gradients, self.options.grad_clip)
+        return loss, norm, gradients, state
 
     def _gradients(self, batch: Batch, state: Tensor, step: Tensor) -> tuple[Tensor, ...]:
         """Each replica runs this on its own shard of the batch."""
@@ -95,8 +121,7 @@ class Trainer(BaseTrainer):
             loss, *gradients = context.all_reduce("SUM", [loss, *gradients])
         if self._mixed:
             gradients = [gradient / self.loss_scale.value for gradient in gradients]
-        gradients, norm = tf.clip_by_global_norm(gradients, self.options.grad_clip)
-        return loss, norm, gradients, state
+        return loss, gradients, state
 
     def _score(self, ids: Ints, state: Tensor) -> tuple[Tensor, Tensor]:
         return self._traced_losses(ids, state)
@@ -114,6 +139,13 @@ class Trainer(BaseTrainer):
         self._state = self.devices.strategy.experimental_distribute_values_from_function(
             lambda context: tf.constant(shards[context.replica_id_in_sync_group], dtype)
         )
+
+
+def _view(tensor: Tensor) -> Floats:
+    """Return a writable array that shares the tensor's memory. The caller must keep the tensor."""
+    array = np.asarray(memoryview(tensor))
+    floats = (ctypes.c_float * array.size).from_address(array.ctypes.data)
+    return np.ndarray(array.shape, np.float32, floats)
 
 
 def _disable_all_reduce(optimizer: keras.optimizers.Optimizer, replicas: int) -> None:

@@ -10,9 +10,9 @@ from tensorflow import Tensor
 from charrnn.cells import Cell
 from charrnn.errors import CharRNNError
 from charrnn.kernel.compiler import host_cpu
+from charrnn.kernel.layer import FusedLayer
 from charrnn.kernel.loss import mean_loss_and_gradients
-from charrnn.kernel.newton_schulz import orthogonalize
-from charrnn.kernel.recurrence import FusedLayer, compiled_recurrence
+from charrnn.kernel.recurrence import compiled_recurrence
 from charrnn.kernel.threads import Threads
 from charrnn.network.fusion import Lookup, Projection, get_origin
 
@@ -71,13 +71,6 @@ class FusedKernel:
 
         features = tf.reshape(logits.features, [-1, logits.features.shape[-1]])
         return self._apply(run, [features, logits.kernel, logits.bias])
-
-    def orthogonalize(self, matrix: Tensor, steps: int, *coefficients: float) -> Tensor:
-        # The operation is stateless, so TensorFlow runs it for several matrices in parallel.
-        result = tf.numpy_function(
-            lambda x: orthogonalize(x, steps, *coefficients), [matrix], tf.float32, stateful=False
-        )
-        return tf.ensure_shape(result, matrix.shape)
 
     def _apply(self, function: Callable[..., Result], tensors: Sequence[Tensor]) -> Result:
         """Call a function that has a custom gradient, and remember what TensorFlow registers."""

@@ -25,8 +25,9 @@ from charrnn.backends.cluster import Cluster
 from charrnn.cells import Cell
 from charrnn.errors import message_lines
 from charrnn.kernel.compiler import host_cpu
-from charrnn.kernel.newton_schulz import orthogonalize
-from charrnn.kernel.recurrence import FusedLayer, compiled_recurrence
+from charrnn.kernel.layer import FusedLayer
+from charrnn.kernel.optimizer import FusedOptimizer
+from charrnn.kernel.recurrence import compiled_recurrence
 from charrnn.kernel.threads import Threads
 from charrnn.network.base import to_floats
 from charrnn.network.fusion import Lookup, get_origin
@@ -46,6 +47,14 @@ class Trainer(BaseTrainer):
     ) -> StepResult:
         with self._step_scope():
             loss, gradients = self._gradients(Batch.of(x, y, keep_state), step)
+            if isinstance(self.optimizer, FusedOptimizer):
+                weights = {
+                    name: weight.value.detach().numpy() for name, weight in self._trained.items()
+                }
+                named = dict(zip(weights, _to_arrays(gradients), strict=True))
+                return StepResult(
+                    loss, self.optimizer.update(weights, named, learning_rate, weights)
+                )
             with torch.no_grad():
                 norm = torch.stack([gradient.norm() for gradient in gradients]).norm()
                 overflowed = self._mixed and not norm.isfinite()
@@ -189,17 +198,6 @@ class NativeOps:
             outputs, *last_parts = operator(inputs, hidden, params, *settings)
         return outputs, torch.cat(last_parts)
 
-    def orthogonalize(self, matrix: Tensor, steps: int, *coefficients: float) -> Tensor:
-        """Compute the same Newton-Schulz iteration as Keras, with fewer calls."""
-        a, b, c = coefficients
-        is_tall = matrix.shape[0] > matrix.shape[1]
-        x = matrix.T if is_tall else matrix
-        x = x / (x.norm() + 1e-7)
-        for _ in range(steps):
-            gram = x @ x.T
-            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-        return x.T if is_tall else x
-
 
 class FusedKernel:
     """Implements `FusedOps` with the fused kernel, which runs on the CPU."""
@@ -220,9 +218,6 @@ class FusedKernel:
         recurrent_kernel = weights.get("recurrent_kernel", weights["kernel"][:0])
         params = weights["kernel"], recurrent_kernel, _both_biases(cell, weights)
         return _FusedLayerFunction.apply(layer, ids, inputs, state, *params)
-
-    def orthogonalize(self, matrix: Tensor, steps: int, *coefficients: float) -> Tensor:
-        return torch.from_numpy(orthogonalize(matrix.detach().numpy(), steps, *coefficients))
 
 
 class _FusedLayerFunction(torch.autograd.Function):

@@ -1,6 +1,8 @@
 """`charrnn COMMAND`: choosing the command, and turning errors into messages."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import logging
@@ -55,6 +57,9 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None, *, script: str | None = None) -> int:
     """If a `script` calls this, the four top-level files beside it are used (project.py)."""
     _set_up_streams()
+    # Importing a framework creates a million objects, which the collector would keep scanning.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     log, handler = logging.getLogger("charrnn"), _Notes()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -53,6 +53,8 @@ def start_summary(run: Started) -> str:
         rows["Held out"] = f"{format_size(run.val)} for validation"
     if run.test:
         rows["Held out"] += f"; {format_size(run.test)} for testing"
+    if options.optimizer == "muon" and options.muon_interval > 1:
+        rows["Updates"] += f", {_format_flags(options, 'muon_interval')}"
     if options.schedule == "exponential":
         rows["Updates"] += f", {_format_flags(options, 'decay_rate')}"
     if min(options.output_keep_prob, options.input_keep_prob) < 1:

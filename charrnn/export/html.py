@@ -30,7 +30,7 @@ from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import Metrics, RunFolder
 from charrnn.store.sweep_folder import SweepFolder, SweepRecord
 
-MAX_REPORT_PARAMETERS = 4_000_000  # This gives a file of 21 MB, which can still be emailed.
+MAX_REPORT_PARAMETERS = 4_000_000  # This gives a file of 6 MB, and a few seconds for a sample.
 
 _PAGE_SCRIPTS = "playground.js", "inspector.js", "main.js"
 _MAX_SAMPLES = 50

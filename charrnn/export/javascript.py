@@ -17,8 +17,16 @@ from charrnn.inference.prompt import separator
 from charrnn.options import SampleOptions
 from charrnn.store.model_file import SavedModel
 
-_MAX_PARAMETERS = 50_000_000  # JavaScript limits a string to about 500 MB.
-_ENGINE_SCRIPTS = "model.js", "tokenizer.js", "repetition.js", "search.js", "generate.js"
+_MAX_PARAMETERS = 50_000_000  # A browser needs about 12 bytes for each while it loads them.
+_MIN_QUANTIZED, _BLOCK = 100_000, 64  # web/model.js has the same block size.
+_ENGINE_SCRIPTS = (
+    "matmul.js",
+    "model.js",
+    "tokenizer.js",
+    "repetition.js",
+    "search.js",
+    "generate.js",
+)
 _MODULE_HEADER = """// Made with charrnn. This ES module holds a model, and has no dependencies:
 //   import { generate } from "./model.mjs";
 //   console.log(generate("Once upon a time", { seed: 1 }));
@@ -55,7 +63,7 @@ def model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
         )
     model = model.shared()
     sizes, tokenizer = dataclasses.asdict(model.architecture), model.tokenizer
-    weights = {name: _to_base64(array) for name, array in model.weights.items() if with_weights}
+    weights = {name: _encode(array) for name, array in model.weights.items() if with_weights}
     return {
         "cell": sizes.pop("cell"),
         "architecture": {"model": model.architecture.model, **sizes},
@@ -73,7 +81,7 @@ def model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
         "search": _search_settings(model),
         "step": model.step,
         "valLoss": model.val_loss,
-        "startState": None if model.start_state is None else _to_base64(model.start_state),
+        "startState": None if model.start_state is None else _encode(model.start_state),
         "weights": weights or None,
     }
 
@@ -98,5 +106,16 @@ def _search_settings(model: SavedModel) -> dict[str, object]:
     }
 
 
-def _to_base64(array: np.ndarray) -> str:
-    return base64.b64encode(array.astype("<f4").tobytes()).decode()
+def _encode(array: np.ndarray) -> dict[str, str]:
+    """A large array gets one byte for each value, and a scale for each block. The error is about 0.6%
+    of a typical value."""
+    if array.size < _MIN_QUANTIZED:
+        return {"floats": _base64(array.astype("<f4"))}
+    blocks = np.pad(array.ravel(), (0, -array.size % _BLOCK)).reshape(-1, _BLOCK).astype("f8")
+    scales = np.abs(blocks).max(axis=1, keepdims=True) / 127
+    levels = np.rint(blocks / np.where(scales, scales, 1)).astype(np.int8).ravel()[: array.size]
+    return {"floats": _base64(scales.astype("<f4")), "levels": _base64(levels)}
+
+
+def _base64(array: np.ndarray) -> str:
+    return base64.b64encode(array.tobytes()).decode()

@@ -10,6 +10,7 @@ from charrnn.inference.numpy_model import Call, Network, NumpyNetwork, StepFn
 from charrnn.kernel.compiler import CPU, host_cpu
 from charrnn.kernel.matmul import compiled_matmul, pack
 from charrnn.kernel.recurrence import compiled_recurrence
+from charrnn.kernel.team import alone
 from charrnn.kernel.threads import Threads, usable_cores
 
 # With less work than this, starting a thread's job takes longer than the thread saves.
@@ -98,7 +99,7 @@ class CompiledNetwork(Network):
             r, outputs = aligned(batch_size, table.shape[1]), aligned(batch_size, steps, width)
             r_bias = np.broadcast_to(layer.bias[1], r.shape)
             arrays = table, indices, state[depth], r, r_bias, self._recurrent[depth], outputs
-            calls.append(self._recurrence.bound(*arrays))
+            calls.append(self._recurrence.bound(*alone(batch_size), *arrays))
             if layer.has_skip:
                 calls.append(partial(np.add, inputs, outputs, outputs))
             inputs = outputs

@@ -4,13 +4,16 @@
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partialmethod
 
 from llvmlite import ir
 
+from charrnn.arrays import FLOATS_PER_CACHE_LINE
+
 INDEX, FLOAT = ir.IntType(64), ir.FloatType()
+_SPINS_BEFORE_GIVING_WAY = 200_000  # These take about a tenth of a millisecond.
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,11 @@ class Value:
     def where_positive(self, other: "Value") -> "Value":
         return self.replace_where(other.compare("<=", 0), 0)
 
+    def sqrt(self) -> "Value":
+        kind = self.ir_value.type
+        function = _intrinsic(self.builder, f"llvm.sqrt.v{kind.count}f32", kind, kind)
+        return self._new(self.builder.call(function, [self.ir_value]))
+
 
 Index = Value | int
 
@@ -104,6 +112,15 @@ class Array:
     def store(self, column: Index, vector: Value) -> None:
         pointer = self.from_column(column)._pointer(vector.ir_value.type)
         self.address.builder.store(vector.ir_value, pointer, align=4)
+
+    def prefetch(self, column: Index, count: int) -> None:
+        """Start to load `count` floats into the cache. An address outside the array is harmless."""
+        builder, byte, flag = self.address.builder, ir.IntType(8), ir.IntType(32)
+        takes = byte.as_pointer(), flag, flag, flag
+        function = _intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), *takes)
+        for offset in range(0, count, FLOATS_PER_CACHE_LINE):
+            pointer = self.from_column(column + offset)._pointer(byte)
+            builder.call(function, [pointer, flag(0), flag(3), flag(1)])  # read, keep, data
 
     def _pointer(self, kind: ir.Type) -> ir.Value:
         return self.address.builder.inttoptr(self.address.ir_value, kind.as_pointer())
@@ -157,6 +174,48 @@ class Code:
 
     def when(self, condition: ir.Value) -> AbstractContextManager[object]:
         return self._builder.if_then(condition)
+
+    @contextmanager
+    def flushing_denormals(self) -> Iterator[None]:
+        """Count numbers below 1e-38 as zero, because an x86 CPU is very slow with them."""
+        builder, word, pointer = self._builder, ir.IntType(32), ir.IntType(8).as_pointer()
+        with builder.goto_entry_block():
+            previous, flushing = builder.alloca(word), builder.alloca(word)
+
+        def call(name: str, slot: ir.Value) -> None:
+            function = _intrinsic(builder, f"llvm.x86.sse.{name}", ir.VoidType(), pointer)
+            builder.call(function, [builder.bitcast(slot, pointer)])
+
+        call("stmxcsr", previous)
+        builder.store(builder.or_(builder.load(previous), word(0x8040)), flushing)  # FTZ and DAZ
+        call("ldmxcsr", flushing)
+        yield
+        call("ldmxcsr", previous)
+
+    def barrier(self, counter: Array, wanted: Value, give_way: Value) -> None:
+        """Add one to an int64 that several threads share, and wait until it has reached `wanted`.
+
+        `give_way` is the address of a C function that lets another thread have the core.
+        """
+        builder, pointer, spins = self._builder, counter._pointer(INDEX), Variable(self.index(0))
+        builder.atomic_rmw("add", pointer, INDEX(1), "acq_rel")
+        test, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        count = Value(builder, builder.load_atomic(pointer, "acquire", 8))
+        builder.cbranch(count.compare("<", wanted), body, after)
+        builder.position_at_end(body)
+        spins.set(spins.get() + 1)
+        with self.when(spins.get().compare(">", _SPINS_BEFORE_GIVING_WAY)):
+            kind = ir.FunctionType(ir.VoidType(), []).as_pointer()
+            builder.call(builder.inttoptr(give_way.ir_value, kind), [])
+        builder.branch(test)
+        builder.position_at_end(after)
+
+
+def _intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *takes: ir.Type) -> ir.Function:
+    module = builder.module
+    return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, takes), name)
 
 
 def tanh(x: Value) -> Value:

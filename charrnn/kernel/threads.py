@@ -11,6 +11,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 Task = tuple[Callable[[], object], SimpleQueue[object]]  # a job and the queue for its result
 
@@ -35,25 +36,36 @@ class Threads:
 
     def run(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         """Run the jobs in parallel. The calling thread runs the first one."""
+        if len(jobs) == 1:
+            return [jobs[0]()]
         replies = [SimpleQueue[object]() for _ in jobs[1:]]
-        for task in zip(jobs[1:], replies, strict=True):
-            _task_queue(self.count - 1, os.getpid()).put(task)
+        tasks, lock = _task_queue(self.count - 1, os.getpid())
+        with lock:  # Jobs may wait for each other, so those of two callers must not be mixed.
+            for task in zip(jobs[1:], replies, strict=True):
+                tasks.put(task)
         outcomes = [jobs[0](), *(reply.get() for reply in replies)]
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome
         return cast(list[Result], outcomes)
 
-    def map(self, function: Callable[[slice], Result], shards: Sequence[slice]) -> list[Result]:
-        def without_warnings(shard: slice) -> Result:
-            with np.errstate(all="ignore"):  # The training loop reports values that are not finite.
-                return function(shard)
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The threads take the items in turn."""
 
-        return self.run([partial(without_warnings, shard) for shard in shards])
+        def work(first: int) -> list[Result]:
+            with np.errstate(all="ignore"):  # The training loop reports values that are not finite.
+                return [function(item) for item in items[first::count]]
+
+        count = max(min(self.count, len(items)), 1)
+        results = self.run([partial(work, first) for first in range(count)])
+        return [results[index % count][index // count] for index in range(len(items))]
+
+
+ONE_THREAD = Threads(1)
 
 
 @cache
-def _task_queue(count: int, _pid: int) -> SimpleQueue[Task]:
+def _task_queue(count: int, _pid: int) -> tuple[SimpleQueue[Task], "threading.Lock"]:
     """Start worker threads once for each process, because a forked process inherits none.
 
     They use plain queues, because passing a `Future` takes as long as sampling one token.
@@ -66,7 +78,7 @@ def _task_queue(count: int, _pid: int) -> SimpleQueue[Task]:
 
     for _ in range(max(count, 1)):
         threading.Thread(target=serve, name="charrnn-kernel", daemon=True).start()
-    return tasks
+    return tasks, threading.Lock()
 
 
 def _run_task(job: Callable[[], object], reply: SimpleQueue[object]) -> None:

@@ -45,9 +45,6 @@ class FusedOps(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """Map inputs [B, T, any] and a state [parts, B, H] to the outputs and the next state."""
 
-    def orthogonalize(self, matrix: Tensor, steps: int, *coefficients: float) -> Tensor:
-        """Run Muon's Newton-Schulz iteration."""
-
 
 def set_origin(tensor: Tensor, origin: Lookup | Projection) -> Tensor:
     tensor.charrnn_origin = origin

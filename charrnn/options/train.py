@@ -167,6 +167,10 @@ class TrainOptions(DataOptions):
         NOT_NEGATIVE, group="Optimizer", rules=_RECIPE)
     grad_clip: float = option(
         5.0, "The largest global norm of the gradient.", POSITIVE, group="Optimizer", rules=_RECIPE)
+    muon_interval: int = option(
+        1, "The number of steps for which Muon reuses the matrix that orthogonalises its update. "
+        "1 is standard Muon.",
+        POSITIVE, group="Optimizer", rules=_RECIPE, tags=["auto"])
 
     dropout: float = option(
         0.0, "The dropout rate of each layer's output.",

@@ -46,6 +46,7 @@ class TrainState:
     lengthened_at: tuple[Count, Finite] | None = None  # the step and its learning rate
     ended: Literal["finished", "patience"] | None = None
     batch_checksum: int | None = None  # The last batch shows whether TextLoader is repeatable.
+    has_optimizer: bool = True  # Without its tensors, a resumed run starts with a new optimizer.
 
 
 def state_of(extras: Extras) -> TrainState:
@@ -79,7 +80,8 @@ def save(
     write_model(path, model, Extras(tensors, dict(values)))
     # Old ones are deleted only now. Any later ones are damaged, or we would have resumed from them.
     found = by_step(folder)
-    kept = [step for step in found if step <= model.step][-MAX_KEPT:]
+    count = 1 if state.ended and "save_every" not in run.config.given else MAX_KEPT
+    kept = [step for step in found if step <= model.step][-count:]
     for step in found.keys() - kept:
         with suppress(PermissionError):  # Windows refuses while it is read, so we try next time.
             found[step].unlink()
@@ -115,6 +117,8 @@ def _check(model: SavedModel, extras: Extras) -> None:
     if not run.network:
         shapes["state"] = model.architecture.state_shape(run.config.batch_size)
         shapes |= {f"optimizer.{name}.momentum": w.shape for name, w in model.weights.items()}
+    if not state_of(extras).has_optimizer:
+        shapes = {name: shapes[name] for name in shapes if not name.startswith("optimizer.")}
     for name, shape in shapes.items():
         found = extras.tensors[name].shape if name in extras.tensors else "missing"
         if found != shape:
@@ -122,5 +126,8 @@ def _check(model: SavedModel, extras: Extras) -> None:
     for name, tensor in extras.tensors.items():
         if not name.startswith(("generator.", "optimizer.iterations")):
             require_finite_floats(name, tensor)
-        if name.endswith(("velocity", "iterations", "loss_scale")) and not (tensor >= 0).all():
+        if (
+            name.endswith(("velocity", "update_norm", "iterations", "loss_scale"))
+            and not (tensor >= 0).all()
+        ):
             raise ValueError(f"the tensor {name} is negative")

@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 State = Literal["running", "stopped", "finished"]
+# A run that is older than one of these options behaved as if it had this value.
+_BEFORE_THE_OPTION = {"val_spread": False, "muon_interval": 1}
 
 
 @dataclass
@@ -105,7 +107,7 @@ class RunRecord:
             plan, chosen, version = plan | {"format": None}, chosen - {"format"}, 1
         if version not in range(1, DATA_VERSION + 1):
             raise ValueError(f"its data_version is {version!r}")
-        plan = {"val_spread": False} | plan  # Some runs of format 2 are older than this option.
+        plan = _BEFORE_THE_OPTION | plan
         try:
             config = RunConfig.of({name: plan[name] for name in RunConfig.names() if name in plan})
         except CharRNNError as error:

@@ -9,6 +9,8 @@ import dataclasses
 import logging
 import math
 import secrets
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -21,6 +23,7 @@ from charrnn.data.splits import choose_split
 from charrnn.data.tokenizer import Tokenizer
 from charrnn.data.words import splits_for, tokenizer_for
 from charrnn.errors import CharRNNError
+from charrnn.framework import active_backend
 from charrnn.options import RUN_LENGTHS, RunConfig, TrainOptions
 from charrnn.options.base import Setting, declared
 from charrnn.options.data import CUT_FLAGS
@@ -68,8 +71,24 @@ def resolve_config(given: TrainOptions, environment: Environment) -> tuple[RunCo
     splits = splits_for(corpus, split, tokenizer)
     _check_text(options, splits, parent)
 
-    # 3. The hardware is started.
-    options, hardware = environment.hardware_for(options, cell, corpus, parent and parent.model)
+    # 3. The hardware is started. That takes seconds, in which a second thread finds the start.
+    has_time_to_compile = environment.start_devices and not active_backend()
+
+    def candidate(options: TrainOptions) -> Start | None:
+        start = None
+        if parent:
+            start = _start_from(parent, tokenizer, splits.train)
+        elif not (corpus.cleaning.raw_bytes or pretrained.ruled_out_by(options, cell)):
+            start = pretrained.best_start(tokenizer, splits.train)
+        if has_time_to_compile and find_spec("llvmlite"):
+            from charrnn.kernel.layer import precompile
+
+            precompile(cell, start.model.architecture.rnn_size if start else options.rnn_size)
+        return start
+
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(candidate, options)
+        options, hardware = environment.hardware_for(options, cell, corpus, parent and parent.model)
 
     # 4. The remaining options are derived, for the starting weights that are given or chosen.
     def with_start(
@@ -92,9 +111,9 @@ def resolve_config(given: TrainOptions, environment: Environment) -> tuple[RunCo
             ancestors=parent.runs if parent else (),
         )
 
-    start = _start_from(parent, tokenizer, splits.train) if parent else None
-    if not (parent or corpus.cleaning.raw_bytes or pretrained.ruled_out_by(options, cell)):
-        start = _pretrained_start(environment, tokenizer, splits.train, hardware)
+    start = found.result()
+    if start and not parent:
+        start = start if _suits(start, environment, splits.train, hardware) else None
         if start and _needs_trial(start, options, splits) and environment.try_starts:
             held, plain = trial_splits(splits), _without_time_limit(options)
             starts = [with_start(start, held, plain), with_start(None, held, plain)]
@@ -169,22 +188,19 @@ def _start_from(parent: Parent, tokenizer: Tokenizer, text: Stream) -> Start:
     return Start(parent.name, fitted if parent.is_pretrained else model, recipe, gap)
 
 
-def _pretrained_start(
-    environment: Environment, tokenizer: Tokenizer, text: Stream, hardware: Hardware
-) -> Start | None:
-    """Return None if --minutes allows a wider network, or if an edited one is mostly new."""
-    start = pretrained.best_start(tokenizer, text)
+def _suits(start: Start, environment: Environment, text: Stream, hardware: Hardware) -> bool:
+    """It doesn't if --minutes allows a wider network, or if an edited one is mostly new."""
     weights, architecture = start.model.weights, start.model.architecture
     if hardware.flops and default_width(len(text), hardware.flops) > architecture.rnn_size:
-        return None
+        return False
     if environment.network.is_edited and environment.start_devices:
         from charrnn.network.user_code import weight_shapes
 
         shapes = weight_shapes(environment.network, architecture)
         fitting = [name for name in weights if shapes.get(name) == weights[name].shape]
         if 2 * sum(weights[name].size for name in fitting) < sum(map(math.prod, shapes.values())):
-            return None
-    return start
+            return False
+    return True
 
 
 def _needs_trial(start: Start, options: TrainOptions, splits: Splits) -> bool:

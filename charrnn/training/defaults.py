@@ -67,6 +67,7 @@ def derive_defaults(options: TrainOptions, names: Collection[str], facts: Facts)
         val_every=_clamp(math.ceil(steps / (10 * validations)) * 10, 10, max_interval),
         learning_rate=float(f"{_learning_rate(options, epochs, facts):.2g}"),
         weight_decay=0.0 if options.optimizer == "adam" else options.weight_decay,
+        muon_interval=16 if facts.recipe else 1,  # From scratch, a stale matrix costs loss.
     )
     if options.given.isdisjoint({"output_keep_prob", "input_keep_prob"}):
         options = derive(dropout=round(_dropout(epochs, network.parameters, facts), 2))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +11,12 @@ from charrnn.arrays import Floats, Ints, Weights
 from charrnn.backends.base import BaseTrainer
 from charrnn.data.corpus import Stream
 from charrnn.errors import CharRNNError
-from charrnn.inference.numpy_model import Network, NumpyNetwork, log_softmax
+from charrnn.inference.compiled_model import CompiledNetwork
+from charrnn.inference.numpy_model import Network, NumpyNetwork, log_softmax, token_log_probs
 from charrnn.inference.prompt import mean_state, paragraph_contexts
 from charrnn.inference.rollouts import preview
 from charrnn.inference.training_text import TrainingText
+from charrnn.network.model import Model
 from charrnn.network.user_code import KerasNetwork, check_package_layers
 from charrnn.store.model_file import Changes, SavedModel
 from charrnn.training.fine_tuning import texts_of
@@ -23,6 +26,21 @@ _ROWS, _STEPS = 20, 100  # This is the shape of a validation batch.
 _WARMUP, _MIN_ROW_LENGTH = 200, 1000
 _CHECKED_STEPS = 8
 _MAX_COUNTED = 1_000_000
+
+
+def _scorer(trainer: BaseTrainer, rows: int) -> Callable[[Ints], Floats]:
+    """Like `trainer.scorer`. The standard network needs no graph, and packs its weights once."""
+    if trainer.devices.kernel != "fused" or type(trainer.model) is not Model:
+        return trainer.scorer(rows)
+    with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
+        plain = NumpyNetwork(trainer.model.architecture, trainer.weights())
+    network, state = CompiledNetwork(plain, trainer.devices.threads), plain.zero_state(rows)
+
+    def score(ids: Ints) -> Floats:
+        with np.errstate(all="ignore"):
+            return -token_log_probs(network.forward(ids[:, :-1], state), ids[:, 1:])
+
+    return score
 
 
 def validation_loss(trainer: BaseTrainer, text: Stream) -> float:
@@ -35,7 +53,7 @@ def validation_loss(trainer: BaseTrainer, text: Stream) -> float:
     row_length = max(math.ceil(count / _ROWS), min(count, _MIN_ROW_LENGTH))
     first = np.arange(0, count, row_length)[:, None]  # This is each row's first scored input.
     start, end = np.maximum(first - _WARMUP, 0), np.minimum(first + row_length, count)
-    total, losses_of = 0.0, trainer.scorer(len(first))
+    total, losses_of = 0.0, _scorer(trainer, len(first))
     for offset in range(0, min(row_length + _WARMUP, count), _STEPS):
         positions = start + offset + np.arange(_STEPS + 1)
         losses = losses_of(text.take(np.minimum(positions, count)))
@@ -68,16 +86,16 @@ class Evaluator:
             np.arange(_ROWS * (_STEPS + 1)).reshape(_ROWS, -1) % len(train)
         )
 
-    def loss_on(self, text: Stream) -> float:
-        return validation_loss(self._trainer, text)
-
-    def first_losses(self) -> Floats:
+    def first_losses(self, rows: int = _ROWS) -> Floats:
         """A quick look at the training text: the losses [B, T] of its first tokens."""
-        return self._trainer.scorer(_ROWS)(self._first_ids)
+        return _scorer(self._trainer, rows)(self._first_ids[:rows])
 
     def unigram_loss(self, text: Stream) -> float:
         """The loss of a model that only counts the training text's tokens."""
-        smoothed, counts = self._train_counts + 0.5, self._count(text)
+        smoothed, counts = (
+            self._train_counts + 0.5,
+            text.count(len(self._inputs.tokenizer), _MAX_COUNTED),
+        )
         loss = -np.log(smoothed / smoothed.sum()) @ counts / counts.sum()
         return float(loss) / text.chars_per_token
 
@@ -110,13 +128,13 @@ class Evaluator:
         inputs, devices = self._inputs, self._trainer.devices
         check_package_layers(inputs.architecture.cell)
         network, ids = (
-            self._network(self._trainer.weights(), bool(self._edited)),
+            self._network(self._trainer.weights(), bool(self._edited), is_plain=True),
             self._first_ids[0],
         )
         step = network.step_fn(network.zero_state(1))
         with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
             sampled = [-log_softmax(step(ids[[t]]))[0, ids[t + 1]] for t in range(_CHECKED_STEPS)]
-            error = np.abs(sampled - self.first_losses()[0, :_CHECKED_STEPS]) / (
+            error = np.abs(sampled - self.first_losses(1)[0, :_CHECKED_STEPS]) / (
                 1 + np.abs(sampled)
             )
         is_rough = devices.on_gpu or inputs.config.precision == "mixed"
@@ -128,15 +146,14 @@ class Evaluator:
                 "memory outside the state."
             )
 
-    def _network(self, weights: Weights, is_changed: bool) -> Network:
+    def _network(self, weights: Weights, is_changed: bool, is_plain: bool = False) -> Network:
         if not (self._edited and is_changed):
-            return NumpyNetwork(self._inputs.architecture, weights)
+            plain, devices = NumpyNetwork(self._inputs.architecture, weights), self._trainer.devices
+            is_compiled = devices.kernel == "fused" and not is_plain
+            return CompiledNetwork(plain, devices.threads) if is_compiled else plain
         self._edited.set_weights(weights)
         return self._edited
 
     @cached_property
     def _train_counts(self) -> Ints:
-        return self._count(self._inputs.splits.train)
-
-    def _count(self, text: Stream) -> Ints:
-        return text.count(len(self._inputs.tokenizer), _MAX_COUNTED)
+        return self._inputs.splits.train.count(len(self._inputs.tokenizer), _MAX_COUNTED)

@@ -1,5 +1,6 @@
 """What surrounds train.py's loop: the lock on the folder, the devices, signals and the logs."""
 
+import logging
 import signal
 import threading
 import time
@@ -14,7 +15,7 @@ from charrnn.cells import Cell
 from charrnn.errors import CharRNNError, StopTraining
 from charrnn.events import Callback, Event
 from charrnn.files import require_writable_folder
-from charrnn.framework import prefer, start_keras
+from charrnn.framework import BACKENDS, active_backend, prefer, start_keras
 from charrnn.options import RunConfig, TrainOptions
 from charrnn.project import errors_located_in, find_file
 from charrnn.store.model_file import SavedModel
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from charrnn.network import BaseModel
     from charrnn.standard.utils import TextLoader
     from charrnn.training.run import Run
+
+log = logging.getLogger(__name__)
 
 
 def run_job(
@@ -63,11 +66,10 @@ class Job(ExitStack):
                 self._lock()
         record = find_run(options, folder) if options.resume else None
         self._is_resumed = record is not None
-        prefer(
-            choose_backend(
-                hardware_options(options, record.config) if record else options, self._cluster
-            )
+        self._backend = choose_backend(
+            hardware_options(options, record.config) if record else options, self._cluster
         )
+        prefer(self._backend)
 
         network, loader = find_file("model.py", options.network), find_file("utils.py")
         self.enter_context(
@@ -129,6 +131,8 @@ class Job(ExitStack):
         """Importing Keras takes seconds, so this is called after the text has passed its checks."""
         if self._cluster.is_chief:
             require_writable_folder(Path(options.log_dir), "--log_dir")
+        if not active_backend():
+            log.info("The text has been read. Starting %s...", BACKENDS[self._backend])
         start_keras()
         from charrnn.backends.devices import (
             failures_explained,

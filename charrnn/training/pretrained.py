@@ -4,16 +4,16 @@ import bz2
 import dataclasses
 import math
 import unicodedata
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.cells import Cell
 from charrnn.data.corpus import Stream
 from charrnn.data.tokenizer import END, LABEL, Tokenizer, find_lookalikes, to_utf8
-from charrnn.inference.numpy_model import NumpyNetwork, log_softmax, token_log_probs
+from charrnn.inference.numpy_model import Network, NumpyNetwork, log_softmax, token_log_probs
 from charrnn.model_card import FineTuningRecipe
 from charrnn.options import TrainOptions
 from charrnn.store.lookup import pretrained_models
@@ -165,7 +165,11 @@ def _sample_logits(model: SavedModel, text: Stream) -> tuple[Floats, Ints]:
     """Logits [B, T, V] for rows from all through the text, and their targets [B, T]."""
     starts = np.arange(_ROWS)[:, None] * len(text) // _ROWS
     ids = text.take((starts + np.arange(_ROW_LENGTH + 1)) % len(text))
-    network = NumpyNetwork(model.architecture, model.weights)
-    with threadpool_limits(1):  # On a busy machine, several threads take 20 times as long.
-        logits = network.forward(ids[:, :-1], network.zero_state(_ROWS))
+    plain = NumpyNetwork(model.architecture, model.weights)
+    network: Network = plain
+    if find_spec("llvmlite"):  # Unlike NumPy's many calls, the kernel doesn't wait for the GIL.
+        from charrnn.inference.compiled_model import CompiledNetwork
+
+        network = CompiledNetwork(plain, threads=1)
+    logits = network.forward(ids[:, :-1], network.zero_state(_ROWS))
     return logits[:, _WARMUP:], ids[:, _WARMUP + 1 :]

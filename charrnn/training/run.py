@@ -1,5 +1,6 @@
 """A run in progress: its step and learning rate, and how it validates, reports and checkpoints."""
 
+import dataclasses
 import math
 import time
 import zlib
@@ -22,7 +23,7 @@ from charrnn.store.checkpoints import TrainState
 from charrnn.store.model_file import SavedModel
 from charrnn.training.config import small_data_warning
 from charrnn.training.defaults import WARMUP_STEPS, scheduled_rate
-from charrnn.training.evaluation import Evaluator
+from charrnn.training.evaluation import Evaluator, validation_loss
 from charrnn.training.fine_tuning import transfer_weights
 from charrnn.training.inputs import RunInputs
 from charrnn.training.logs import RunWriter
@@ -121,7 +122,9 @@ class Run:
         if state.step:
             self._require_finite()
         if self._has_validation:
-            loss = self._devices.all_gather(self._evaluator.loss_on(self._inputs.splits.val))[0]
+            loss = self._devices.all_gather(
+                validation_loss(self._trainer, self._inputs.splits.val)
+            )[0]
             if not math.isfinite(loss):
                 raise self._diverged()
             improved = state.best_val_loss is None or loss < state.best_val_loss
@@ -203,7 +206,8 @@ class Run:
             self._save()
             return
         self._check_loader()
-        self._trainer.restore(checkpoint.extras.tensors)
+        fresh = {} if self._state.has_optimizer else self._trainer.tensors()
+        self._trainer.restore(fresh | checkpoint.extras.tensors)
         self._writer.load_best()
         if not (start and checkpoint.is_extended):
             self._writer.mark("running")
@@ -237,7 +241,13 @@ class Run:
         self._timer = StepTimer(state.step)
 
     def _save(self) -> None:
-        model, tensors = self._evaluator.snapshot(self.step), self._trainer.tensors()
+        model = self._validated or self._evaluator.snapshot(self.step)
+        model, tensors = dataclasses.replace(model, val_loss=None), self._trainer.tensors()
+        # A new optimizer is as good before the first step, and after the rate has decayed to zero.
+        has_decayed = self._state.ended == "finished" and self._config.schedule == "linear"
+        self._state.has_optimizer = bool(self.step) and not has_decayed
+        if not self._state.has_optimizer:
+            tensors = {name: t for name, t in tensors.items() if not name.startswith("optimizer.")}
         self._emit(Saved(self.step, self._writer.checkpoint(model, tensors, self._state)))
         self._saved_at = self._state.seconds
 
@@ -289,7 +299,7 @@ class Run:
         test_loss = None
         if state.ended and len(test) > 1:
             self._trainer.set_weights(best.weights)
-            test_loss = evaluator.loss_on(test)
+            test_loss = validation_loss(self._trainer, test)
         samples = evaluator.sample(best, self._config.seed or 0, 400) if state.ended else []
         by_callback = self._signal == self._stop.BY_CALLBACK
         metrics = self._writer.folder.metrics.read()
@@ -332,7 +342,7 @@ class Run:
 
     def _require_finite(self) -> None:
         """Weights can be finite and yet so large that the logits overflow."""
-        losses = np.append(self._evaluator.first_losses(), float(self._result.loss))
+        losses = np.append(self._evaluator.first_losses(2), float(self._result.loss))
         values = [losses, *self._trainer.weights().values()]
         if not all(np.isfinite(value).all() for value in values):
             raise self._diverged()

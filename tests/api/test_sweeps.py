@@ -7,7 +7,7 @@ from pathlib import Path
 from helpers import TINY, contents, flags, record, stop_after
 
 import charrnn
-from charrnn.kernel.recurrence import FusedLayer
+from charrnn.kernel.layer import FusedLayer
 
 SMALL = {name: value for name, value in TINY.items() if name != "seed"} | {"max_steps": 20}
 

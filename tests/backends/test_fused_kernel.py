@@ -1,6 +1,8 @@
 """Compares the fused kernel with Keras's own layers."""
 
-import keras
+import time
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -17,7 +19,7 @@ from charrnn.kernel import codegen
 from charrnn.kernel import loss as fused_loss
 from charrnn.kernel.compiler import TILES, Compiled, host_cpu
 from charrnn.kernel.matmul import compiled_matmul, pack
-from charrnn.kernel.newton_schulz import orthogonalize
+from charrnn.kernel.team import Team
 from charrnn.kernel.threads import Threads
 from charrnn.network import Dropout
 from charrnn.network.model import Model
@@ -160,14 +162,52 @@ def test_tanh_is_accurate_to_float32():
     np.testing.assert_allclose(values, expected, rtol=6e-7)
 
 
-@pytest.mark.parametrize("shape", [(1, 4), (16, 64), (40, 12), (200, 600)])
-def test_orthogonalizing_matches_keras(shape):
-    muon, matrix = keras.optimizers.Muon(), np.random.default_rng(0).normal(size=shape)
-    matrix[0] *= 30  # A real gradient has a few strong directions.
-    matrix = matrix.astype(np.float32)
-    expected = muon.zeropower_via_newtonschulz5(tf.constant(matrix), 3)
-    actual = orthogonalize(matrix, 3, muon.muon_a, muon.muon_b, muon.muon_c)
-    np.testing.assert_allclose(actual, expected, atol=2e-4)
+@pytest.mark.parametrize("cell", ["lstm", "gru", "nas", "mingru"])
+@pytest.mark.parametrize(("batch", "threads"), [(3, 2), (11, 3)])
+def test_threads_get_the_same_bits_together_as_apart(monkeypatch, cell, batch, threads):
+    model, rng = keras_model(cell, 83, 5), np.random.default_rng(0)
+    x, y = tf.constant(rng.integers(5, size=(2, batch, 9)))
+    state = rng.uniform(-1, 1, model.architecture.state_shape(batch)).astype(np.float32)
+    model.use(FusedKernel(threads))
+    results = []
+    for together in False, True:
+        monkeypatch.setattr(Team, "works_together", lambda _, together=together: together)
+        results.append(values_and_gradients(model, x, y, state, (0, 0, 0, 0)))
+    for apart, together in zip(*results, strict=True):
+        np.testing.assert_array_equal(apart, together)
+
+
+@pytest.mark.parametrize("faster", [False, True])
+def test_a_team_mostly_works_in_the_faster_way_and_notices_a_change(monkeypatch, faster):
+    clock, ways, team = [0.0], [], Team(Threads(2), [slice(0, 1), slice(1, 2)])
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+
+    def work(rank, rows):
+        if not rank:
+            ways.append(rows == slice(None))
+            clock[0] += 1 if ways[-1] == (faster if len(ways) <= 200 else not faster) else 3
+
+    for _ in range(400):
+        team.run(lambda rank, rows, _: partial(work, rank, rows))
+    assert ways[:200].count(faster) > 190
+    assert ways[300:].count(not faster) > 95
+
+
+def test_an_interrupted_thread_leaves_none_waiting_for_it(monkeypatch):
+    def emit(code, job, counter):
+        for wanted in 2, 4:
+            code.barrier(counter, code.index(wanted), job[4].load_index())
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    waits, threads = Compiled(emit, [1, 1], host_cpu()), Threads(2)
+    monkeypatch.setattr(Team, "works_together", lambda _: True)
+    with pytest.raises(KeyboardInterrupt):
+        Team(threads, threads.split(2)).run(
+            lambda rank, _, team: waits.bound(*team) if rank else interrupt
+        )
+    assert threads.run([int, str]) == [0, ""]
 
 
 def test_an_error_in_a_thread_reaches_the_caller_and_the_thread_survives():

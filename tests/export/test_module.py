@@ -12,7 +12,9 @@ import pytest
 from helpers import labelled_model, random_model, saved, searching_model, write
 
 import charrnn
+from charrnn.inference.numpy_model import NumpyNetwork, log_softmax
 from charrnn.inference.potentials import Repetition
+from charrnn.store.lookup import pretrained_models
 
 NODE = next(Path(playwright.__file__).parent.glob("driver/node*"))  # Playwright brings its own.
 
@@ -89,3 +91,33 @@ def test_labels_and_wrong_options(evaluate):
     )
     assert (record[0], set(record) <= {"a", "b"}, labels) == ("a", True, ["one", "<i>two"])
     assert [error.split()[0] for error in errors] == ["label", "There", "seed"]
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (5, 8), (37, 300)])
+def test_the_matmul_is_right_with_and_without_webassembly(evaluate, depth, columns):
+    rng = np.random.default_rng(0)
+    x, matrix, bias = (rng.normal(size=size) for size in [(7, depth), (depth, columns), columns])
+    products = f"""[WebAssembly, undefined].map((available) => {{
+        globalThis.WebAssembly = available;
+        const matrices = new Matrices({{ a: [], b: {matrix.ravel().tolist()} }}, {depth});
+        const rows = (count) => matrices.linear({x.tolist()}.slice(0, count), "b", {bias.tolist()});
+        return ["memory" in matrices.tiles, [1, 2, 7].flatMap(rows).map((row) => [...row])];
+    }})"""
+    (is_compiled, fast), (is_also_compiled, plain) = evaluate(random_model(), products)
+    assert (is_compiled, is_also_compiled) == (True, False)
+    expected = x[[0, 0, 1, *range(7)]] @ matrix + bias
+    np.testing.assert_allclose([fast, plain], [expected, expected], atol=1e-4)
+
+
+def test_a_large_model_takes_under_two_bytes_a_weight_and_predicts_the_same(evaluate):
+    model, text = pretrained_models()["starter"], "It was a dark night, and nobody came."
+    log_probs = f"""(() => {{
+        const decoder = Decoder.start(model.network, model.tokenizer);
+        return [...{json.dumps(text)}].map((char) => [...decoder.feed(model.tokenizer.ids.get(char)).probs]);
+    }})()"""  # noqa: E501
+    actual = np.log(evaluate(model, log_probs))
+    network = NumpyNetwork(model.architecture, model.weights)
+    logits = network.forward(model.tokenizer.encode(text)[None], network.zero_state(1))
+    expected = log_softmax(logits[0])
+    assert 0 < (np.exp(expected) * (expected - actual)).sum(axis=1).mean() < 1e-3
+    assert Path("model.mjs").stat().st_size < 1.6 * model.parameters

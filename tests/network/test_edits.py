@@ -70,7 +70,7 @@ def test_an_edit_only_to_the_gradients_is_needed_to_resume(cli, refused, text_fi
 
 
 def test_an_added_layer_is_compared_from_the_same_pretrained_weights(cli, text_file):
-    words = "train", "--data", text_file, *flags(max_steps=1, seed=1)
+    words = "train", "--data", text_file, *flags(max_steps=1, seed=1, save_every=1)
     cli(*words, "--save_dir", "before")
     cli(*words, "--save_dir", "after", "--network", edited(EDITS["norm and dropout"]))
     before, after = (

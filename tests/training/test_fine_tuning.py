@@ -37,7 +37,7 @@ def test_new_text_keeps_old_ids_and_weights_and_adds_its_characters(first, cli):
     write("save/run.json", json.dumps(record() | {"state": "stopped"}))
     text = write("new.txt", story(3000).replace("cat", "Zzzzéz"))
     options = flags(init_from="save", save_dir="[b]tuned", max_steps=60, learning_rate=0.02)
-    said = cli("train", "--data", text, *options).err
+    said = cli("train", "--data", text, *options, "--save_every", 60).err
     assert "'z' 'é'" in said
     assert "--resume" in said
 

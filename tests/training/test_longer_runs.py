@@ -1,6 +1,7 @@
 """--resume with a greater length."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 from helpers import (
@@ -16,6 +17,7 @@ from helpers import (
 
 import charrnn
 from charrnn.data.files import FABLES
+from charrnn.store.model_file import read_model
 
 
 def test_a_finished_run_goes_on_as_its_summary_says(cli, refused, text_file, monkeypatch):
@@ -79,3 +81,21 @@ def test_a_longer_run_from_the_pretrained_model_gets_a_long_run_s_defaults(cli, 
     longer, planned = record()["plan"], record("planned")["plan"]
     assert longer["dropout"] == planned["dropout"] > short["dropout"]
     assert longer["learning_rate"] == planned["learning_rate"] < short["learning_rate"]
+
+
+def test_a_finished_run_keeps_one_checkpoint_without_an_optimizer_and_can_be_extended(text_file):
+    charrnn.train(data=text_file, rnn_size=8, max_steps=20, save_minutes=1e-9, verbose=False)
+    (last,) = Path("save/checkpoints").iterdir()
+    assert set(read_model(last)[1].tensors) == {"state", "loss_scale"}
+    _, history = charrnn.train(resume=True, max_steps=60, verbose=False)
+    losses = [row["train_loss"] for row in history]
+    assert history[-1]["step"] == 60 and losses[-1] < losses[1]
+
+
+def test_a_run_with_a_constant_rate_is_extended_exactly(text_file):
+    flags = {"data": text_file, "rnn_size": 8, "seed": 1, "schedule": "constant", "dropout": 0.0}
+    flags |= {"learning_rate": 0.01, "muon_interval": 16, "verbose": False}
+    charrnn.train(max_steps=40, save_dir="whole", **flags)
+    charrnn.train(max_steps=21, **flags)
+    charrnn.train(resume=True, max_steps=40, verbose=False)
+    assert_same_weights(last_weights("save"), last_weights("whole"))

@@ -1,92 +1,56 @@
 // The network's forward pass, from weights in Keras's layout, and reading a text with it.
 
-/** Multiplies each vector [N] by a matrix that is stored transposed, [M, N], and adds a bias [M]. */
-function linear(vectors, matrix, bias) {
-  const depth = vectors[0].length;
-  const columns = matrix.length / depth;
-  const results = vectors.map(() => (bias ? Float64Array.from(bias) : new Float64Array(columns)));
-  let row = 0;
-  // Four vectors share each weight that is loaded, which is about three times as fast.
-  for (; row + 4 <= vectors.length; row += 4) {
-    const [x0, x1, x2, x3] = vectors.slice(row, row + 4);
-    for (let column = 0; column < columns; column++) {
-      let sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
-      for (let i = 0, offset = column * depth; i < depth; i++, offset++) {
-        const weight = matrix[offset];
-        sum0 += weight * x0[i];
-        sum1 += weight * x1[i];
-        sum2 += weight * x2[i];
-        sum3 += weight * x3[i];
-      }
-      results[row][column] += sum0;
-      results[row + 1][column] += sum1;
-      results[row + 2][column] += sum2;
-      results[row + 3][column] += sum3;
-    }
-  }
-  for (; row < vectors.length; row++) {
-    const x = vectors[row];
-    for (let column = 0; column < columns; column++) {
-      let sum = 0;
-      for (let i = 0, offset = column * depth; i < depth; i++, offset++) sum += matrix[offset] * x[i];
-      results[row][column] += sum;
-    }
-  }
-  return results;
-}
-
-function transpose(matrix, rows) {
-  const [result, columns] = [new Float32Array(matrix.length), matrix.length / rows];
-  for (let row = 0; row < rows; row++) {
-    for (let column = 0; column < columns; column++) result[column * rows + row] = matrix[row * columns + column];
-  }
-  return result;
-}
-
+// Each operation has its own loop, because calling a function for each unit is several times slower.
 const ELEMENTWISE = {
-  add: (a, b) => a + b,
-  sub: (a, b) => a - b,
-  mul: (a, b) => a * b,
-  div: (a, b) => a / b,
-  sigmoid: (a) => 1 / (1 + Math.exp(-a)),
-  tanh: Math.tanh,
-  relu: (a) => Math.max(a, 0),
+  add(out, a, b) { for (let i = 0; i < out.length; i++) out[i] = a[i] + b[i]; },
+  sub(out, a, b) { for (let i = 0; i < out.length; i++) out[i] = a[i] - b[i]; },
+  mul(out, a, b) { for (let i = 0; i < out.length; i++) out[i] = a[i] * b[i]; },
+  div(out, a, b) { for (let i = 0; i < out.length; i++) out[i] = a[i] / b[i]; },
+  sigmoid(out, a) { for (let i = 0; i < out.length; i++) out[i] = 1 / (1 + Math.exp(-a[i])); },
+  tanh(out, a) { for (let i = 0; i < out.length; i++) out[i] = 2 / (1 + Math.exp(-2 * a[i])) - 1; },
+  relu(out, a) { for (let i = 0; i < out.length; i++) out[i] = Math.max(a[i], 0); },
 };
 
-/** Runs the cell's operations and returns the next state. `inputs` has x (Wx), r (Uh) and state. */
-function stepCell(cell, inputs, width) {
-  const values = [];
-  for (const [name, sources, constant] of cell.operations) {
-    const result = new Float64Array(width);
+/** Returns the next state. `inputs` has x (Wx), r (Uh) and state, and `values` a buffer for each operation. */
+function stepCell(cell, inputs, values) {
+  cell.operations.forEach(([name, sources, constant], index) => {
+    const result = values[index];
     if (name === "number") result.fill(constant);
     else if (name === "state") result.set(inputs.state[constant]);
-    else if (!sources.length) result.set(slice(inputs[name], constant, width));
-    else {
-      const [operation, a, b] = [ELEMENTWISE[name], values[sources[0]], values[sources.at(-1)]];
-      for (let unit = 0; unit < width; unit++) result[unit] = operation(a[unit], b[unit]);
-    }
-    values.push(result);
-  }
-  return cell.outputs.map((index) => Float32Array.from(values[index]));
+    else if (!sources.length) result.set(slice(inputs[name], constant, result.length));
+    else ELEMENTWISE[name](result, values[sources[0]], values[sources.at(-1)]);
+  });
+  return cell.outputs.map((index) => new Float32Array(values[index]));
 }
 
 /** Returns one row of a flattened matrix. */
 const slice = (array, row, width) => array.subarray(row * width, (row + 1) * width);
 
-function decodeFloats(base64) {
+function decodeBytes(base64) {
   const text = atob(base64);
-  const bytes = new Uint8Array(text.length);
+  const bytes = new Int8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Float32Array(bytes.buffer);
+  return bytes;
+}
+
+/** With `levels`, each of the floats is the scale of 64 of them. */
+function decodeFloats({ floats, levels }) {
+  const values = new Float32Array(decodeBytes(floats).buffer);
+  if (!levels) return values;
+  const result = new Float32Array(decodeBytes(levels));
+  for (let i = 0; i < result.length; i++) result[i] *= values[i >> 6];
+  return result;
 }
 
 class Network {
   constructor({ architecture, cell, weights, startState }) {
     Object.assign(this, { cell, sizes: architecture, weights: {}, firstInputs: [] });
-    for (const [name, base64] of Object.entries(weights)) {
-      const values = decodeFloats(base64);
-      this.weights[name] = name.endsWith("kernel") ? transpose(values, architecture.rnn_size) : values;
+    const kernels = {};
+    for (const [name, encoded] of Object.entries(weights)) {
+      (name.endsWith("kernel") ? kernels : this.weights)[name] = decodeFloats(encoded);
     }
+    this.kernels = new Matrices(kernels, architecture.rnn_size);
+    this.buffers = cell.operations.map(() => new Float64Array(architecture.rnn_size));
     this.meanState = startState && decodeFloats(startState);
   }
 
@@ -111,20 +75,20 @@ class Network {
     const { rnn_size: width, num_layers, skip_connections } = this.sizes;
     let inputs = ids.map((id) => slice(this.weights.embedding, id, width));
     for (let layer = 0; layer < num_layers; layer++) {
-      const weight = (name) => this.weights[`layer${layer}.${name}`];
-      const bias = (i) => (i < this.cell.biases ? slice(weight("bias"), i, this.cell.gates * width) : null);
-      const project = (vectors) => linear(vectors, weight("kernel"), bias(0));
+      const [biases, recurrent] = [this.weights[`layer${layer}.bias`], `layer${layer}.recurrent_kernel`];
+      const bias = (i) => (i < this.cell.biases ? slice(biases, i, this.cell.gates * width) : null);
+      const project = (vectors) => this.kernels.linear(vectors, `layer${layer}.kernel`, bias(0));
       // The first layer's x depends only on the token, so it is computed once for each.
       const xs = layer ? project(inputs) : ids.map((id, row) => (this.firstInputs[id] ??= project([inputs[row]])[0]));
       const hidden = states.map((state) => state[layer][0]);
-      const rs = weight("recurrent_kernel") && linear(hidden, weight("recurrent_kernel"), bias(1));
+      const rs = this.kernels.places[recurrent] && this.kernels.linear(hidden, recurrent, bias(1));
       inputs = states.map((state, row) => {
-        state[layer] = stepCell(this.cell, { x: xs[row], r: rs?.[row], state: state[layer] }, width);
+        state[layer] = stepCell(this.cell, { x: xs[row], r: rs?.[row], state: state[layer] }, this.buffers);
         const [h] = state[layer];
         return skip_connections && layer > 0 ? inputs[row].map((value, unit) => value + h[unit]) : h;
       });
     }
-    const logits = linear(inputs, this.weights["head.kernel"], this.weights["head.bias"]);
+    const logits = this.kernels.linear(inputs, "head.kernel", this.weights["head.bias"]);
     if (logits.some((row) => !row.every(Number.isFinite))) {
       throw new RangeError("The network overflowed, so it can't continue.");
     }
