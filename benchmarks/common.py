@@ -17,22 +17,30 @@ CHARRNN = [sys.executable, "-m", "charrnn"]
 class Finished(NamedTuple):
     seconds: float
     peak_mb: float  # NaN on Windows
-    output: str
+    lines: list[tuple[float, str]]  # the seconds until each line of output, and the line
+
+    @property
+    def output(self) -> str:
+        return "".join(line for _, line in self.lines)
 
 
-def run(*command: object) -> Finished:
+def run(*command: object, cwd: str | Path | None = None) -> Finished:
     """Run a command, and measure its wall time and peak memory."""
     start_time = time.perf_counter()
     words = list(map(str, command))
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        output, peak_mb = process.stdout.read().decode(), float("nan")
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=cwd
+    ) as process:
+        lines = [(time.perf_counter() - start_time, line.decode()) for line in process.stdout]
+        peak_mb = float("nan")
         if hasattr(os, "wait4"):
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
             peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    result = Finished(time.perf_counter() - start_time, peak_mb, lines)
     if process.returncode:
-        raise SystemExit(f"{' '.join(words)} failed:\n{output}")
-    return Finished(time.perf_counter() - start_time, peak_mb, output)
+        raise SystemExit(f"{' '.join(words)} failed:\n{result.output}")
+    return result
 
 
 def describe_machine(*packages: str) -> str:

@@ -45,7 +45,11 @@ def twenty_steps(device, cell="lstm", operator=False, **options):
         batch = ids[:, :-1], ids[:, 1:], np.float32([1, 0, 1, 1])
         metrics.append(list(map(float, trainer.step(*batch, step, 0.003))))
     scores = trainer.scorer(4)(ids)
-    return {"metrics": np.array(metrics), "scores": scores} | trainer.weights() | trainer.tensors()
+    tensors = {  # An orthogonalizer's values are in the hundreds.
+        name: tensor / np.abs(tensor).max() if name.endswith("orthogonalizer") else tensor
+        for name, tensor in trainer.tensors().items()
+    }
+    return {"metrics": np.array(metrics), "scores": scores} | trainer.weights() | tensors
 
 
 def results(device, names):

@@ -145,7 +145,7 @@ def _view(tensor: Tensor) -> Floats:
     """Return a writable array that shares the tensor's memory. The caller must keep the tensor."""
     array = np.asarray(memoryview(tensor))
     floats = (ctypes.c_float * array.size).from_address(array.ctypes.data)
-    return np.ndarray(array.shape, np.float32, floats)
+    return np.ndarray(array.shape, np.float32, memoryview(floats))
 
 
 def _disable_all_reduce(optimizer: keras.optimizers.Optimizer, replicas: int) -> None:

@@ -107,8 +107,7 @@ def _search_settings(model: SavedModel) -> dict[str, object]:
 
 
 def _encode(array: np.ndarray) -> dict[str, str]:
-    """A large array gets one byte for each value, and a scale for each block. The error is about 0.6%
-    of a typical value."""
+    """A large array gets one byte for each value, and a scale for each block of values."""
     if array.size < _MIN_QUANTIZED:
         return {"floats": _base64(array.astype("<f4"))}
     blocks = np.pad(array.ravel(), (0, -array.size % _BLOCK)).reshape(-1, _BLOCK).astype("f8")

@@ -126,6 +126,7 @@ def test_each_value_of_a_model_is_checked(refused, monkeypatch, header, tensors,
 def run(text_file):
     """A finished run of two steps in `first`, and the same run extended to three in `whole`."""
     options = TINY | {"num_layers": 1, "save_every": 1, "verbose": False}
+    options |= {"schedule": "constant", "muon_interval": 16}  # It then keeps every kind of tensor.
     charrnn.train(data=text_file, save_dir="first", max_steps=2, **options)
     shutil.copytree("first", "whole")
     extend("whole")

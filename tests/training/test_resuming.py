@@ -94,7 +94,8 @@ def test_real_processes_survive_each_signal(cli, spawn, refused, text_file):
         process.send_signal(signal.SIGCONT)
         _, err = process.communicate()
         assert process.returncode == (-9 if number == signal.SIGKILL else 128 + number)
-        assert err.startswith(b"Data")  # and not with TensorFlow's messages
+        assert err.splitlines()[1].startswith(b"Data")  # TensorFlow itself has printed nothing.
+        assert err.startswith(b"The text has been read. Starting TensorFlow")
         assert (b"--resume" in err) == (number != signal.SIGKILL)
         assert step - 25 < record()["step"] < 600
     assert "stopped" in cli("runs").out
