@@ -48,6 +48,8 @@ class Trainer(BaseTrainer):
         with self._step_scope():
             loss, gradients = self._gradients(Batch.of(x, y, keep_state), step)
             if isinstance(self.optimizer, FusedOptimizer):
+                for weight in self._trained.values():  # An orthogonal one starts transposed.
+                    weight.value.data = weight.value.data.contiguous()
                 weights = {
                     name: weight.value.detach().numpy() for name, weight in self._trained.items()
                 }

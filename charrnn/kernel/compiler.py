@@ -56,7 +56,7 @@ def host_cpu() -> CPU:
     if limit not in ("", "avx2"):
         raise CharRNNError(f"CHARRNN_VECTORS can only be avx2, not {limit!r}.")
     name = llvm.get_host_cpu_name()
-    if not _is_x86():
+    if platform.machine().lower() in ("arm64", "aarch64"):
         return CPU("neon", name, "")
     features = llvm.get_host_cpu_features()
     if limit:
@@ -64,10 +64,6 @@ def host_cpu() -> CPU:
     if features.get("avx512f"):
         return CPU("avx512", name, features.flatten())
     return CPU("avx2" if features.get("avx") else "sse", name, features.flatten())
-
-
-def _is_x86() -> bool:
-    return platform.machine().lower() not in ("arm64", "aarch64")
 
 
 class Compiled:
@@ -128,7 +124,9 @@ def _build_module(emit: Callable[..., None], ranks: list[int]) -> ir.Module:
         arrays.append(Array(address, sizes[:rank], sizes[rank:]))
         offset += 1 + 2 * rank
     code = Code(builder)
-    with code.flushing_denormals() if _is_x86() else nullcontext():
+    with (
+        code.flushing_denormals() if llvm.get_process_triple().startswith("x86") else nullcontext()
+    ):
         emit(code, *arrays)
     builder.ret_void()
     return module

@@ -1,6 +1,7 @@
 """A recurrent layer on a training batch. recurrence.py explains the letters of the shapes."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class FusedLayer:
         self._r = aligned(rows, self._gates)
         self._positions: Ints = np.arange(rows * steps, dtype=np.int64).reshape(rows, steps)
         self._shards = threads.split(rows)
-        self._forward_team, self._backward_team = (Team(threads, self._shards) for _ in range(2))
+        self._forward_team, self._backward_team = _teams(recurrence, threads.count, rows, steps)
 
     def is_lookup_faster(self, vocab_size: int) -> bool:
         """Projecting the table is less work if it is smaller than a thread's shard of the batch."""
@@ -124,6 +125,13 @@ class FusedLayer:
     def _pack(self, matrix: Floats) -> Floats:
         is_large = matrix.size >= _MIN_FLOATS_TO_PACK_IN_PARALLEL
         return pack(matrix, self._recurrence.cpu.tile, self._threads if is_large else ONE_THREAD)
+
+
+@lru_cache(32)
+def _teams(_recurrence: Recurrence, count: int, rows: int, _steps: int) -> tuple[Team, Team]:
+    """They keep their timings between layers, because PyTorch makes a new layer at every step."""
+    threads = Threads(count)
+    return Team(threads, threads.split(rows)), Team(threads, threads.split(rows))
 
 
 def precompile(cell: Cell, width: int) -> None:

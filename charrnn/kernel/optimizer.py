@@ -121,6 +121,8 @@ def _elementwise(
     formula: Formula, outputs: list[Floats], inputs: list[Floats], scalars: list[float]
 ) -> None:
     """Compute outputs = formula(*inputs, *scalars) for contiguous arrays of one size."""
+    if not all(array.flags.c_contiguous for array in outputs):  # `reshape` would copy it.
+        raise TypeError("The optimizer can't write to an array that is not contiguous.")
     function = _compiled(formula, len(outputs), len(inputs), len(scalars))
     function(np.array(scalars, np.float32), *(array.reshape(-1) for array in outputs + inputs))
 

@@ -72,7 +72,7 @@ def resolve_config(given: TrainOptions, environment: Environment) -> tuple[RunCo
     _check_text(options, splits, parent)
 
     # 3. The hardware is started. That takes seconds, in which a second thread finds the start.
-    has_time_to_compile = environment.start_devices and not active_backend()
+    is_waiting = environment.start_devices and not (active_backend() or options.minutes)
 
     def candidate(options: TrainOptions) -> Start | None:
         start = None
@@ -80,7 +80,7 @@ def resolve_config(given: TrainOptions, environment: Environment) -> tuple[RunCo
             start = _start_from(parent, tokenizer, splits.train)
         elif not (corpus.cleaning.raw_bytes or pretrained.ruled_out_by(options, cell)):
             start = pretrained.best_start(tokenizer, splits.train)
-        if has_time_to_compile and find_spec("llvmlite"):
+        if is_waiting and options.kernel != "keras" and find_spec("llvmlite"):
             from charrnn.kernel.layer import precompile
 
             precompile(cell, start.model.architecture.rnn_size if start else options.rnn_size)
@@ -88,6 +88,8 @@ def resolve_config(given: TrainOptions, environment: Environment) -> tuple[RunCo
 
     with ThreadPoolExecutor(1) as pool:
         found = pool.submit(candidate, options)
+        if not is_waiting:  # --minutes measures the devices' speed, which must not be disturbed.
+            found.result()
         options, hardware = environment.hardware_for(options, cell, corpus, parent and parent.model)
 
     # 4. The remaining options are derived, for the starting weights that are given or chosen.

@@ -128,15 +128,14 @@ class Evaluator:
         inputs, devices = self._inputs, self._trainer.devices
         check_package_layers(inputs.architecture.cell)
         network, ids = (
-            self._network(self._trainer.weights(), bool(self._edited), is_plain=True),
+            self._network(self._trainer.weights(), bool(self._edited)),
             self._first_ids[0],
         )
         step = network.step_fn(network.zero_state(1))
+        trained = self._trainer.scorer(1)(ids[None, : _CHECKED_STEPS + 1])[0]
         with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
             sampled = [-log_softmax(step(ids[[t]]))[0, ids[t + 1]] for t in range(_CHECKED_STEPS)]
-            error = np.abs(sampled - self.first_losses(1)[0, :_CHECKED_STEPS]) / (
-                1 + np.abs(sampled)
-            )
+            error = np.abs(sampled - trained) / (1 + np.abs(sampled))
         is_rough = devices.on_gpu or inputs.config.precision == "mixed"
         if (error > (1e-2 if is_rough else 1e-4)).any():
             raise CharRNNError(
@@ -146,11 +145,10 @@ class Evaluator:
                 "memory outside the state."
             )
 
-    def _network(self, weights: Weights, is_changed: bool, is_plain: bool = False) -> Network:
+    def _network(self, weights: Weights, is_changed: bool) -> Network:
         if not (self._edited and is_changed):
             plain, devices = NumpyNetwork(self._inputs.architecture, weights), self._trainer.devices
-            is_compiled = devices.kernel == "fused" and not is_plain
-            return CompiledNetwork(plain, devices.threads) if is_compiled else plain
+            return CompiledNetwork(plain, devices.threads) if devices.kernel == "fused" else plain
         self._edited.set_weights(weights)
         return self._edited
 

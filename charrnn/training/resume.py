@@ -163,7 +163,8 @@ def _with_free_options(given: TrainOptions, stored: RunConfig) -> RunConfig:
         names |= {"data", "data_dir"}
     if not Path(stored.log_dir).is_dir():
         names.add("log_dir")
-    return stored.replace(**given.pick(names))
+    # With --save_every, a finished run keeps several checkpoints.
+    return stored.replace(**given.pick(names), given=stored.given | (names & {"save_every"}))
 
 
 def _check_against_checkpoint(

@@ -1,6 +1,5 @@
 """A run in progress: its step and learning rate, and how it validates, reports and checkpoints."""
 
-import dataclasses
 import math
 import time
 import zlib
@@ -241,8 +240,7 @@ class Run:
         self._timer = StepTimer(state.step)
 
     def _save(self) -> None:
-        model = self._validated or self._evaluator.snapshot(self.step)
-        model, tensors = dataclasses.replace(model, val_loss=None), self._trainer.tensors()
+        model, tensors = self._evaluator.snapshot(self.step), self._trainer.tensors()
         # A new optimizer is as good before the first step, and after the rate has decayed to zero.
         has_decayed = self._state.ended == "finished" and self._config.schedule == "linear"
         self._state.has_optimizer = bool(self.step) and not has_decayed

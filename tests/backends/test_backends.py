@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from charrnn.backends import select
 from charrnn.backends.cluster import Cluster
 from charrnn.backends.select import GpuInfo, find_gpu
 from charrnn.options import TrainOptions
+from charrnn.store.model_file import read_model
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None\n"
@@ -221,3 +223,14 @@ def test_which_back_end_is_chosen(monkeypatch, options, gpu, usable, expected):
 def test_several_devices_need_tensorflow():
     with pytest.raises(CharRNNError, match="Several devices"):
         select.choose_backend(TrainOptions(backend="torch", device="gpu:0,1"), Cluster())
+
+
+@needs_torch
+def test_pytorch_trains_a_weight_that_starts_transposed(text_file):
+    dense = 'keras.layers.Dense(sizes.rnn_size, kernel_initializer="orthogonal")'
+    added = {"self.head = ": f"self.mix = {dense}\n        self.head = "}
+    network = edited(added | {"self.head(x)": "self.head(self.mix(x))"})
+    options = flags(backend="torch", network=network, rnn_size=8, max_steps=2, save_every=2)
+    python("-m", "charrnn", "train", "--data", text_file, *options, "--weight_decay", 0)
+    first, last = (read_model(path)[0] for path in sorted(Path("save/checkpoints").glob("step*")))
+    assert np.abs(last.weights["mix.kernel"] - first.weights["mix.kernel"]).max() > 1e-4

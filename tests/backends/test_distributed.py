@@ -24,6 +24,7 @@ from charrnn.backends import cluster
 from charrnn.backends.tensorflow import Devices
 
 RUN = TINY | {"max_steps": 30, "dropout": 0.2, "weight_dropout": 0.2, "val_every": 15}
+RUN |= {"muon_interval": 6}
 CLIPPED = RUN | {"grad_clip": 0.05, "optimizer": "adamw"}
 
 
@@ -105,7 +106,7 @@ def test_a_worker_names_the_missing_worker_and_times_out(cli, text_file, monkeyp
 
 
 def test_the_gradients_are_exchanged_once(monkeypatch):
-    trainer, exchanges = trainer_for(random_model(), batch_size=1), []
+    trainer, exchanges = trainer_for(random_model(), batch_size=1, kernel="keras"), []
     monkeypatch.setattr(tf.distribute.ReplicaContext, "all_reduce", lambda *_: exchanges.append(1))
     trainer.optimizer.apply([tf.ones(v.shape) for v in trainer.model.trainable_variables])
     assert not exchanges

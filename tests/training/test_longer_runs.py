@@ -99,3 +99,9 @@ def test_a_run_with_a_constant_rate_is_extended_exactly(text_file):
     charrnn.train(max_steps=21, **flags)
     charrnn.train(resume=True, max_steps=40, verbose=False)
     assert_same_weights(last_weights("save"), last_weights("whole"))
+
+
+def test_save_every_keeps_several_checkpoints_also_if_it_is_given_later(text_file):
+    charrnn.train(data=text_file, rnn_size=8, max_steps=10, verbose=False)
+    charrnn.train(resume=True, max_steps=30, save_every=10, verbose=False)
+    assert len(list(Path("save/checkpoints").iterdir())) == 3

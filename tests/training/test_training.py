@@ -18,7 +18,6 @@ from helpers import (
     noisy_words,
     random_model,
     record,
-    resolve,
     story,
     trainer_for,
     write,
@@ -29,7 +28,7 @@ from charrnn.data.corpus import Stream
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.score import Scorer
 from charrnn.store.run_folder import RunFolder
-from charrnn.training.evaluation import Evaluator
+from charrnn.training.evaluation import validation_loss
 from charrnn.training.logs import RecordWriter
 
 
@@ -231,14 +230,15 @@ def test_the_state_is_carried_from_step_to_step_in_the_rows_that_continue(kernel
     assert float(result.loss) == pytest.approx(-(continued + afresh) / 8, abs=1e-5)
 
 
-def test_validation_in_rows_scores_every_character_once(text_file):
+@pytest.mark.parametrize("kernel", ["fused", "keras"])
+def test_validation_in_rows_scores_every_character_once(kernel):
     saved = random_model("gru", size=4)  # which soon forgets, so that rows lose nothing
-    evaluator = Evaluator(resolve(data=text_file, **TINY), trainer_for(saved), "")
+    trainer = trainer_for(saved, kernel=kernel)
     scorer = Scorer(NumpyNetwork(saved.architecture, saved.weights), saved.tokenizer)
     for length in (2, 101, 1002, 20_123):
         ids = np.random.default_rng(0).integers(5, size=length)
         exact = scorer.stream([saved.tokenizer.decode(ids)]).loss
-        assert evaluator.loss_on(Stream(ids)) == pytest.approx(exact, abs=2e-6)
+        assert validation_loss(trainer, Stream(ids)) == pytest.approx(exact, abs=2e-6)
 
 
 def test_training_outlives_its_tensorboard_log(cli, text_file, monkeypatch):
