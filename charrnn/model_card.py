@@ -25,10 +25,9 @@ class FineTuningRecipe:
     epochs: Amount = 2
     epochs_per_gap: Amount = 1
     min_tokens: Annotated[float, Meta(ge=1, le=1e9)] = 60_000
-    min_tokens_per_gap: Amount = 100_000
     min_learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.0005  # for 20,000 tokens or fewer
     max_learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.002  # for a large familiar text
-    learning_rate_per_gap: Amount = 0.005
+    learning_rate_per_gap: Amount = 0.002
     epochs_without_dropout: Amount = 2.5
 
 

@@ -16,6 +16,7 @@ from charrnn.options.base import Setting
 
 WARMUP_STEPS = 30
 _HELD_FRACTION = 0.3  # The linear schedule starts to decay after this fraction of the run.
+_MAX_GAP = 2.5  # A text with this domain gap is already wholly new to a pretrained model.
 _WIDTHS = (64, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 1536, 2048)
 
 
@@ -82,8 +83,8 @@ def _learning_rate(options: TrainOptions, epochs: float, facts: Facts) -> float:
         # A small text that is like the pretraining text can harm the model more than it teaches it.
         growth = max(facts.tokens / 20_000, 1) ** 0.4
         by_size = min(recipe.min_learning_rate * growth, recipe.max_learning_rate)
-        by_gap = recipe.learning_rate_per_gap * min(facts.domain_gap, 1)
-        return max(by_size, by_gap) / max(epochs / 4, 1) ** 0.5
+        by_gap = recipe.learning_rate_per_gap * min(facts.domain_gap, _MAX_GAP)
+        return (by_size + by_gap) / max(epochs / 4, 1) ** 0.5
     rate = 0.02 if options.optimizer == "muon" else 0.01
     rate *= min(128 / options.rnn_size, 1) ** 0.5
     if options.schedule != "linear":  # The other schedules neither warm up nor decay to zero.
@@ -100,8 +101,8 @@ def _max_steps(batch_tokens: int, facts: Facts) -> int:
     budget = _clamp(2 * facts.tokens, 3_750_000, 10_000_000)
     if recipe := facts.recipe:
         epochs = recipe.epochs + recipe.epochs_per_gap * facts.domain_gap
-        min_tokens = recipe.min_tokens + recipe.min_tokens_per_gap * facts.domain_gap
-        tokens = min(max(epochs * facts.tokens, min_tokens), min(20 * facts.tokens, budget) / 5)
+        tokens = max(epochs * facts.tokens, recipe.min_tokens)
+        tokens = min(tokens, min(20 * facts.tokens, budget) / 5)
         return math.ceil(tokens / batch_tokens / 10) * 10
     tokens = min(20 * facts.tokens / _epoch_weight(facts), budget) / (2 if facts.has_start else 1)
     return math.ceil(tokens / batch_tokens / 50) * 50
