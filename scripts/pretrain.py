@@ -1,6 +1,6 @@
 """Remake a pretrained model from its recipe. Run the command again to resume after a stop.
 
-python scripts/pretrain.py scripts/recipes/english.toml CORPORA WORK --avoid SCORED...
+python scripts/pretrain.py scripts/recipes/starter.toml CORPORA WORK --avoid SCORED...
 """
 
 import argparse
