@@ -55,9 +55,10 @@ def test_a_text_starts_from_the_model_of_its_language(language):
 
 @pytest.mark.parametrize("language", PASSAGES)
 def test_a_prompt_is_continued_in_its_language(language):
-    name, passage, common = PASSAGES[language]
-    text = charrnn.load(name).generate(passage[:-1], n=200, seed=1)
-    assert len(re.findall(common, text[len(passage) :])) >= 4
+    name, passage, _ = PASSAGES[language]
+    text = charrnn.load(name).generate(passage, n=600, seed=1)[len(passage) :]
+    counts = {other: len(re.findall(common, text)) for other, (*_, common) in PASSAGES.items()}
+    assert counts.pop(language) > 2 * max(counts.values())
 
 
 @pytest.mark.parametrize(("name", "word"), [("european", "Mond"), ("cjk", "月亮")])

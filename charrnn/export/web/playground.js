@@ -94,8 +94,10 @@ class Playground {
   }
 
   receive({ pieces, error, isDone }) {
+    const start = performance.now();
     this.addPieces(pieces);
-    if (!isDone) return;
+    // Asking for more only after an equal pause leaves half of the time for clicks and keys.
+    if (!isDone) return void setTimeout(() => this.worker.postMessage({ job: this.job }), performance.now() - start);
     this.onGenerated(this.output.value);
     this.preview();
     if (error) byId("problem").textContent = error;

@@ -1,13 +1,14 @@
 // The report generates in this worker, so that the page stays responsive.
-// The first message has the model's data. Each later one starts a job, and ends the one before it.
+// The first message has the model's data. Each later one names the current job, which ends any other.
 
 let model;
 let currentJob;
+let isPageReady; // Laying out a long text is slow, so more pieces wait for the page's next message.
 
 onmessage = async ({ data: message }) => {
   if (!model) return void (model = new LanguageModel(message));
   const { job, prompt, options, records } = message;
-  currentJob = job;
+  [currentJob, isPageReady] = [job, true];
   if (!options) return;
   const pieces = [];
   let [lastPost, error] = [performance.now(), null];
@@ -17,7 +18,10 @@ onmessage = async ({ data: message }) => {
     for (const piece of steps) {
       if (piece) pieces.push(piece);
       if (performance.now() - lastPost < 50) continue;
-      if (pieces.length) postMessage({ job, pieces: pieces.splice(0) });
+      if (pieces.length && isPageReady) {
+        postMessage({ job, pieces: pieces.splice(0) });
+        isPageReady = false;
+      }
       await new Promise((resolve) => setTimeout(resolve)); // This lets the next message in.
       if (job !== currentJob) return;
       lastPost = performance.now();
