@@ -35,6 +35,7 @@ class _Penalties(NamedTuple):
     """The penalties are in nats, at temperature 0.5. docs/defaults.md says how they were chosen."""
 
     per_char: float = 0.6  # for each character of a recent word, and for punctuation
+    stem_chars: int = 6  # The further letters of any word cost `per_char` too.
     trigram: float = 4.0  # for the third word of a recent trigram
     # A trigram that is less surprising than this is part of the text's form, such as a refrain.
     form_surprisal: float = 0.3
@@ -55,8 +56,9 @@ class _Recent(NamedTuple):
 
 
 class Repetition(Potential[_Recent]):
-    """Sharpening favours whatever is easy to predict: common words, phrases that loop, and rows of
-    spaces. This potential takes that advantage away, so it grows with the sharpening."""
+    """Sharpening favours whatever is easy to predict: common words, the endings of long words,
+    phrases that loop, and rows of spaces. This potential takes that advantage away, so it grows
+    with the sharpening."""
 
     def __init__(self, prompt: str, temperature: float) -> None:
         self._scale, self.start = 1 / max(temperature, 1e-6) - 1, _Recent()
@@ -69,6 +71,8 @@ class Repetition(Potential[_Recent]):
             kind = _kind_of(char)
             if kind != _OTHER or (word and char in APOSTROPHES):
                 word, run = word + char, 0
+                if len(word) > REPETITION.stem_chars:
+                    penalty += REPETITION.per_char
                 if kind != _UNSPACED and len(word) < REPETITION.max_word_chars:
                     continue
             else:

@@ -148,6 +148,12 @@ def penalty_of(text, log_prob_per_char):
     return total
 
 
+def test_the_ending_of_a_long_word_costs_extra():
+    costs = [penalty_of(f"{word} ", -1) for word in ("дом", "улицам", "совершенно")]
+    assert costs == pytest.approx([0, 0, 4 * 0.6])
+    assert penalty_of("春眠不覺曉處處聞啼鳥", -1) == 0
+
+
 def test_repetition_costs_more_unless_it_is_part_of_the_form():
     fresh, words = penalty_of("ab cd ef gh ij kl ", -1), penalty_of("ab cd ef ef cd ab ", -1)
     loop, refrain = (penalty_of("ab cd ef ab cd ef ", log_prob) for log_prob in (-1, 0))

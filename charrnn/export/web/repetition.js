@@ -16,13 +16,14 @@ class Repetition {
 
   /** Returns the memory after a token, and the token's penalty. */
   advance({ words, word, surprisal, run }, text, logProb) {
-    const { per_char, doubling_run, window_chars, max_word_chars } = this.penalties;
+    const { per_char, stem_chars, doubling_run, window_chars, max_word_chars } = this.penalties;
     let penalty = 0;
     surprisal -= logProb;
     for (const char of text.toLowerCase()) {
       const isUnspaced = LETTER.test(char) && UNSPACED.test(char);
       if (LETTER.test(char) || (word && "'\u2019".includes(char))) {
         [word, run] = [word + char, 0];
+        if (word.length > stem_chars) penalty += per_char;
         if (!isUnspaced && word.length < max_word_chars) continue;
       } else {
         if (!(word && /\s/.test(char))) penalty += per_char * (1 + run / doubling_run);
