@@ -124,6 +124,8 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
         is_best = end.best_val_loss <= min(end.val_losses.values(), default=math.inf)
         name = "Best validation loss" if is_best else "Validation loss"
         lines.append(f"{name}: {_format_loss(end.best_val_loss, run)}, at step {end.best_step:,}.")
+        if _is_blend(end):
+            lines.append("That model is a blend of the last weights and the pretrained ones.")
     elif end.train_loss is not None:
         lines.append(f"Last training loss: {_format_loss(end.train_loss, run)}.")
     if end.test_loss is not None:
@@ -171,13 +173,18 @@ def _diagnose(run: Started, end: Stopped) -> list[str]:
         return ["Training did not improve the initial model, so it is kept. Lower --learning_rate."]
     smaller = ", lower --rnn_size" if run.start == "scratch" else ""
     advice = f"Add text, raise --dropout from {run.options.dropout:g}{smaller} or train less."
-    if last > best + _LOSS_NOISE and train < last:
+    if last > best + _LOSS_NOISE and train < last and not _is_blend(end):
         symptom = f"the validation loss rose to {last:.3f}, so an earlier model is kept"
     elif last - train > _LARGE_GAP:
         symptom = f"its training loss is only {train:.3f}"
     else:
         return []
     return [f"The model overfitted: {symptom}.", advice]
+
+
+def _is_blend(end: Stopped) -> bool:
+    """Only a blend can have a lower loss than was logged at its step."""
+    return (end.best_val_loss or math.inf) < end.val_losses.get(end.best_step, 0)
 
 
 def _is_still_falling(end: Stopped) -> bool:
@@ -187,6 +194,8 @@ def _is_still_falling(end: Stopped) -> bool:
     The loss must have improved in the last 30% of the run, and be close to the training loss.
     """
     if end.val_loss is None or end.train_loss is None or end.best_step != end.step:
+        return False
+    if _is_blend(end):
         return False
     earlier = [loss for step, loss in end.val_losses.items() if step <= 0.7 * end.step]
     improvement = min(earlier, default=math.inf) - end.val_loss

@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from charrnn.arrays import Weights
 from charrnn.errors import CharRNNError
 from charrnn.options import TrainOptions
 from charrnn.store.model_file import (
@@ -29,6 +30,7 @@ from charrnn.store.run_folder import RunRecord
 log = logging.getLogger(__name__)
 
 MAX_KEPT = 3
+PRETRAINED = "pretrained."  # This prefix marks the weights that a fine-tuning run started from.
 _NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
@@ -51,6 +53,11 @@ class TrainState:
 
 def state_of(extras: Extras) -> TrainState:
     return msgspec.convert(extras.values["position"], TrainState)
+
+
+def pretrained_of(extras: Extras) -> Weights:
+    names = (name for name in extras.tensors if name.startswith(PRETRAINED))
+    return {name.removeprefix(PRETRAINED): extras.tensors[name] for name in names}
 
 
 def run_of(model: SavedModel, extras: Extras) -> RunRecord:
@@ -117,6 +124,8 @@ def _check(model: SavedModel, extras: Extras) -> None:
     if not run.network:
         shapes["state"] = model.architecture.state_shape(run.config.batch_size)
         shapes |= {f"optimizer.{name}.momentum": w.shape for name, w in model.weights.items()}
+    if pretrained_of(extras):
+        shapes |= {PRETRAINED + name: w.shape for name, w in model.weights.items()}
     if not state_of(extras).has_optimizer:
         shapes = {name: shapes[name] for name in shapes if not name.startswith("optimizer.")}
     for name, shape in shapes.items():

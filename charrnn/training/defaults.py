@@ -83,7 +83,9 @@ def _learning_rate(options: TrainOptions, epochs: float, facts: Facts) -> float:
         # A small text that is like the pretraining text can harm the model more than it teaches it.
         growth = max(facts.tokens / 20_000, 1) ** 0.4
         by_size = min(recipe.min_learning_rate * growth, recipe.max_learning_rate)
-        by_gap = recipe.learning_rate_per_gap * min(facts.domain_gap, _MAX_GAP)
+        gap = min(facts.domain_gap, _MAX_GAP)
+        # A new form in a familiar language leaves only a small gap, but needs a high rate.
+        by_gap = recipe.learning_rate_per_gap * max(gap, math.sqrt(gap))
         return (by_size + by_gap) / max(epochs / 4, 1) ** 0.5
     rate = 0.02 if options.optimizer == "muon" else 0.01
     rate *= min(128 / options.rnn_size, 1) ** 0.5

@@ -23,7 +23,7 @@ from charrnn.training.fine_tuning import texts_of
 from charrnn.training.inputs import RunInputs
 
 _ROWS, _STEPS = 20, 100  # This is the shape of a validation batch.
-_WARMUP, _MIN_ROW_LENGTH = 200, 1000
+_WARMUP, _MIN_ROW_LENGTH = 200, 500
 _CHECKED_STEPS = 8
 _MAX_COUNTED = 1_000_000
 
@@ -50,7 +50,7 @@ def validation_loss(trainer: BaseTrainer, text: Stream) -> float:
     differs from `charrnn evaluate`'s only in what the model remembers from further back.
     """
     count = len(text) - 1  # Every token but the first is a target.
-    row_length = max(math.ceil(count / _ROWS), min(count, _MIN_ROW_LENGTH))
+    row_length = math.ceil(count / min(max(count // _MIN_ROW_LENGTH, 1), _ROWS))
     first = np.arange(0, count, row_length)[:, None]  # This is each row's first scored input.
     start, end = np.maximum(first - _WARMUP, 0), np.minimum(first + row_length, count)
     total, losses_of = 0.0, _scorer(trainer, len(first))

@@ -19,7 +19,7 @@ from charrnn.options import TrainOptions
 from charrnn.store.lookup import pretrained_models
 from charrnn.store.model_file import SavedModel
 
-OUT_OF_DOMAIN = 1.0  # Prose and verse in a language that a model has read have a smaller gap.
+OUT_OF_DOMAIN = 1.4  # Random weights have never won a trial below this domain gap.
 
 _VOCAB_AXES = {"embedding": 0, "head.kernel": 1, "head.bias": 0}
 _ROWS, _ROW_LENGTH, _WARMUP = 24, 100, 20  # These describe the sample that a model is scored on.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from charrnn.arrays import Ints
+from charrnn.arrays import Ints, Weights
 from charrnn.backends.base import BaseTrainer, StepResult
 from charrnn.data.corpus import preview
 from charrnn.errors import CharRNNError
@@ -20,6 +20,7 @@ from charrnn.options import RUN_LENGTHS, RunConfig
 from charrnn.store import checkpoints
 from charrnn.store.checkpoints import TrainState
 from charrnn.store.model_file import SavedModel
+from charrnn.training.blending import blend
 from charrnn.training.config import small_data_warning
 from charrnn.training.defaults import WARMUP_STEPS, scheduled_rate
 from charrnn.training.evaluation import Evaluator, validation_loss
@@ -62,6 +63,11 @@ class Run:
         self._validated: SavedModel | None = None  # This is the current step's snapshot.
         if inputs.start:
             trainer.set_weights(transfer_weights(inputs.start, trainer.weights(), inputs.tokenizer))
+        self._pretrained: Weights = {}  # The last validation blends these in.
+        if inputs.checkpoint:
+            self._pretrained = checkpoints.pretrained_of(inputs.checkpoint.extras)
+        elif config.recipe and self._has_validation:
+            self._pretrained = trainer.weights()
         self._evaluator = Evaluator(inputs, trainer, self._writer.record.id)
         self._evaluator.check_network()
 
@@ -133,6 +139,8 @@ class Run:
                 state.ended = state.ended or "patience"
         self._validated = self._evaluator.snapshot(state.step, loss)
         self._writer.keep_if_best(self._validated, anyway=self._best_has_learnt_nothing())
+        if state.ended and self._pretrained and loss is not None:
+            self._try_blends(loss)
 
     def report(self) -> None:
         """Emit the step's metrics, and after a validation also a sample."""
@@ -195,6 +203,15 @@ class Run:
         if self._devices.cluster.is_chief:
             write_report(self._writer.folder, self.best)
 
+    def _try_blends(self, loss: float) -> None:
+        """A blend can become the best model, but the checkpoint keeps the trained weights."""
+        trainer, trained = self._trainer, self._trainer.weights()
+        blended_loss = blend(trainer, self._pretrained, self._inputs.splits.val, loss)
+        if blended_loss < loss:
+            self._writer.keep_if_best(self._evaluator.snapshot(self.step, blended_loss))
+            trainer.set_weights(trained)
+        self._pretrained = {}
+
     def _begin(self) -> None:
         checkpoint, start = self._inputs.checkpoint, self._inputs.start
         if not checkpoint:
@@ -246,6 +263,7 @@ class Run:
         self._state.has_optimizer = bool(self.step) and not has_decayed
         if not self._state.has_optimizer:
             tensors = {name: t for name, t in tensors.items() if not name.startswith("optimizer.")}
+        tensors |= {checkpoints.PRETRAINED + name: w for name, w in self._pretrained.items()}
         self._emit(Saved(self.step, self._writer.checkpoint(model, tensors, self._state)))
         self._saved_at = self._state.seconds
 

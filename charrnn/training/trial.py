@@ -63,6 +63,7 @@ def _flops_per_step(inputs: RunInputs) -> int:
 def _train(inputs: RunInputs, steps: int, devices: "BaseDevices") -> float:
     """Return the best validation loss, since that is the model that a run keeps."""
     from charrnn.backends.devices import Trainer
+    from charrnn.training.blending import blend
     from charrnn.training.evaluation import validation_loss
 
     config, losses = inputs.config, [math.inf]
@@ -74,6 +75,7 @@ def _train(inputs: RunInputs, steps: int, devices: "BaseDevices") -> float:
         trainer.set_weights(
             transfer_weights(inputs.start, trainer.weights(), inputs.tokenizer, warns=False)
         )
+    first_weights = trainer.weights()
     for step in range(steps):
         loader.seek(step)
         keep_state = loader.state_mask()
@@ -81,4 +83,7 @@ def _train(inputs: RunInputs, steps: int, devices: "BaseDevices") -> float:
         trainer.step(*loader.next_batch(), keep_state, step, rate)
         if step + 1 in (steps // 2, steps * 3 // 4, steps):
             losses.append(validation_loss(trainer, inputs.splits.val))
+    if config.recipe:
+        last_loss = devices.all_gather(losses[-1])[0]
+        losses.append(blend(trainer, first_weights, inputs.splits.val, last_loss))
     return devices.all_gather(min(loss for loss in losses if not math.isnan(loss)))[0]

@@ -26,7 +26,8 @@ from charrnn.data.corpus import Stream
 from charrnn.data.files import FABLES
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.model_card import FineTuningRecipe, ModelCard, pretrained_files
-from charrnn.store.model_file import write_model
+from charrnn.store.checkpoints import by_step, load_newest, pretrained_of
+from charrnn.store.model_file import read_model, write_model
 from charrnn.training.config import small_data_warning
 from charrnn.training.defaults import Hardware
 from charrnn.training.pretrained import domain_gap
@@ -93,6 +94,28 @@ def test_by_default_fine_tuning_lowers_the_loss_on_unseen_text():
     unseen = "".join(char for char in ENGLISH[-3000:] if char in model.vocabulary)
     assert record()["start"] == "starter"
     assert model.score(unseen).loss < charrnn.load("starter").score(unseen).loss - 0.05
+
+
+def test_an_overtrained_model_is_blended_with_its_start_also_after_a_resume(cli, monkeypatch):
+    options = {"seed": 1, "max_steps": 12, "learning_rate": 0.02, "init_from": "starter"}
+    words = "train", *flags(data=write("t.txt", ENGLISH[:4000]), **options)
+    val = "--val_data", write("v.txt", ENGLISH[-1000:])
+    said = cli(*words, *val, "--save_dir", "whole", "--save_every", 100).err
+    assert "a blend of the last weights" in said
+    assert "overfitted: the validation loss rose" not in said
+    first, last = (read_model(path)[0] for path in by_step(Path("whole/checkpoints")).values())
+    best = read_model(Path("whole/model.safetensors"))[0]
+    start, end, kept = (model.weights["layer1.kernel"] for model in (first, last, best))
+    fraction = np.linalg.norm(kept - end) / np.linalg.norm(start - end)
+    assert 0.1 < fraction < 0.5
+    np.testing.assert_allclose(kept, end + fraction * (start - end), atol=1e-5)
+    assert best.val_loss == record("whole")["best_val_loss"]
+
+    stop_after(monkeypatch, 3)
+    cli(*words, *val, status=130)
+    cli(*words, *val, "--resume")
+    assert_same_weights(read_model(Path("save/model.safetensors"))[0].weights, best.weights)
+    assert not pretrained_of(load_newest(Path("save/checkpoints"))[1])  # It would waste space.
 
 
 def test_a_time_budget_that_allows_a_wider_network_rules_it_out():
