@@ -1,6 +1,8 @@
-"""The types of NumPy array that the package uses."""
+"""The types of NumPy array that the package uses, and how their memory is allocated."""
 
+import ctypes
 import math
+import platform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,7 @@ Ints = NDArray[np.integer]
 Weights = dict[str, Floats]
 
 FLOATS_PER_CACHE_LINE = 16
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # These numbers are from glibc's malloc.h.
 
 
 def aligned(*shape: int) -> Floats:
@@ -25,3 +28,12 @@ def look_up(table: Ints, ids: Ints) -> Ints:
     if not table.dtype == ids.dtype == np.uint8:
         return table.take(ids)
     return np.frombuffer(ids.tobytes().translate(table[:256].tobytes().ljust(256)), np.uint8)
+
+
+def keep_freed_memory() -> None:
+    """glibc gives large freed blocks back to the system, and getting them again at every training
+    step takes a tenth of its time. This raises glibc's two limits, for the whole process."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)

@@ -12,7 +12,7 @@ from keras import KerasTensor as Tensor
 from threadpoolctl import ThreadpoolController
 
 from charrnn.architecture import Architecture
-from charrnn.arrays import Floats, Ints, Weights
+from charrnn.arrays import Floats, Ints, Weights, keep_freed_memory
 from charrnn.backends.cluster import Cluster
 from charrnn.backends.optimizers import make_optimizer, optimizer_variables, rule_of, suits_muon
 from charrnn.backends.select import find_gpu, gpu_advice
@@ -64,6 +64,8 @@ class BaseTrainer(ABC):
         self._mixed = options.precision == "mixed"
         self._blas = ThreadpoolController().select(user_api="blas")
         model.use(devices.fused_ops)
+        if not devices.on_gpu:
+            keep_freed_memory()
         names = {id(weight): name for name, weight in model.named_variables().items()}
         self._trained = {names[id(weight)]: weight for weight in model.trainable_variables}
         with devices.scope():

@@ -1,7 +1,7 @@
 """A recurrent layer on a training batch. recurrence.py explains the letters of the shapes."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from charrnn.kernel.team import Team
 from charrnn.kernel.threads import ONE_THREAD, Threads
 
 _MIN_FLOATS_TO_PACK_IN_PARALLEL = 200_000
+
+Job = Callable[[], object]
 
 
 class FusedLayer:
@@ -56,10 +58,10 @@ class FusedLayer:
         self._arguments = inputs, kernel, recurrent_kernel, ids
         if ids is None:
             projected, indices = _flat(work)[:, : self._gates], self._positions
-            self._project(work[..., : self._gates], bias[0], inputs, self._pack(kernel))
+            self._run(self._projection(work[..., : self._gates], bias[0], inputs, kernel))
         else:
             projected, indices = aligned(len(inputs), self._gates), _check_ids(ids, len(inputs))
-            self._by_columns(projected, inputs, kernel)
+            self._run(self._product(projected, inputs, kernel))
             projected += bias[0]
         panels = self._pack(recurrent_kernel)
 
@@ -91,36 +93,37 @@ class FusedLayer:
 
         self._backward_team.run(bind)
         totals = sums.sum(axis=0)
-        if ids is None:
-            d_x, zeros = _flat(work)[:, :gates], np.zeros(len(kernel), np.float32)
-            self._project(d_inputs, zeros, work[..., :gates], self._pack(kernel.T))
-        else:
-            d_x = totals[:, :gates]
-            self._by_columns(d_inputs, d_x, kernel.T)
-
         d_kernel, d_recurrent_kernel = aligned(*kernel.shape), aligned(*recurrent_kernel.shape)
-        self._by_columns(d_kernel, _flat(inputs).T, d_x)
+        # The long jobs come first, so that the short ones can even out the threads' times.
+        jobs, share = list[Job](), 0.5 if ids is None else 1  # of the threads, for a large product
         if recurrence.is_recurrent:
             h, d_r = _flat(work)[:, -width:], _flat(work)[:, recurrence.first_r_slot * width :]
-            self._by_columns(d_recurrent_kernel, h.T, d_r[:, :gates])
+            jobs += self._product(d_recurrent_kernel, h.T, d_r[:, :gates], share)
+        d_x = (_flat(work) if ids is None else totals)[:, :gates]
+        jobs += self._product(d_kernel, _flat(inputs).T, d_x, share)
+        if ids is None:
+            jobs += self._projection(d_inputs, np.zeros(len(kernel), np.float32), d_x, kernel.T)
+        else:
+            jobs += self._product(d_inputs, d_x, kernel.T)
+        self._run(jobs)
         d_bias = np.stack([totals[:, :gates].sum(0), totals[:, -gates:].sum(0)])
         return [d_inputs, d_state, d_kernel, d_recurrent_kernel, d_bias]
 
-    def _project(self, out: Floats, bias: Floats, inputs: Floats, panels: Floats) -> None:
-        """Compute out [B, T, any] = inputs @ weights + bias."""
-        matmul = compiled_matmul(inputs.shape[2], out.shape[2], self._recurrence.cpu)
+    def _projection(self, out: Floats, bias: Floats, inputs: Floats, weights: Floats) -> list[Job]:
+        """Return short jobs that compute out [B, T, any] = inputs @ weights + bias."""
+        matmul, panels = compiled_matmul(*weights.shape, self._recurrence.cpu), self._pack(weights)
         out, inputs = _flat(out), _flat(inputs)
-        biases = np.broadcast_to(bias, out.shape)
-        self._threads.map(
-            lambda rows: matmul(out[rows], biases[rows], inputs[rows], panels),
-            self._threads.split(len(out)),
-        )
+        biases, tile_rows = np.broadcast_to(bias, out.shape), self._recurrence.cpu.tile.rows
+        blocks = self._threads.split(len(out), unit=tile_rows, per_thread=3)
+        return [partial(matmul, out[rows], biases[rows], inputs[rows], panels) for rows in blocks]
 
-    def _by_columns(self, out: Floats, left: Floats, right: Floats) -> None:
-        self._threads.map(
-            lambda columns: np.matmul(left, right[:, columns], out=out[:, columns]),
-            self._threads.split(out.shape[1], unit=16),
-        )
+    def _product(self, out: Floats, left: Floats, right: Floats, share: float = 1) -> list[Job]:
+        """Return long jobs that compute out = left @ right. BLAS packs `left` again in each one."""
+        shards = self._threads.split(out.shape[1], unit=16, per_thread=share)
+        return [partial(np.matmul, left, right[:, part], out=out[:, part]) for part in shards]
+
+    def _run(self, jobs: list[Job]) -> None:
+        self._threads.map(lambda job: job(), jobs)
 
     def _pack(self, matrix: Floats) -> Floats:
         is_large = matrix.size >= _MIN_FLOATS_TO_PACK_IN_PARALLEL

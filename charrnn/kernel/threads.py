@@ -5,7 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from queue import SimpleQueue
 from typing import TypeVar, cast
 
@@ -27,10 +27,10 @@ class Threads:
     def __init__(self, count: int) -> None:
         self.count = count
 
-    def split(self, length: int, unit: int = 1) -> list[slice]:
-        """Split `length` into nearly equal shards of whole units, at most one for each thread."""
+    def split(self, length: int, unit: int = 1, per_thread: float = 1) -> list[slice]:
+        """Split `length` into nearly equal shards of whole units, at most `per_thread` each."""
         units = math.ceil(length / unit)
-        shards = max(min(self.count, units), 1)
+        shards = max(min(math.ceil(self.count * per_thread), units), 1)
         borders = [min(length, units * k // shards * unit) for k in range(shards + 1)]
         return list(itertools.starmap(slice, itertools.pairwise(borders)))
 
@@ -50,15 +50,16 @@ class Threads:
         return cast(list[Result], outcomes)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """The threads take the items in turn."""
+        """Whichever thread is free takes the next item, because cores can differ in speed."""
+        tickets, results = itertools.count(), dict[int, Result]()
 
-        def work(first: int) -> list[Result]:
+        def work() -> None:
             with np.errstate(all="ignore"):  # The training loop reports values that are not finite.
-                return [function(item) for item in items[first::count]]
+                while (index := next(tickets)) < len(items):
+                    results[index] = function(items[index])
 
-        count = max(min(self.count, len(items)), 1)
-        results = self.run([partial(work, first) for first in range(count)])
-        return [results[index % count][index // count] for index in range(len(items))]
+        self.run([work] * max(min(self.count, len(items)), 1))
+        return [results[index] for index in range(len(items))]
 
 
 ONE_THREAD = Threads(1)

@@ -1,5 +1,6 @@
 """Compares the fused kernel with Keras's own layers."""
 
+import threading
 import time
 from functools import partial
 
@@ -222,3 +223,14 @@ def test_every_row_is_in_exactly_one_shard(rows, threads, unit):
     shards = [range(rows)[shard] for shard in Threads(threads).split(rows, unit)]
     assert all(shards)
     assert [row for shard in shards for row in shard] == list(range(rows))
+
+
+def test_a_free_thread_takes_the_items_that_a_slow_one_has_not_reached():
+    reached = threading.Event()
+
+    def work(item):
+        if item == 4:  # If the threads took turns, this item would wait for the first one.
+            reached.set()
+        return item if item else reached.wait(10)
+
+    assert Threads(2).map(work, range(6)) == [True, 1, 2, 3, 4, 5]
