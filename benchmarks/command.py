@@ -4,12 +4,14 @@
 
 Both train on the text's first 90% with the same batches, and validate on the rest. The script first
 tries several learning rates and lengths, and the best loss that it finds is the target. The second
-table is for `python train.py` with no flags, here and in another checkout.
+table is for `python train.py` with no flags, here and in another checkout. Their validation texts
+may differ, so its loss comes from a separate run on the first 90%.
 """
 
 import argparse
 import math
 import re
+import shutil
 import statistics
 import sys
 import tempfile
@@ -18,13 +20,14 @@ from pathlib import Path
 import numpy as np
 from common import CHARRNN, Finished, describe_machine, print_header, print_row, run
 
+import charrnn
 from charrnn.data.files import FABLES
 from charrnn.store.lookup import load_model
 from charrnn.store.run_folder import RunFolder
 
 HERE = Path(__file__).resolve().parent
 PEER_RATES = 0.0005, 0.001, 0.002, 0.004
-ROW_LENGTH, WARMUP = 1000, 200  # charrnn validates on such rows.
+ROW_LENGTH, WARMUP = 600, 200  # charrnn validates on rows of about this size.
 
 
 def losses_of(result: Finished) -> list[tuple[float, float]]:
@@ -56,10 +59,7 @@ def write_job(folder: Path, train: str, val: str) -> int:
     return config.max_steps
 
 
-def race(text: str, folder: Path, rounds: int) -> None:
-    train, val = text[: len(text) * 9 // 10], text[len(text) * 9 // 10 :]
-    for name, part in ("a.txt", train), ("b.txt", val):
-        (folder / name).write_text(part, "utf-8")
+def race(train: str, val: str, folder: Path, rounds: int) -> None:
     ours = *CHARRNN, "train", "--data", "a.txt", "--val_data", "b.txt", "--seed", 1
     run(*ours, "--save_dir", "run", "--save_every", 100_000, cwd=folder)  # This keeps step 0.
     steps = write_job(folder, train, val)
@@ -83,28 +83,23 @@ def race(text: str, folder: Path, rounds: int) -> None:
         print_row(name, *cells, best_loss(results[0]), f"{results[0].peak_mb:.0f}")
 
 
-def without_flags(checkouts: list[Path], rounds: int) -> None:
-    def measure(checkout: Path) -> list[float]:
-        with tempfile.TemporaryDirectory() as folder:
-            result, save = (
-                run(sys.executable, checkout / "train.py", cwd=folder),
-                Path(folder, "save"),
-            )
-            sizes = {path.name: path.stat().st_size / 1e6 for path in save.rglob("*")}
+def without_flags(checkouts: list[Path], folder: Path, rounds: int) -> None:
+    def measure(checkout: Path, seed: int) -> list[float]:
+        train, save = (sys.executable, checkout / "train.py"), folder / "save"
+        shutil.rmtree(save, ignore_errors=True)
+        result = run(*train, cwd=folder)
+        sizes = {path: path.stat().st_size / 1e6 for path in save.rglob("*")}
         importing = run(sys.executable, "-c", "import tensorflow").seconds
+        shutil.rmtree(save)
+        run(*train, "--data", "a.txt", "--seed", seed, cwd=folder)
+        loss = charrnn.load(save).score_files(data=folder / "b.txt").loss
         times = result.seconds, result.lines[0][0] / importing
-        return [
-            *times,
-            best_loss(result),
-            result.peak_mb,
-            sum(sizes.values()),
-            sizes["report.html"],
-        ]
+        return [*times, loss, result.peak_mb, sum(sizes.values()), sizes[save / "report.html"]]
 
-    turns = np.median([list(map(measure, checkouts)) for _ in range(rounds)], axis=0)
+    turns = [[measure(checkout, seed) for checkout in checkouts] for seed in range(1, rounds + 1)]
     first_line = "First line, over TensorFlow's import"
     print_header("Checkout", "Seconds", first_line, "Loss", "Peak MB", "Folder MB", "Report MB")
-    for checkout, values in zip(checkouts, turns, strict=True):
+    for checkout, values in zip(checkouts, np.median(turns, axis=0), strict=True):
         print_row(checkout.name, *(f"{value:.4g}" for value in values))
 
 
@@ -116,10 +111,15 @@ def main() -> None:
     args = parser.parse_args()
 
     print(f"{describe_machine('tensorflow', 'torch')}\n")
-    with tempfile.TemporaryDirectory() as folder:
-        race(args.text.read_text("utf-8"), Path(folder), args.rounds)
-    print()
-    without_flags([HERE.parent, *(path.resolve() for path in args.checkout)], args.rounds)
+    text = args.text.read_text("utf-8")
+    train, val = text[: len(text) * 9 // 10], text[len(text) * 9 // 10 :]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "a.txt").write_text(train, "utf-8")
+        (folder / "b.txt").write_text(val, "utf-8")
+        race(train, val, folder, args.rounds)
+        print()
+        without_flags([HERE.parent, *map(Path.resolve, args.checkout)], folder, args.rounds)
 
 
 if __name__ == "__main__":

@@ -88,12 +88,12 @@ def main() -> None:
     with contest([charrnn_job, onnxruntime_job], args.rounds, turn=0.3) as measure:
         for save_dir in args.save_dirs:
             print(f"\n{charrnn.load(save_dir)}\n")
-            print_header("Job", "charrnn", "onnxruntime", "Ratio (range)", "Rounds rejected")
+            print_header("Job", "charrnn", "onnxruntime", "Ratio (range)")
             for case in CASES:
-                rounds, rejected = measure(case._replace(save_dir=save_dir))
+                rounds = measure(case._replace(save_dir=save_dir))
                 ours, theirs = rates = max(case.samples, 1) * case.length / times_of(rounds)
                 medians = (f"{np.median(rate):,.0f}" for rate in rates)
-                print_row(case.name, *medians, with_range(ours / theirs), rejected)
+                print_row(case.name, *medians, with_range(ours / theirs))
 
     sample = *CHARRNN, "sample", "--save_dir", args.save_dirs[0], "-n", 1
     framework = sys.executable, "-c", "import tensorflow"

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from charrnn.arrays import keep_freed_memory
+
 State = list[tuple[Tensor, Tensor] | None]
 
 
@@ -43,6 +45,7 @@ def main() -> None:
     job = {name: torch.from_numpy(array) for name, array in np.load(sys.argv[1]).items()}
     rate, steps, length = float(sys.argv[2]), int(sys.argv[3]), int(job["seq_length"])
     torch.set_flush_denormal(True)
+    keep_freed_memory()
     network, rows = Network(job), job["train"]
     optimizer = torch.optim.AdamW(network.parameters(), rate, (0.9, 0.99), fused=True)
     for step in range(steps):

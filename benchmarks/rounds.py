@@ -1,4 +1,4 @@
-"""Times several contenders in turn, and keeps only the rounds that no other program disturbed.
+"""Times several contenders in turn, and keeps the rounds that were disturbed least.
 
 Each contender has its own process, which sleeps while the others run. In a round, each one runs for
 a short time. Ratios are computed within a round, so a drift in the machine's speed cancels out.
@@ -22,8 +22,7 @@ Contender = Callable[..., Job]  # It takes a case and returns the job to time.
 
 _MATRIX = 1536
 _MAX_BUSY_CORES = 0.4  # cores in use while all contenders sleep
-_MAX_SLOWDOWN = 1.25  # relative to the fastest turn of the same contender or of the matmul
-_MAX_TRIES = 10  # per requested round
+_TRIES = 2  # per requested round
 
 
 class Round(NamedTuple):
@@ -36,36 +35,24 @@ class Round(NamedTuple):
         return 2 * _MATRIX**3 / statistics.mean(self.matrix_seconds)
 
 
-def undisturbed(rounds: Sequence[Round]) -> list[Round]:
-    """Drop the rounds with busy cores, a slow reference matmul or a slow contender."""
-    fastest = np.min([result.seconds for result in rounds], axis=0)
-    fastest_matmul = min(min(result.matrix_seconds) for result in rounds)
-    return [
-        result
-        for result in rounds
-        if result.busy_cores <= _MAX_BUSY_CORES
-        and max(result.matrix_seconds) <= _MAX_SLOWDOWN * fastest_matmul
-        and (result.seconds <= _MAX_SLOWDOWN * fastest).all()
-    ]
-
-
-def quiet_rounds(one_round: Callable[[], Round], count: int) -> tuple[list[Round], int]:
-    """Return `count` undisturbed rounds, and the number of rejected rounds."""
-    rounds = [one_round()]
-    while len(kept := undisturbed(rounds)) < count:
-        if len(rounds) == _MAX_TRIES * count:
-            raise SystemExit(
-                f"Only {len(kept)} of {len(rounds)} rounds were undisturbed, so there is no "
-                "result. Stop other programs, and try again."
-            )
-        rounds.append(one_round())
-    return kept, len(rounds) - len(kept)
+def quiet_rounds(one_round: Callable[[], Round], count: int) -> list[Round]:
+    """Return the `count` rounds in which the contenders and the matmul were nearest their best."""
+    rounds = [one_round() for _ in range(_TRIES * count)]
+    idle = [result for result in rounds if result.busy_cores <= _MAX_BUSY_CORES]
+    if len(idle) < count:
+        raise SystemExit(
+            f"Only {len(idle)} of {len(rounds)} rounds were undisturbed, so there is no "
+            "result. Stop other programs, and try again."
+        )
+    times = np.array([result.seconds + result.matrix_seconds for result in idle])
+    slowdowns = (times / times.min(axis=0)).max(axis=1)
+    return [idle[index] for index in slowdowns.argsort()[:count]]
 
 
 @contextmanager
 def contest(
     contenders: Sequence[Contender], count: int, turn: float
-) -> Iterator[Callable[[object], tuple[list[Round], int]]]:
+) -> Iterator[Callable[[object], list[Round]]]:
     """Yield a function that returns `quiet_rounds` for a case. The processes end on exit."""
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
@@ -85,7 +72,7 @@ def contest(
             before, seconds = matrix_seconds(), turns(case, turn)
             return Round(seconds, [before, matrix_seconds()], busy_cores)
 
-        def measure(case: object) -> tuple[list[Round], int]:
+        def measure(case: object) -> list[Round]:
             turns(case, 0)  # This warm-up builds and compiles the models.
             return quiet_rounds(lambda: one_round(case), count)
 

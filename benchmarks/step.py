@@ -28,16 +28,12 @@ from charrnn.framework import BACKENDS, is_installed
 from charrnn.kernel.compiler import host_cpu
 
 CASES = [
-    Case(
-        "lstm", 384, batch=10, length=100, optimizer="muon", muon_interval=16
-    ),  # This is the default job.
-    Case("lstm", 128, optimizer="muon"),  # This is the default from scratch.
-    Case("lstm", 128),
+    Case("lstm", 384, 10, "muon", length=100, muon_interval=16),  # the job with no flags
+    Case("lstm", 384, 30, "muon", length=100, muon_interval=16),  # the default for a book
+    Case("lstm", 128, optimizer="muon"),  # the default from scratch
     Case("lstm", 512),
     Case("gru", 128),
-    Case(
-        "lstm", 256, batch=10, length=100, optimizer="muon", muon_interval=16, vocab=2000
-    ),  # a Chinese text
+    Case("lstm", 256, 10, "muon", vocab=2000, muon_interval=16),  # the default for a Chinese story
 ]
 # These variables limit the fused kernel, NumPy, its BLAS and PyTorch's three libraries to AVX2.
 AVX2_ONLY = {
@@ -57,12 +53,12 @@ def layer_flops(case: Case) -> float:
 
 
 def compare_frameworks(count: int, turn: float) -> None:
-    ratios = "Over PyTorch (range)", "Over Keras", "Share of matrix rate", "Rounds rejected"
+    ratios = "Over PyTorch (range)", "Over Keras", "Share of matrix rate"
     print_header("Network", "charrnn ms", "PyTorch ms", "Keras ms", *ratios)
     with contest([charrnn_step, torch_step, stock_keras_step], count, turn) as measure:
         for case in CASES:
-            rounds, rejected = measure(case)
-            ours, torch, keras = times = times_of(rounds) / case.steps
+            rounds = measure(case)
+            ours, torch, keras = times = times_of(rounds) / [[case.steps], [case.steps], [1]]
             rates = np.array([result.matrix_rate for result in rounds])
             fraction = np.median(layer_flops(case) / ours / rates)
             print_row(
@@ -71,7 +67,6 @@ def compare_frameworks(count: int, turn: float) -> None:
                 with_range(torch / ours),
                 f"{np.median(keras / ours):.2f}",
                 f"{fraction:.0%} of {np.median(rates) / 1e9:.0f} GFLOP/s",
-                rejected,
             )
 
 
@@ -90,23 +85,23 @@ def compare_backends(device: str, count: int, turn: float) -> None:
     if not steps:
         raise SystemExit("Neither TensorFlow nor PyTorch can use a GPU.")
     ratios = [f"{name}, over plain PyTorch" for name in [*steps][:-1]]
-    print_header("Network", *(f"{name} ms" for name in steps), *ratios, "Rounds rejected")
+    print_header("Network", *(f"{name} ms" for name in steps), *ratios)
     with contest(list(steps.values()), count, turn) as measure:
         for case in CASES[:4]:
-            rounds, rejected = measure(case._replace(device=device))
+            rounds = measure(case._replace(device=device))
             times = times_of(rounds) / case.steps
             medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
-            print_row(case, *medians, *(with_range(times[-1] / t) for t in times[:-1]), rejected)
+            print_row(case, *medians, *(with_range(times[-1] / t) for t in times[:-1]))
 
 
 def compare_kernels(cells: list[str], count: int, turn: float) -> None:
-    print_header("Network", "Fused ms", "`--kernel keras` ms", "Ratio (range)", "Rounds rejected")
+    print_header("Network", "Fused ms", "`--kernel keras` ms", "Ratio (range)")
     with contest([charrnn_step, charrnn_keras_step], count, turn) as measure:
-        for case in (CASES[1]._replace(cell=cell) for cell in cells):
-            rounds, rejected = measure(case)
+        for case in (CASES[2]._replace(cell=cell) for cell in cells):
+            rounds = measure(case)
             fused, keras = times = times_of(rounds) / case.steps
             medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
-            print_row(case, *medians, with_range(keras / fused), rejected)
+            print_row(case, *medians, with_range(keras / fused))
 
 
 def main() -> None:

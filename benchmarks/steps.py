@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from rounds import Job
 
+from charrnn.arrays import keep_freed_memory
+
 LAYERS = 2
 
 
@@ -91,7 +93,7 @@ def stock_keras_step(case: Case) -> Job:
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(0.002, global_clipnorm=5), loss, jit_compile=False)
     traced = tf.function(model.train_step)
-    return _several(case, lambda: float(traced((x, y))["loss"]))
+    return lambda: float(traced((x, y))["loss"])  # It is so slow that one step is enough.
 
 
 def torch_step(case: Case) -> Job:
@@ -104,6 +106,7 @@ def torch_step(case: Case) -> Job:
     weights = list(nn.ModuleList([embedding, layers, head]).to(device).parameters())
     optimizer, state = torch.optim.Adam(weights, 0.002, fused=True), None
     torch.set_flush_denormal(True)
+    keep_freed_memory()  # This helps PyTorch as much as it helps charrnn.
 
     def step() -> float:
         nonlocal state
