@@ -1,9 +1,12 @@
 import os
+import random
+import secrets
 import subprocess
 import sys
 from typing import NamedTuple
 
 import hypothesis
+import numpy as np
 import pytest
 from helpers import ROOT, story
 from servers import server  # noqa: F401 (a fixture)
@@ -30,6 +33,18 @@ def own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CHARRNN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.delenv("TF_CONFIG", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def repeatable_seeds(monkeypatch):
+    """A call without a seed gets a new one each time, but the same ones in every test run."""
+    seeds, default_rng = random.Random(0), np.random.default_rng
+
+    def seeded_rng(seed=None):
+        return default_rng(seeds.getrandbits(32) if seed is None else seed)
+
+    monkeypatch.setattr(np.random, "default_rng", seeded_rng)
+    monkeypatch.setattr(secrets, "randbelow", seeds.randrange)
 
 
 @pytest.fixture

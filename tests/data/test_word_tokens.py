@@ -86,7 +86,9 @@ def test_it_generates_whole_known_words_and_keeps_any_prompt():
     for prime in "The ", "act", "a  ":
         assert all(text.startswith(prime) for text in model.generate(prime, 3, num_samples=20))
     assert model.generate(stop="ca", seed=1).endswith(" cat")
-    assert model.generate(lines=3).count("\n") == 3
+    for text in model.generate(lines=3, num_samples=20):
+        assert text.endswith("\n")
+        assert sum(bool(line.strip()) for line in text.splitlines()) == 3
     assert "".join(model.stream("The", 9, seed=1)) == model.generate("The", 9, seed=1)
     for options in {"pattern": "a"}, {"real_words": True}, {"sample": 2}:
         with pytest.raises(charrnn.CharRNNError, match="words"):
