@@ -30,6 +30,16 @@ def look_up(table: Ints, ids: Ints) -> Ints:
     return np.frombuffer(ids.tobytes().translate(table[:256].tobytes().ljust(256)), np.uint8)
 
 
+def count_values(values: Ints) -> Ints:
+    """Return np.bincount(values). Counting bytes in pairs takes half of the time."""
+    if values.dtype != np.uint8:
+        return np.bincount(values)
+    even = len(values) // 2 * 2
+    size = int(values.max(initial=0)) + 1
+    pairs = np.bincount(values[:even].view("<u2"), minlength=256 * size).reshape(size, 256)
+    return pairs.sum(axis=0)[:size] + pairs.sum(axis=1) + np.bincount(values[even:], minlength=size)
+
+
 def keep_freed_memory() -> None:
     """glibc gives large freed blocks back to the system, and getting them again at every training
     step takes a tenth of its time. This raises glibc's two limits, for the whole process."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from charrnn import errors
-from charrnn.arrays import Ints, look_up
+from charrnn.arrays import Ints, count_values, look_up
 from charrnn.data.archives import MAX_VOCAB_SIZE
 from charrnn.data.reader import BaseReader, Labels, Reader
 from charrnn.data.tokenizer import END, LABEL, UNKNOWN, Tokenizer, code_points, to_utf8
@@ -179,9 +179,10 @@ def _write_ids(
     count_by_code = np.zeros(0x110000, np.int64)
     with tempfile.TemporaryFile(dir=ids_file.parent) as spool:
         for text in _in_slices(chunks):
-            digest.update(to_utf8(text))
-            codes = code_points(text)
-            counts = np.bincount(codes)
+            utf8 = to_utf8(text)
+            digest.update(utf8)
+            codes = np.frombuffer(utf8, np.uint8) if text.isascii() else code_points(text)
+            counts = count_values(codes)
             totals = count_by_code[: len(counts)]
             if counts[totals == 0].any():
                 seen += dict.fromkeys(codes[totals[codes] == 0].tolist())
@@ -208,9 +209,8 @@ def _write_ids(
             np.lib.format.write_array_header_1_0(file, header)
             for _ in range(num_slices):
                 file.write(look_up(id_by_code, np.load(spool)).data)
-            ids_file.unlink(
-                missing_ok=True
-            )  # A crash must not leave old ids with a new vocabulary.
+            # A crash must not leave old ids with a new vocabulary.
+            ids_file.unlink(missing_ok=True)
             with replacing(vocab_file, private=True, named=named) as vocabulary:
                 pickle.dump(tokenizer.names, vocabulary, protocol=2)
     return TextStats(np.bincount(ids, counts).astype(np.int64).tolist(), digest.hexdigest())
@@ -232,9 +232,8 @@ def _build_vocab(tokens: list[str], counts: Ints, max_vocab: int | None) -> tupl
     labels = [token for token in ranked if token.startswith(LABEL)]
     chars = [token for token in ranked if not token.startswith(LABEL)]
     if max_vocab and len(chars) > max_vocab:
-        kept = set(
-            sorted(chars, key=lambda char: char != END)[: max_vocab - 1]
-        )  # END always stays.
+        # END always stays.
+        kept = set(sorted(chars, key=lambda char: char != END)[: max_vocab - 1])
         chars = [*(char for char in chars if char in kept), UNKNOWN]
     tokenizer = Tokenizer([*chars, *labels])
     unknown_id = len(chars) - 1

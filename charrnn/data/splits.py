@@ -11,7 +11,6 @@ from fractions import Fraction
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from charrnn.arrays import Ints, look_up
@@ -250,7 +249,9 @@ def find_units(corpus: Corpus, borders: Sequence[int] = ()) -> Units:
         forced = [border - offset for border in (0, *borders) if 0 <= border - offset < size]
         is_start[forced] = True
         found = np.flatnonzero(is_start)
-        hashes = _hash_rows(sliding_window_view(text, KEY_CHARS)[found])
+        # NumPy copies a window five times as fast if it is one item, and not a row of bytes.
+        windows = np.ndarray(size, f"V{KEY_CHARS}", text, strides=1)
+        hashes = _hash_rows(windows[found].view("<u8").reshape(-1, KEY_CHARS // 8))
         is_kept = (hashes & np.uint64(stride - 1) == 0) | np.isin(found, forced)
         starts.append(found[is_kept] + offset)
         keys.append(hashes[is_kept])
@@ -260,9 +261,9 @@ def find_units(corpus: Corpus, borders: Sequence[int] = ()) -> Units:
 
 
 def _hash_rows(rows: Ints) -> Ints:
-    """Turn bytes [N, KEY_CHARS] into 64-bit hashes [N]."""
+    """Turn 64-bit words [N, KEY_CHARS / 8] into 64-bit hashes [N]."""
     hashes = np.zeros(len(rows), np.uint64)
-    for word in rows.view("<u8").T:
+    for word in rows.T:
         hashes = (hashes ^ word) * _MIXER
         hashes ^= hashes >> np.uint64(32)
     return hashes * _MIXER ^ hashes >> np.uint64(29)

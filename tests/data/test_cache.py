@@ -7,8 +7,10 @@ import h5py
 import numpy as np
 import pytest
 from helpers import contents, corpus_of, story, text_of, write
+from hypothesis import given
+from hypothesis import strategies as st
 
-from charrnn.arrays import look_up
+from charrnn.arrays import count_values, look_up
 from charrnn.data import cache
 from charrnn.options import DataOptions
 
@@ -135,3 +137,8 @@ def test_the_cache_is_rebuilt_for_another_data_version():
 def test_the_fast_lookup_equals_indexing(size):
     table, ids = np.arange(size)[::-1].astype(np.uint8), np.arange(min(size, 256), dtype=np.uint8)
     np.testing.assert_array_equal(look_up(table, ids), table[ids])
+
+
+@given(st.lists(st.integers(0, 255), min_size=1), st.sampled_from([np.uint8, np.uint32]))
+def test_the_fast_count_equals_bincount(values, dtype):
+    np.testing.assert_array_equal(count_values(np.array(values, dtype)), np.bincount(values))

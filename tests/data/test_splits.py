@@ -12,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import charrnn
+from charrnn.data.cache import prepare
+from charrnn.data.splits import find_units
 from charrnn.data.tokenizer import END
-from charrnn.options import TrainOptions
+from charrnn.options import DataOptions, TrainOptions
 
 SHORT = flags(**TINY, max_steps=2)
 
@@ -175,3 +177,21 @@ def test_a_model_file_alone_is_not_validated_on_text_that_it_may_have_learnt():
     start = shutil.copy("save/model.safetensors", "alone.safetensors")
     assert not lines_of(init_from=start, data="t.txt")[1]
     assert lines_of(init_from=start, data=write("u.txt", prose(200).upper()))[1]
+
+
+@pytest.mark.parametrize("block", [50, 1000, 1 << 19])
+def test_the_keys_that_runs_store_equal_a_plain_hash_of_each_line(monkeypatch, block):
+    def key_of(passage):
+        data = bytes(ord(char) % 127 + 128 * (char == "\n") for char in passage).ljust(64, b"\0")
+        key, mixer = 0, 0x9E3779B97F4A7C15
+        for start in range(0, 64, 8):
+            key = (key ^ int.from_bytes(data[start : start + 8], "little")) * mixer % 2**64
+            key ^= key >> 32
+        return key * mixer % 2**64 ^ key >> 29
+
+    monkeypatch.setattr("charrnn.data.splits._BLOCK", block)
+    text = prose(40) + "d\xe9j\xe0\nvu"
+    units = find_units(prepare(DataOptions(data=(str(write("t.txt", text)),))))
+    starts = [0, *(index + 1 for index, char in enumerate(text) if char == "\n")]
+    assert units.starts.tolist() == starts
+    assert units.keys.tolist() == [key_of(text[start : start + 64]) for start in starts]

@@ -49,9 +49,8 @@ def _select(source: Source, options: DataOptions, is_html: bool) -> Iterator[Rec
         if index < texts:
             return _text(node, is_html, as_stored=options.strip_html)
         if is_html and node.element.text and any(child.get("class") for child in node.element):
-            return node.element.text.strip() or _text(
-                node, is_html
-            )  # The rest is a date or a badge.
+            # The rest is a date or a badge.
+            return node.element.text.strip() or _text(node, is_html)
         # --where can test whether an empty element such as <redirect title="A"/> is present.
         return _text(node, is_html).strip() or " ".join(
             node.element.attrib.values() if index >= first_test else ()
