@@ -5,6 +5,7 @@ import os
 import pickle
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -177,10 +178,10 @@ def _write_ids(
     digest, num_slices = hashlib.sha256(), 0
     seen: list[int] = []  # code points, in order of first appearance
     count_by_code = np.zeros(0x110000, np.int64)
-    with tempfile.TemporaryFile(dir=ids_file.parent) as spool:
+    with tempfile.TemporaryFile(dir=ids_file.parent) as spool, ThreadPoolExecutor(1) as thread:
         for text in _in_slices(chunks):
             utf8 = to_utf8(text)
-            digest.update(utf8)
+            hashing = thread.submit(digest.update, utf8)  # This runs while the slice is counted.
             codes = np.frombuffer(utf8, np.uint8) if text.isascii() else code_points(text)
             counts = count_values(codes)
             totals = count_by_code[: len(counts)]
@@ -194,6 +195,7 @@ def _write_ids(
             totals += counts
             np.save(spool, codes.astype(np.min_scalar_type(len(counts) - 1)))
             num_slices += 1
+            hashing.result()
         if not seen:
             return None
 
