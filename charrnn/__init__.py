@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from charrnn.inference.pipeline import Sample
     from charrnn.inference.score import Score
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "CharRNNError",

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import platform
+import sys
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +44,8 @@ def count_values(values: Ints) -> Ints:
 def keep_freed_memory() -> None:
     """glibc gives large freed blocks back to the system, and getting them again at every training
     step takes a tenth of its time. This raises glibc's two limits, for the whole process."""
-    if platform.libc_ver()[0] == "glibc":
+    # Elsewhere libc_ver opens sys.executable, which fails for the Microsoft Store's Python.
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)

@@ -1,8 +1,11 @@
 """The exception that the package raises on purpose, and the one that it listens for."""
 
 import errno
+import re
+import shutil
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 ON_WINDOWS = sys.platform == "win32"
 
@@ -19,6 +22,17 @@ def describe(items: Sequence[str], limit: int = 12) -> str:
     """Format a short list for a message, with invisible characters escaped."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return " ".join(map(repr, items[:limit])) + more
+
+
+def install_command(*arguments: str, with_uv: bool = False) -> str:
+    """Return the command that installs into this Python. An environment from uv has no pip."""
+    python = "python" if shutil.which("python") == sys.executable else sys.executable
+    words = [python, "-m", "pip", "install"]
+    if with_uv or not find_spec("pip"):
+        uv = [python, "-m", "uv"] if with_uv and not shutil.which("uv") else ["uv"]
+        words = [*uv, "pip", "install", "--python", python]
+    # Double quotes work in every shell, including Windows's.
+    return " ".join(f'"{w}"' if re.search(r"[ <>\[]", w) else w for w in [*words, *arguments])
 
 
 def is_closed_pipe(error: BaseException) -> bool:

@@ -5,6 +5,7 @@ python gpu_stand_ins.py FAULT TRAIN_FLAGS... trains with PyTorch on the stand-in
 
 import json
 import sys
+import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -67,7 +68,9 @@ def pretend_torch_has_a_gpu(fault):
                     raise TypeError("can't convert mps:0 device type tensor to numpy")
                 if name != "copy_" and any(t.dim() and not is_on_gpu(t) for t in tensors):
                     raise RuntimeError(f"{name} expected all tensors to be on the same device")
-                if name in ("lstm", "gru") and fault != "none":
+                if name in ("lstm", "gru") and fault == "slow":
+                    time.sleep(0.2)
+                elif name in ("lstm", "gru") and fault != "none":
                     raise RuntimeError(fault)
                 counts["waits"] += name in ("item", "cpu", "__float__", "__bool__")
             result = function(*args, **kwargs)
@@ -85,6 +88,7 @@ def pretend_torch_has_a_gpu(fault):
     torch.mps = SimpleNamespace(
         get_rng_state=lambda _: torch.get_rng_state(),
         set_rng_state=lambda state, _: torch.set_rng_state(state),
+        manual_seed=lambda _: None,
         _is_in_bad_fork=lambda: True,
     )
     sys.modules["torch.mps"] = torch.mps

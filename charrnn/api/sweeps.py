@@ -12,7 +12,7 @@ from pathlib import Path
 from charrnn.api.runs import Run, compare
 from charrnn.api.training import parse_flags, train, with_texts
 from charrnn.backends.cluster import Cluster
-from charrnn.backends.select import choose_backend
+from charrnn.backends.select import choose_backends
 from charrnn.cells import Cell
 from charrnn.cells.builtin import BUILTIN
 from charrnn.errors import CharRNNError
@@ -107,7 +107,7 @@ def _plan(
     for name, (options, cell) in _combinations({"seed": seed} | flags).items():
         network, networks[name] = find_file("model.py", options.network), options.network
         if not (common.resume and RunFolder(folder.path / name).record.exists()):
-            prefer(choose_backend(options, Cluster()))
+            prefer(choose_backends(options, Cluster()))
             config, inputs = resolve_config(
                 options, Environment(network, find_file("utils.py"), cell)
             )

@@ -44,7 +44,7 @@ def working_devices(
                 tiny = Architecture(cell, rnn_size=8, num_layers=1, vocab_size=4)
                 _time_steps(options.replace(batch_size=2, seq_length=3), tiny, devices, steps=1)
                 if _is_cpu_faster(options, cell, devices):
-                    reason = f"The cell {cell.name} has no GPU operator, and the CPU is faster."
+                    reason = f"The CPU is faster than this GPU for the cell {cell.name}."
     except DeviceError as error:
         if not may_change:
             raise
@@ -61,8 +61,8 @@ def working_devices(
 
 
 def _is_cpu_faster(options: TrainOptions, cell: Cell, gpu: BaseDevices) -> bool:
-    """Without cuDNN a step is thousands of small operations, and the CPU has the fused kernel."""
-    if cell.standard in ("lstm", "gru") or options.kernel == "keras":
+    """Without cuDNN a step can be thousands of operations, and the CPU has the fused kernel."""
+    if "cuDNN" in gpu.kernel or options.kernel == "keras":
         return False
 
     def speed(options: TrainOptions, devices: BaseDevices) -> float:

@@ -14,58 +14,64 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from charrnn import framework
 from charrnn.backends.cluster import Cluster
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, install_command
+from charrnn.framework import REQUIREMENTS, installed_version
 from charrnn.options import TrainOptions
 
-# Each of these programs fails unless its framework can compute on a GPU.
-_GPU_CHECKS = {
-    "tensorflow": "import tensorflow as tf; tf.config.set_soft_device_placement(False)\n"
-    "with tf.device('GPU'): float(tf.tanh(tf.ones(())))",
-    "torch": "import torch; device = 'cuda' if torch.cuda.is_available() else 'mps'\n"
-    "float(torch.ones((), device=device).tanh())",
-}
-# PyTorch's default build for Windows has no CUDA, and its build for Linux drops old GPUs.
-# With `python -m`, uv installs into that Python even outside a virtual environment. These are two
-# commands, because PowerShell 5.1 has no &&.
-_INSTALL_TORCH_BUILD = (
-    "python -m pip install uv\n"
-    '  python -m uv pip install --reinstall-package torch -e ".[torch]" --torch-backend={}'
-)
+# TensorFlow 2.21 doesn't look for one of the libraries that this installs, so it finds no GPU.
+TENSORFLOW_WITH_CUDA = "tensorflow[and-cuda]>=2.22,<2.23"
 
 
-def choose_backend(options: TrainOptions, cluster: Cluster) -> str:
-    """Choose TensorFlow, unless it is not installed or only PyTorch can use the GPU."""
+def choose_backends(options: TrainOptions, cluster: Cluster) -> list[str]:
+    """Return the back ends to try. TensorFlow comes first, unless only PyTorch has GPU support."""
     if cluster.size > 1 or "," in options.device:
         if options.backend == "torch":
             raise CharRNNError("Several devices need TensorFlow. Remove --backend torch.")
-        return "tensorflow"
+        return ["tensorflow"]
     if options.backend != "auto":
-        return options.backend
-    has_both = all(map(framework.is_installed, framework.BACKENDS))
+        return [options.backend]
     wants_gpu = not options.device.startswith("cpu") and options.kernel != "fused"
-    if has_both and wants_gpu and not framework.active_backend():
-        has_gpu = find_gpu() or Path("/dev/kfd").exists()  # AMD's driver creates this file.
-        if has_gpu and can_use_gpu("torch") and not can_use_gpu("tensorflow"):
-            return "torch"
-    return framework.default_backend()
+    if wants_gpu and has_gpu_support("torch") and not has_gpu_support("tensorflow"):
+        return ["torch", "tensorflow"]
+    return ["tensorflow", "torch"]
 
 
-@cache
-def can_use_gpu(backend: str) -> bool:
-    """Try a small computation in a subprocess, so that this process imports no framework."""
-    if backend == "tensorflow" and sys.platform != "linux" and not find_spec("tensorflow-plugins"):
-        return False  # Outside Linux, TensorFlow uses a GPU only through Apple's plug-in.
-    with suppress(OSError, subprocess.SubprocessError):
-        command = [sys.executable, "-P", "-c", _GPU_CHECKS[backend]]
-        return subprocess.run(command, capture_output=True, timeout=120).returncode == 0
-    return False
+def has_gpu_support(backend: str) -> bool:
+    """Whether the installed files suit this computer's GPU. Importing them would take seconds."""
+    spec = find_spec(backend)
+    if not (spec and spec.origin):
+        return False
+    if sys.platform == "darwin":  # There, TensorFlow uses a GPU only through Apple's plug-in.
+        return bool(find_gpu() and (backend == "torch" or find_spec("tensorflow-plugins")))
+    if backend == "torch":
+        libraries = Path(spec.origin).with_name("lib")
+        if any(libraries.glob("*torch_hip.*")):
+            return Path("/dev/kfd").exists()  # AMD's driver creates this file.
+        return any(libraries.glob("*torch_cuda.*")) and bool(find_gpu())
+    gpu = find_gpu()
+    return bool(gpu and not gpu.is_new and _has_tensorflow_with_cuda())
+
+
+def _has_tensorflow_with_cuda() -> bool:
+    """PyTorch installs most of NVIDIA's libraries too, but not the compiler."""
+    version = installed_version("tensorflow")
+    return bool(installed_version("nvidia-cuda-nvcc-cu12")) and version != (2, 21)
 
 
 class GpuInfo(NamedTuple):
     name: str
     capability: float | None = None  # NVIDIA's compute capability
+
+    @property
+    def is_old(self) -> bool:
+        """GTX 10xx, P100 and V100, which the newest builds of cuDNN and PyTorch don't support."""
+        return bool(self.capability and self.capability < 7.5)
+
+    @property
+    def is_new(self) -> bool:
+        """RTX 50xx, which TensorFlow doesn't support."""
+        return bool(self.capability and self.capability >= 12)
 
 
 @cache
@@ -92,16 +98,20 @@ def gpu_advice(backend: str) -> str:
     gpu = find_gpu()
     if not gpu:
         return ""
-    is_old = bool(gpu.capability and gpu.capability < 7.5)  # GTX 10xx, P100 and V100
-    is_new = bool(gpu.capability and gpu.capability >= 12)  # RTX 50xx
+    torch, is_tensorflow = REQUIREMENTS["torch"], backend == "tensorflow"
+    suits_tensorflow = sys.platform == "linux" and not gpu.is_new
     if sys.platform == "darwin":
-        command = (
-            "pip install --upgrade torch" if backend == "torch" else framework.INSTALL["torch"]
-        )
-    elif sys.platform == "win32" or is_new or backend == "torch":
-        command = _INSTALL_TORCH_BUILD.format("cu126" if is_old else "auto")
+        commands = [install_command("--upgrade", *torch)]
+    elif is_tensorflow and suits_tensorflow and not _has_tensorflow_with_cuda():
+        cudnn = ["nvidia-cudnn-cu12<9.11"] if gpu.is_old else []
+        commands = [install_command(TENSORFLOW_WITH_CUDA, *cudnn)]
     else:
-        command = 'pip install -e ".[cuda]"'
-        if is_old:
-            command += ' "nvidia-cudnn-cu12<9.11"'  # Later versions do not support these GPUs.
-    return f"This computer has a GPU ({gpu.name}). To use it, run:\n  {command}"
+        # PyTorch's default build has no CUDA on Windows, and drops old GPUs on Linux. uv chooses
+        # the build for the driver. These are two commands, because PowerShell 5.1 has no &&.
+        build = f"--torch-backend={'cu126' if gpu.is_old else 'auto'}"
+        commands = [] if shutil.which("uv") else [install_command("uv")]
+        commands += [install_command("--reinstall-package=torch", build, *torch, with_uv=True)]
+    flag = " and add --backend torch" if is_tensorflow and _has_tensorflow_with_cuda() else ""
+    return "\n  ".join(
+        [f"This computer has a GPU ({gpu.name}). To use it, run this{flag}:", *commands]
+    )

@@ -84,13 +84,12 @@ class Trainer(BaseTrainer):
         return loss.detach(), gradients
 
     def _to_device(self, batch: Batch) -> Tensor:
-        """Send the batch as one tensor [3, B, T], without waiting for the GPU's previous step."""
+        """Send the batch as one tensor [3, B, T]. With CUDA, that doesn't wait for the GPU."""
         keep_state = np.broadcast_to(batch.keep_state[:, None], batch.x.shape).astype(np.int32)
         packed = torch.from_numpy(np.stack([batch.x, batch.y, keep_state]))
-        if self.devices.device.startswith("cuda"):
-            packed = packed.pin_memory()
-        self._batch_in_transit = packed  # Apple's GPU may read this memory after the call returns.
-        return packed.to(self.devices.device, non_blocking=True)
+        if self.devices.device.startswith("cuda"):  # Only CUDA keeps the source until it is copied.
+            return packed.pin_memory().to(self.devices.device, non_blocking=True)
+        return packed.to(self.devices.device)
 
     @torch.no_grad()
     def _score(self, ids: Ints, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -119,10 +118,18 @@ class RandomMasks:
 
 @contextmanager
 def _seeded_generator(seed: int, step: int, device: torch.device) -> Iterator[None]:
-    """Seed the global generator for one step, and restore the caller's generator afterwards."""
+    """Seed the generators of the CPU and of this device for one step, and restore them afterwards.
+
+    `torch.manual_seed` would also seed the other GPUs.
+    """
+    step_seed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
     gpu = {"devices": [device.index or 0], "device_type": device.type}
     with torch.random.fork_rng(**({"devices": []} if device.type == "cpu" else gpu)):
-        torch.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
+        torch.default_generator.manual_seed(step_seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(step_seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(step_seed)
         yield
 
 

@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None, *, script: str | None = None) -> int
     _set_up_streams()
     # Importing a framework creates a million objects, which the collector would keep scanning.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     log, handler = logging.getLogger("charrnn"), _Notes()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -116,6 +116,12 @@ def _run(words: list[str], prog: str | None) -> int:
     parser = parser_for(words[0], prog)
     run = getattr(_module_of(words[0]), f"run_{words[0]}")
     return int(run(parse(parser, words[1:]), parser.prog) or 0)
+
+
+def _skip_last_collection() -> None:
+    """This makes the exit quicker. Triton, which PyTorch imports, would report it as a leak."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _set_up_streams() -> None:

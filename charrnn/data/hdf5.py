@@ -19,7 +19,7 @@ from charrnn.data.cleaning import Cleaning
 from charrnn.data.corpus import Corpus, Splits
 from charrnn.data.reader import BaseReader
 from charrnn.data.tokenizer import END, Tokenizer
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, install_command
 from charrnn.events import Callback, Reading
 from charrnn.files import check_write, replacing
 from charrnn.options import DataOptions
@@ -35,7 +35,7 @@ _BYTE_TOKEN = re.compile(r"\[(\d{3})\]")  # torch-rnn writes a byte above 127 in
 def is_hdf5(path: Path) -> bool:
     has_suffix = path.suffix.lower() in (".h5", ".hdf5")
     if has_suffix and not find_spec("h5py"):  # h5py is installed with Keras.
-        raise CharRNNError(f"{path} needs h5py. Install it with: pip install h5py")
+        raise CharRNNError(f"{path} needs h5py. Install it with: {install_command('h5py')}")
     return has_suffix
 
 

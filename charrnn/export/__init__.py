@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, install_command
 from charrnn.export.html import render_page
 from charrnn.export.javascript import to_module
 from charrnn.files import check_write
@@ -31,7 +31,8 @@ def export_model(
     try:
         from charrnn.export.onnx import describe_vocabulary, to_onnx
     except ModuleNotFoundError as error:
-        raise CharRNNError("ONNX export needs the onnx package. Run: pip install onnx") from error
+        message = f"ONNX export needs the onnx package. Run: {install_command('onnx')}"
+        raise CharRNNError(message) from error
     model = model.shared()
     if path.exists() and not path.is_file():  # A pipe or a device has no place beside it.
         return {path: to_onnx(model)}

@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, install_command
 
 PRIMARY, SECONDARY, UNSTRESSED = "1", "2", "0"
 _STRESS_MARKS = {"\u02c8": PRIMARY, "\u02cc": SECONDARY}
@@ -92,10 +92,8 @@ def _kind_of(char: str) -> str:
 def _dictionary() -> Path:
     spec = find_spec("gruut_lang_en")
     if not (spec and spec.origin):
-        raise CharRNNError(
-            "English verse needs a pronouncing dictionary. In charrnn's folder, run: "
-            'pip install ".[verse]"'
-        )
+        command = install_command("gruut-lang-en")
+        raise CharRNNError(f"English verse needs a pronouncing dictionary. Run: {command}")
     return Path(spec.origin).with_name("lexicon.db")
 
 

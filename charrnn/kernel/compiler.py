@@ -57,7 +57,8 @@ def host_cpu() -> CPU:
         raise CharRNNError(f"CHARRNN_VECTORS can only be avx2, not {limit!r}.")
     name = llvm.get_host_cpu_name()
     if platform.machine().lower() in ("arm64", "aarch64"):
-        return CPU("neon", name, "")
+        # The name of a Neoverse or a Cortex-X implies SVE, which many systems hide from programs.
+        return CPU("neon", name, "-sve")
     features = llvm.get_host_cpu_features()
     if limit:
         features.update({key: False for key in features if key.startswith(("avx512", "avx10"))})

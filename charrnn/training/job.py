@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from charrnn.backends.cluster import cluster_from_environment
-from charrnn.backends.select import choose_backend
+from charrnn.backends.select import choose_backends
 from charrnn.cells import Cell
 from charrnn.errors import CharRNNError, StopTraining
 from charrnn.events import Callback, Event
 from charrnn.files import require_writable_folder
-from charrnn.framework import BACKENDS, active_backend, prefer, start_keras
+from charrnn.framework import BACKENDS, active_backend, is_installed, prefer, start_keras
 from charrnn.options import RunConfig, TrainOptions
 from charrnn.project import errors_located_in, find_file
 from charrnn.store.model_file import SavedModel
@@ -66,10 +66,9 @@ class Job(ExitStack):
                 self._lock()
         record = find_run(options, folder) if options.resume else None
         self._is_resumed = record is not None
-        self._backend = choose_backend(
-            hardware_options(options, record.config) if record else options, self._cluster
-        )
-        prefer(self._backend)
+        hardware = hardware_options(options, record.config) if record else options
+        self._backends = choose_backends(hardware, self._cluster)
+        prefer(self._backends)
 
         network, loader = find_file("model.py", options.network), find_file("utils.py")
         self.enter_context(
@@ -132,7 +131,8 @@ class Job(ExitStack):
         if self._cluster.is_chief:
             require_writable_folder(Path(options.log_dir), "--log_dir")
         if not active_backend():
-            log.info("The text has been read. Starting %s...", BACKENDS[self._backend])
+            backend = next(filter(is_installed, self._backends))
+            log.info("The text has been read. Starting %s...", BACKENDS[backend])
         start_keras()
         from charrnn.backends.devices import (
             failures_explained,

@@ -54,7 +54,7 @@ def best_start(tokenizer: Tokenizer, text: Stream) -> Start:
     models, frequencies = pretrained_models(), text.frequencies(len(tokenizer), _MAX_COUNTED)
     unigram_losses = {}
     for name, model in models.items():
-        known = np.append(_own_frequencies(model), 0) + _UNKNOWN_FREQUENCY
+        known = np.pad(_own_frequencies(model), (0, 1)) + _UNKNOWN_FREQUENCY
         unigram_losses[name] = -frequencies @ np.log(known[_similar_ids(model, tokenizer)])
     limit = min(unigram_losses.values()) + _CLOSE_UNIGRAM_LOSS
     # Without a card, a model's frequencies are too rough to rule it out.

@@ -358,8 +358,8 @@ class Run:
 
     def _require_finite(self) -> None:
         """Weights can be finite and yet so large that the logits overflow."""
-        losses = np.append(self._evaluator.first_losses(2), float(self._result.loss))
-        values = [losses, *self._trainer.weights().values()]
+        losses = [self._evaluator.first_losses(2), np.array(float(self._result.loss))]
+        values = [*losses, *self._trainer.weights().values()]
         if not all(np.isfinite(value).all() for value in values):
             raise self._diverged()
 

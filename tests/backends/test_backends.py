@@ -23,11 +23,8 @@ from helpers import (
     write,
 )
 
-from charrnn import CharRNNError, framework
+from charrnn import framework
 from charrnn.backends import select
-from charrnn.backends.cluster import Cluster
-from charrnn.backends.select import GpuInfo, find_gpu
-from charrnn.options import TrainOptions
 from charrnn.store.model_file import read_model
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
@@ -50,7 +47,7 @@ def assert_matches_tensorflow_on_the_cpu(backend, device, atol):
 
 
 def require_gpu(backend):
-    if not (find_gpu() and find_spec(backend) and select.can_use_gpu(backend)):
+    if not select.has_gpu_support(backend):
         pytest.skip(f"{backend} cannot use a GPU here")
 
 
@@ -155,11 +152,11 @@ def train_on_stand_in(fault, **options):
 
 
 @needs_torch
-def test_a_pytorch_step_on_a_gpu_has_one_copy_and_never_waits(cli, text_file):
-    output = train_on_stand_in("none", dropout=0.1, weight_dropout=0.1)
+def test_a_pytorch_step_on_apples_gpu_has_one_blocking_copy_and_reads_nothing(cli, text_file):
+    output = train_on_stand_in("none", device="gpu", dropout=0.1, weight_dropout=0.1)
     assert "PyTorch on a GPU (Apple's), torch.lstm kernel" in output
     transfers = json.loads(re.search(r'{"blocking.*', output)[0])
-    assert transfers == {"blocking": 0, "non_blocking": 1, "waits": 0}
+    assert transfers == {"blocking": 1, "non_blocking": 0, "waits": 0}
     assert cli("sample", "-n", 9).out
 
 
@@ -187,42 +184,30 @@ def test_only_a_whole_word_on_a_gpu_makes_an_error_a_gpu_failure():
     assert python("-c", program).split() == ["DeviceError", *["RuntimeError"] * 2, "DeviceError"]
 
 
-def test_without_a_framework_sampling_works_and_training_says_what_to_install():
-    absent = (
-        "import sys; sys.modules.update(dict.fromkeys('tensorflow torch keras llvmlite'.split()))\n"
-    )
+@needs_torch
+def test_apples_gpu_gives_way_to_a_faster_cpu_even_for_an_lstm(text_file):
+    output = train_on_stand_in("slow")
+    assert "The CPU is faster than this GPU for the cell lstm" in output
+    assert "PyTorch on the CPU" in output
+
+
+@needs_torch
+def test_a_step_seeds_only_its_own_device():
     program = """if True:
-        from charrnn.cli.main import main
-        assert main("sample --save_dir starter --num_samples 60 -n 100".split()) == 0
-        assert main(["train"]) == 2
+        from types import SimpleNamespace
+        from charrnn.framework import start_keras
+        start_keras("torch")
+        import torch
+        from charrnn.backends.torch import _seeded_generator
+        gpus = torch.cuda.default_generators = [torch.Generator().manual_seed(7) for _ in range(2)]
+        torch.cuda.get_rng_state = lambda index: gpus[index].get_state()
+        torch.cuda.set_rng_state = lambda state, index: gpus[index].set_state(state)
+        torch.cuda.manual_seed_all = lambda seed: [gpu.manual_seed(seed) for gpu in gpus]
+        with _seeded_generator(1, 2, torch.device("cuda:1")):
+            print([gpu.initial_seed() == 7 for gpu in gpus])
+        print([gpu.initial_seed() == 7 for gpu in gpus])
     """
-    assert 'neither is installed. Try pip install -e ".[torch]"' in python("-c", absent + program)
-
-
-@pytest.mark.parametrize(
-    ("options", "gpu", "usable", "expected"),
-    [
-        ({}, None, [], "tensorflow"),
-        ({}, GpuInfo("a"), ["torch"], "torch"),
-        ({"device": "gpu"}, GpuInfo("a"), ["torch"], "torch"),
-        ({}, GpuInfo("a"), ["torch", "tensorflow"], "tensorflow"),
-        ({}, GpuInfo("a"), [], "tensorflow"),
-        ({"device": "cpu"}, GpuInfo("a"), ["torch"], "tensorflow"),
-        ({"device": "gpu:0,1"}, GpuInfo("a"), ["torch"], "tensorflow"),
-        ({"backend": "tensorflow"}, GpuInfo("a"), ["torch"], "tensorflow"),
-    ],
-)
-def test_which_back_end_is_chosen(monkeypatch, options, gpu, usable, expected):
-    monkeypatch.setattr(framework, "active_backend", lambda: None)
-    monkeypatch.setattr(framework, "is_installed", lambda _: True)
-    monkeypatch.setattr(select, "find_gpu", lambda: gpu)
-    monkeypatch.setattr(select, "can_use_gpu", usable.__contains__)
-    assert select.choose_backend(TrainOptions.of(options), Cluster()) == expected
-
-
-def test_several_devices_need_tensorflow():
-    with pytest.raises(CharRNNError, match="Several devices"):
-        select.choose_backend(TrainOptions(backend="torch", device="gpu:0,1"), Cluster())
+    assert python("-c", program).splitlines() == ["[True, False]", "[True, True]"]
 
 
 @needs_torch

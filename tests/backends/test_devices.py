@@ -1,8 +1,5 @@
 """Tests the parts of GPU training that can run without a GPU, and the trainer's interface."""
 
-import logging
-from types import SimpleNamespace
-
 import loky
 import numpy as np
 import pytest
@@ -11,7 +8,6 @@ from gpu_stand_ins import pretend_tensorflow_has_a_gpu
 from helpers import TINY, edited, flags, metrics, random_model, trainer_for
 
 import charrnn
-from charrnn.backends import base, select
 from charrnn.backends.base import Batch
 from charrnn.backends.cluster import Cluster
 from charrnn.backends.devices import working_devices
@@ -88,41 +84,6 @@ def test_mixed_precision_trains_like_float32(text_file):
 
 def test_asking_for_a_gpu_without_one_is_an_error(refused, text_file):
     assert "finds no GPU" in refused("train", "--data", text_file, "--device", "gpu")
-
-
-@pytest.mark.parametrize(
-    ("system", "answer", "advice"),
-    [
-        ("linux", "Example 4090, 8.9", '".[cuda]"\n'),
-        ("linux", "Example 1080, 6.1", '".[cuda]" "nvidia-cudnn-cu12<9.11"'),
-        ("linux", "Example 5090, 12.0", "--torch-backend=auto"),
-        ("win32", "Example 1080, 6.1", "--torch-backend=cu126"),
-    ],
-)
-def test_an_unusable_gpu_is_named_with_what_to_install(monkeypatch, caplog, system, answer, advice):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(select, "sys", SimpleNamespace(platform=system))
-    monkeypatch.setattr(select.shutil, "which", lambda name: name)
-    with monkeypatch.context() as patch:
-        patch.setattr(select.subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=answer))
-        gpu = select.find_gpu.__wrapped__()
-    for module in select, base:
-        monkeypatch.setattr(module, "find_gpu", lambda: gpu)
-    with caplog.at_level(logging.WARNING):
-        assert not Devices(TrainOptions(), lstm, Cluster()).on_gpu
-    assert (answer[:12] in caplog.text, advice in caplog.text) == (True, True)
-
-
-@pytest.mark.parametrize(
-    ("system", "advice"), [("linux", "python -m uv pip install"), ("darwin", "--upgrade torch")]
-)
-def test_a_failure_of_pytorch_gets_advice_for_pytorch(monkeypatch, system, advice):
-    monkeypatch.setattr(select, "sys", SimpleNamespace(platform=system))
-    monkeypatch.setattr(select, "find_gpu", lambda: select.GpuInfo("G", 8.9))
-    message = str(base.gpu_error("It broke.", "torch"))
-    assert advice in message
-    assert "[cuda]" not in message
-    assert "&&" not in message
 
 
 def test_a_gpu_that_is_not_there_is_refused():

@@ -1,14 +1,18 @@
-"""Ctrl-C during the first imports, and two habits of Windows."""
+"""Starting and exiting, and stand-ins for Windows and for Arm."""
 
 import errno
+import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import ROOT, corpus_of
 
-from charrnn import errors
+from charrnn import arrays, errors
+from charrnn.cells.builtin import lstm
+from charrnn.kernel import compiler, optimizer, recurrence
 
 
 @pytest.mark.parametrize("script", ["train.py", "sample.py"])
@@ -41,3 +45,52 @@ def test_windows_calls_a_closed_pipe_an_invalid_argument(cli, monkeypatch, on_wi
 def test_on_windows_no_mapping_blocks_the_rebuild_of_a_cache(text_file, monkeypatch, on_windows):
     monkeypatch.setattr(errors, "ON_WINDOWS", on_windows)
     assert isinstance(corpus_of(text_file).ids.base, np.memmap) != on_windows
+
+
+def test_only_linux_is_asked_for_its_c_library(monkeypatch):
+    def libc_ver():
+        raise OSError(errno.EINVAL, "The Microsoft Store's Python can't be opened.")
+
+    monkeypatch.setattr(arrays.platform, "libc_ver", libc_ver)
+    monkeypatch.setattr(arrays, "sys", SimpleNamespace(platform="win32"))
+    arrays.keep_freed_memory()
+    monkeypatch.setattr(arrays, "sys", SimpleNamespace(platform="linux"))
+    with pytest.raises(OSError, match="Store"):
+        arrays.keep_freed_memory()
+
+
+@pytest.mark.parametrize("has_triton", [True, False])
+def test_triton_gets_its_objects_collected_at_exit(has_triton):
+    program = f"""if True:
+        import atexit, gc, sys
+        from charrnn.cli.main import main
+        atexit.register(lambda: print(gc.get_freeze_count() > 10_000))
+        if {has_triton}:
+            sys.modules["triton"] = sys
+        main(["runs"])
+    """
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout.strip() == str(not has_triton)
+
+
+@pytest.mark.parametrize("name", ["neoverse-v1", "neoverse-v2", "cortex-x3", "apple-m1"])
+def test_code_for_arm_has_no_sve_instructions(monkeypatch, name):
+    """This compiles the optimizer and a layer for that CPU, and reads the assembly."""
+    llvm, listings = compiler.llvm, []
+
+    def list_code(module, machine):
+        listings.append(machine.emit_assembly(module))
+        return SimpleNamespace(get_function_address=lambda _: 1)
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    monkeypatch.setattr(compiler.platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: name)
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(llvm, "create_mcjit_compiler", list_code)
+    cpu = compiler.host_cpu.__wrapped__()
+    monkeypatch.setattr(optimizer, "host_cpu", lambda: cpu)
+    optimizer._compiled.__wrapped__(optimizer._adam, 3, 4, 5)
+    assert recurrence.Recurrence(lstm, 20, cpu).backward
+    assert "fmla" in "".join(listings)
+    assert not re.search(r"\b(ptrue|z\d+\.[bhsd])\b", "".join(listings))

@@ -119,7 +119,7 @@ def test_an_impossible_poem_names_the_part_that_failed(request_, message):
         poem(**request_)
 
 
-def test_a_missing_dictionary_names_the_extra(monkeypatch):
+def test_a_missing_dictionary_names_the_package(monkeypatch):
     monkeypatch.setattr(pronunciation, "find_spec", lambda name: None)
-    with pytest.raises(CharRNNError, match=r"\[verse\]"):
+    with pytest.raises(CharRNNError, match=r"install.* gruut-lang-en"):
         poem(rhyme="AA")

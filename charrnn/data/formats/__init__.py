@@ -5,13 +5,12 @@ name to the options. The function imports its library itself, so that no other f
 """
 
 import importlib
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from charrnn.data.archives import Source
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, install_command
 from charrnn.options import DataOptions
 
 
@@ -75,6 +74,5 @@ def read(source: Source, format_name: str, options: DataOptions) -> Iterator[Any
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0].replace("_", "-")
         raise CharRNNError(
-            f"Reading {source.name} needs {package}. Install it with:\n"
-            f"{sys.executable} -m pip install {package}"
+            f"Reading {source.name} needs {package}. Install it with:\n{install_command(package)}"
         ) from error

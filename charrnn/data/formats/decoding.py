@@ -15,7 +15,7 @@ _COMMON_ENCODINGS = {
     "mac_roman": "old Macs",
     "cp1250": "Central European",
     "cp1251": "Russian",
-    "shift_jis": "Japanese",
+    "cp932": "Japanese",
     "gb18030": "Chinese",
     "big5": "Traditional Chinese",
     "cp949": "Korean",

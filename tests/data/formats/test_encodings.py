@@ -51,3 +51,10 @@ def test_files_in_two_encodings_are_never_garbled(refused, flags):
     message = refused("prepare", "--data", "all", *flags)
     assert "not UTF-8, but the others are: 'all/b.txt'. Save" in message
     assert text_of("all/b.txt", "all/c.txt", encoding="cp1252") == "déjà\nplain"
+
+
+def test_japanese_from_windows_is_read_as_advised_and_as_declared(refused):
+    path = write("t.txt", "①番".encode("cp932"))
+    assert "cp932 (Japanese)" in refused("prepare", "--data", path)
+    assert text_of(path, encoding="cp932") == "①番"
+    assert text_of(write("t.html", '<meta charset="Shift_JIS">①番'.encode("cp932"))) == "①番\n"

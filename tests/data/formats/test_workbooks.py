@@ -56,7 +56,7 @@ def test_parquet():
 
 def test_a_missing_library_gets_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(CharRNNError, match=r"\n.* -m pip install pyarrow$"):
+    with pytest.raises(CharRNNError, match=r"\n.* pip install .*pyarrow$"):
         next(formats.read(Source.of(write("t.parquet", "")), "parquet", DataOptions()))
 
 
