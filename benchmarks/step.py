@@ -22,7 +22,7 @@ from steps import (
     torch_step,
 )
 
-from charrnn.backends.select import can_use_gpu
+from charrnn.backends.select import has_gpu_support
 from charrnn.cells.builtin import BUILTIN
 from charrnn.framework import BACKENDS, is_installed
 from charrnn.kernel.compiler import host_cpu
@@ -80,7 +80,7 @@ def compare_backends(device: str, count: int, turn: float) -> None:
     steps = {
         name: step
         for name, (step, backend) in contenders.items()
-        if is_installed(backend) and (device == "cpu" or can_use_gpu(backend))
+        if is_installed(backend) and (device == "cpu" or has_gpu_support(backend))
     }
     if not steps:
         raise SystemExit("Neither TensorFlow nor PyTorch can use a GPU.")
