@@ -1,14 +1,40 @@
 """Generate text from a trained model: python sample.py --prime "Once upon a time"
 
-`charrnn sample` calls the function below too. The loop that chooses each character is at the top of
-charrnn/inference/generate.py.
+`charrnn sample` calls `sample` too. `sample_plainly` shows how a character is chosen. The loop in
+charrnn/inference/generate.py adds the search, the constraints and the check for copies to that.
 """
 
 import sys
+from collections.abc import Iterator
+
+import numpy as np
 
 import charrnn
 from charrnn.cli.main import main
 from charrnn.cli.sample import SampleCommand
+
+
+def sample_plainly(
+    model: charrnn.LanguageModel,
+    prompt: str,
+    n: int = 500,
+    temperature: float = 1.0,
+    seed: int | None = None,
+) -> Iterator[str]:
+    """This gives the text of --sample 1 --allow_copies. To experiment with it, call it below in
+    place of `model.stream`."""
+    rng = np.random.default_rng(seed)
+    yield prompt
+    logits, state = model.next_logits(prompt)  # a score for each character of the vocabulary
+    for _ in range(n):
+        logits = logits / temperature  # Below 1, the likely characters become even more likely.
+        probabilities = np.exp(logits - logits.max())
+        probabilities /= probabilities.sum()  # This is the softmax.
+        # Each character waits for a random time. The first to arrive has just its probability.
+        waits = -np.log(rng.random(len(probabilities), np.float32) + 1e-30)
+        char = model.vocabulary[np.argmax(probabilities / waits)]
+        yield char
+        logits, state = model.next_logits(char, state)
 
 
 def sample(command: SampleCommand) -> None:

@@ -21,7 +21,7 @@ import numpy as np
 from common import CHARRNN, Finished, describe_machine, print_header, print_row, run
 
 import charrnn
-from charrnn.data.files import FABLES
+from charrnn.data.examples import FABLES
 from charrnn.store.lookup import load_model
 from charrnn.store.run_folder import RunFolder
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from common import CHARRNN, describe_machine, print_header, print_row, run
 
-from charrnn.data.archives import zstd
+from charrnn.readers.archives import zstd
 
 Row = dict[str, object]
 

@@ -47,11 +47,11 @@ def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") 
     from charrnn.architecture import Architecture
     from charrnn.backends.cluster import Cluster
     from charrnn.backends.devices import Devices, Trainer
-    from charrnn.network.model import Model
-    from charrnn.options import TrainOptions
+    from charrnn.network.reference import Reference
+    from charrnn.options import RunConfig
     from charrnn.project import find_cell, find_file
 
-    options = TrainOptions(
+    options = RunConfig(
         optimizer=case.optimizer, batch_size=case.batch, device=case.device, kernel=kernel
     )
     options = options.replace(muon_interval=case.muon_interval)
@@ -60,7 +60,7 @@ def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") 
     cell = find_cell(case.cell, find_file("model.py"))
     sizes = Architecture(cell, case.width, LAYERS, case.vocab)
     devices = Devices(options, cell, Cluster())
-    trainer = Trainer(options, devices.build_model(Model, sizes, options), devices)
+    trainer = Trainer(options, devices.build_model(Reference, sizes, options), devices)
     (x, y), keep_state = case.ids(), np.ones(case.batch, np.float32)
     return _several(case, lambda: float(trainer.step(x, y, keep_state, 0, 0.002).gradient_norm))
 

@@ -11,13 +11,15 @@ from charrnn.errors import CharRNNError, StopTraining
 
 if TYPE_CHECKING:
     from charrnn import cells, events
-    from charrnn.api.corpora import Datasets, Prepared, clear_cache, datasets, prepare
+    from charrnn.api.corpora import Prepared, clear_cache, prepare
     from charrnn.api.model import LanguageModel, load
-    from charrnn.api.runs import Run, runs
+    from charrnn.api.runs import runs
     from charrnn.api.sweeps import sweep
+    from charrnn.api.tf_data import Datasets, datasets
     from charrnn.api.training import TrainResult, train
     from charrnn.inference.pipeline import Sample
     from charrnn.inference.score import Score
+    from charrnn.store.comparison import Run
 
 __version__ = "0.4.0"
 
@@ -46,8 +48,10 @@ __all__ = [
 _LAZY_NAMES = {
     "api.model": ("LanguageModel", "load"),
     "api.training": ("TrainResult", "train"),
-    "api.corpora": ("Datasets", "Prepared", "clear_cache", "datasets", "prepare"),
-    "api.runs": ("Run", "runs"),
+    "api.corpora": ("Prepared", "clear_cache", "prepare"),
+    "api.tf_data": ("Datasets", "datasets"),
+    "api.runs": ("runs",),
+    "store.comparison": ("Run",),
     "api.sweeps": ("sweep",),
     "inference.pipeline": ("Sample",),
     "inference.score": ("Score",),

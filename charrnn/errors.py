@@ -14,6 +14,10 @@ class CharRNNError(Exception):
     """A problem that the user can fix. Its message names the cause and the fix."""
 
 
+class NotAPathError(CharRNNError):
+    """There is no such file, and the name may be the text itself."""
+
+
 class StopTraining(Exception):
     """Raise it in a callback to save the run and return from `train`. `resume=True` continues."""
 

@@ -37,15 +37,24 @@ class Started:
     parameters: int
     start: str  # scratch, starter (the pretrained model), model, or starter+model
     shortfall: str | None  # a warning, if the text is too small for that start
-    changed_network: Path | None  # the network's file, if its code has been edited
-    network_source: str  # the file that defines the network, or "the standard network"
-    loader_source: str  # the class and the file of an edited TextLoader; otherwise empty
+    network_file: Path | None  # None if a resumed run keeps the standard network
+    changed_network: Path | None  # the same file, if its code has been edited
+    loader_file: Path
+    changed_loader: str | None  # the name of the loader's class, if that file has been edited
     device: str
     kernel: str
     steps_per_epoch: int
     total_steps: int  # 0 for a run with --minutes
     step: int  # above 0 if the run is resumed
     name: str  # unique to the run
+
+    @property
+    def network_source(self) -> str:
+        return str(self.network_file or "the standard network")
+
+    @property
+    def loader_source(self) -> str:
+        return f"{self.changed_loader} in {self.loader_file}" if self.changed_loader else ""
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,7 @@ class Stopped:
     unigram_loss: float | None  # on the validation text, of a model that only counts characters
     val_losses: dict[int, float]  # by step, over the whole run
     signal: int = 0
+    is_blend: bool = False  # The model that was kept is a blend with the pretrained weights.
 
 
 Event = Reading | Started | Stepped | Sampled | Saved | Stopped

@@ -9,7 +9,7 @@ from msgspec import Meta
 PRETRAINED_FOLDER = Path(__file__).with_name("pretrained")
 
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
-Size = Annotated[int, Meta(ge=1, le=10_000)]
+Dimension = Annotated[int, Meta(ge=1, le=10_000)]
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class FineTuningRecipe:
     """
 
     gain_over_bzip2: Amount = 1.1  # The model beats bzip2 by this many nats on familiar text.
-    batch_size: Size = 30
-    seq_length: Size = 100  # This spans a line of text.
+    batch_size: Dimension = 30
+    seq_length: Dimension = 100  # This spans a line of text.
     epochs: Amount = 2
     epochs_per_gap: Amount = 1
     min_tokens: Annotated[float, Meta(ge=1, le=1e9)] = 60_000

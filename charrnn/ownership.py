@@ -26,8 +26,8 @@ _EXPORTS = {
 
 _RUN_FILES = r"model\.safetensors|run\.json|(metrics|samples)\.jsonl|checkpoints"
 _TF1_FILES = r"(config|chars_vocab)\.pkl|checkpoint|model\.ckpt-.*"
-# These are named after a hash: the user's cache, and the strings that `texts=` stored.
-_HASHED_PATHS = r"(corpora|downloads)/[0-9a-f]{16}/[^/]+|texts/texts-[0-9a-f]{12}\.\w+"
+# These are named after a hash: the user's cache, a run's texts, and the strings of `texts=`.
+_HASHED_PATHS = r"(corpora|downloads|texts)/[0-9a-f]{16}/[^/]+|texts/texts-[0-9a-f]{12}\.\w+"
 
 
 def is_ours(path: Path) -> bool:
@@ -44,6 +44,8 @@ def is_run_file(path: Path) -> bool:
     folder, name = path.absolute().parent, path.name
     if name.startswith((".charrnn-", "events.out.tfevents")):
         return True
+    if folder.parent.name == "texts" and re.fullmatch("[0-9a-f]{16}", folder.name):
+        return _holds_run(folder.parent.parent)
     if path.suffix == ".safetensors" and _starts_as(path, _MODEL):
         return True
     if folder.name == "checkpoints" and re.fullmatch(r"step-\d+\.safetensors|model\.py", name):

@@ -1,67 +1,58 @@
 """The four files that users read and edit: utils.py, model.py, train.py and sample.py.
 
 They are the code that runs. They are looked for beside the script that was started, or else in the
-checkout that holds this package. The package has a copy of each, for an installation without them.
-A file in the current folder, or one that a stored file names, is never run unless the user asks.
+checkout that holds this package. A wheel gets them in standard/ when it is built. A file in the
+current folder, or one that a stored file names, is never run unless the user asks.
 """
 
 import ast
 import dataclasses
 import hashlib
-import importlib
 import re
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from charrnn.cells import Cell
 from charrnn.cells.builtin import BUILTIN
 from charrnn.errors import CharRNNError, message_lines
 from charrnn.framework import start_keras
 
-if TYPE_CHECKING:
-    from charrnn.standard.utils import TextLoader
-
 _PACKAGE = Path(__file__).parent
-COPIES = {
-    "utils.py": _PACKAGE / "standard" / "utils.py",
-    "model.py": _PACKAGE / "network" / "model.py",
-    "train.py": _PACKAGE / "standard" / "train.py",
-    "sample.py": _PACKAGE / "standard" / "sample.py",
-}
-# This is the script that was started, by the name of the file that it is or is a copy of.
+# A short cut: code with one of these hashes is known to behave like the reference, so it needs no
+# check. Any other code is compared by its behaviour. Only a maintainer updates them.
+RELEASED = {"model.py": "15f3e2c51dca5206", "utils.py": "35fac70c4235d297"}
+# The script that was started, and which of the four files it is.
 started_script: ContextVar[tuple[str, Path] | None] = ContextVar("started_script", default=None)
 
 
 class SourceFile:
-    """One of the four files. With no `path`, it is the package's own copy."""
+    """One of the four files, or a file that the user has named in its place."""
 
-    def __init__(self, name: str, path: Path | None = None) -> None:
+    def __init__(self, name: str, path: Path) -> None:
         self.name, self.path = name, path
         try:
-            self.content = (path or COPIES[name]).read_bytes()
+            self.content = path.read_bytes()
         except OSError as error:
             raise CharRNNError(f"Can't read {path}: {error.strerror}.") from error
 
     @cached_property
     def digest(self) -> str | None:
-        """A hash of its code without the comments, or None if that is the standard code."""
-        standard = COPIES[self.name].read_bytes()
-        if self.content == standard:
-            return None
+        """A hash of its code without the comments, or None if that is the released code."""
         try:
             with errors_located_in(self.path):
-                code = ast.dump(ast.parse(self.content, str(self.path)))
+                code = ast.parse(self.content, str(self.path))
         except (SyntaxError, ValueError) as error:
             raise CharRNNError(f"{self.path} is not a Python file: {error}.") from error
-        is_standard = code == ast.dump(ast.parse(standard))
-        return None if is_standard else hashlib.sha256(code.encode()).hexdigest()[:16]
+        # Sweeps store the hash of the dump, but that differs between versions of Python.
+        is_released = code_hash(ast.unparse(code)) == RELEASED.get(self.name)
+        return None if is_released else code_hash(ast.dump(code))
 
     @property
     def is_edited(self) -> bool:
@@ -70,7 +61,7 @@ class SourceFile:
     @property
     def cache_key(self) -> str:
         """A hash of an edited file and of the files beside it that it imports, or else ""."""
-        if not (self.path and self.digest):
+        if not self.digest:
             return ""
         digest = hashlib.sha256(self.digest.encode())
         for name in re.findall(rb"^\s*(?:from|import) +(\w+)", self.content, re.MULTILINE):
@@ -83,10 +74,7 @@ class SourceFile:
         """Run the file, and return what it defines."""
         if self.name == "model.py":
             start_keras()
-        if self.path and self.is_edited:
-            return run_file(self.path)
-        module = COPIES[self.name].relative_to(_PACKAGE.parent).with_suffix("")
-        return vars(importlib.import_module(".".join(module.parts)))
+        return run_file(self.path)
 
     def get(self, name: str) -> Any:  # noqa: ANN401 (The user's file can define anything.)
         if name not in self.names:
@@ -94,25 +82,19 @@ class SourceFile:
         return self.names[name]
 
 
+def code_hash(code: str) -> str:
+    return hashlib.sha256(code.encode()).hexdigest()[:16]
+
+
 def find_file(name: str, named: str | None = None) -> SourceFile:
     """`named` is a path that the user has given in its place."""
     if named is not None:
         return SourceFile(name, Path(named))
+    paths = [_PACKAGE / "standard" / name, _PACKAGE.parent / name]
     if started := started_script.get():
         role, script = started
-        path = script if role == name else script.with_name(name)
-    elif all((_PACKAGE.parent / file).is_file() for file in COPIES):
-        path = _PACKAGE.parent / name
-    else:
-        return SourceFile(name)
-    return SourceFile(name, path if path.is_file() else None)
-
-
-def loader_class(file: SourceFile) -> "type[TextLoader]":
-    """`TextLoader`, or the last subclass of it that utils.py defines."""
-    base = file.get("TextLoader")
-    classes = [value for value in file.names.values() if isinstance(value, type)]
-    return [value for value in classes if issubclass(value, base)][-1]
+        paths.insert(0, script if role == name else script.with_name(name))
+    return SourceFile(name, next(filter(Path.is_file, paths), paths[-1]))
 
 
 def find_cell(model: str, network: SourceFile, stored: Cell | None = None) -> Cell:
@@ -136,21 +118,31 @@ def find_cell(model: str, network: SourceFile, stored: Cell | None = None) -> Ce
     )
 
 
-def _as_cell(value: object, name: str, path: Path | None) -> Cell:
+def _as_cell(value: object, name: str, path: Path) -> Cell:
     if value is None:
         raise CharRNNError(f"{path} defines no {name!r}. Check the name given to --model.")
     if not isinstance(value, Cell):
-        raise not_a_cell(f"{name} in {path}")
+        raise _not_a_cell(f"{name} in {path}")
     return dataclasses.replace(value, name=name)
 
 
-def not_a_cell(what: str) -> CharRNNError:
+def split_cell(flags: Mapping[str, object]) -> tuple[Mapping[str, object], Cell | None]:
+    """In Python, `model` may be a cell, whose name then takes its place among the flags."""
+    model = flags.get("model")
+    if isinstance(model, Cell):
+        return {**flags, "model": model.name}, model
+    if callable(model):
+        raise _not_a_cell(getattr(model, "__name__", "The model"))
+    return flags, None
+
+
+def _not_a_cell(what: str) -> CharRNNError:
     return CharRNNError(f"{what} is not a cell. Put @cell(gates=N) from charrnn.cells above it.")
 
 
 def wrong_network(model: Path, file: SourceFile, copy: Path) -> CharRNNError:
     """The error for a model whose changed network is not the one in `file`."""
-    problem = f"{file.path} now defines another" if file.path else "that file is not here"
+    problem = f"{file.path} now defines another"
     advice = "Name the file that it was trained with: --network FILE"
     if copy.is_file():
         advice = f"The run kept a copy, which is code: if you trust it, give --network {copy}"

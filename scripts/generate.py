@@ -1,7 +1,7 @@
 """Write the files that follow from others: python scripts/generate.py
 
-These are docs/flags.md and the API's keyword types, which come from the option classes, and the
-package's copies of the four top-level files. A test checks that all of them are up to date.
+These are docs/flags.md and the API's keyword types, which come from the option classes. A test
+checks that they are up to date.
 """
 
 import itertools
@@ -12,7 +12,6 @@ from charrnn.cli.flags import describe_default
 from charrnn.cli.main import COMMANDS, parser_for
 from charrnn.options import DataOptions, SampleOptions, TrainOptions
 from charrnn.options.base import Option, declared
-from charrnn.project import COPIES
 
 ROOT = Path(__file__).parent.parent
 KEYWORDS_FILE = "charrnn/api/keywords.py"
@@ -83,8 +82,7 @@ def keywords() -> str:
 
 
 def generated_files() -> dict[Path, str]:
-    files = {copy: (ROOT / name).read_text("utf-8") for name, copy in COPIES.items()}
-    return files | {ROOT / "docs/flags.md": flags_page(), ROOT / KEYWORDS_FILE: keywords()}
+    return {ROOT / "docs/flags.md": flags_page(), ROOT / KEYWORDS_FILE: keywords()}
 
 
 if __name__ == "__main__":

@@ -27,10 +27,10 @@ def twenty_steps(device, cell="lstm", operator=False, **options):
 
     from charrnn.backends.cluster import Cluster
     from charrnn.backends.devices import Devices, Trainer
-    from charrnn.network.model import Model
-    from charrnn.options import TrainOptions
+    from charrnn.network.reference import Reference as Model
+    from charrnn.options import RunConfig
 
-    options, saved = TrainOptions(device=device, batch_size=4, **options), random_model(cell)
+    options, saved = RunConfig(device=device, batch_size=4, **options), random_model(cell)
     options = options.replace(muon_interval=6)
     devices = Devices(options, saved.architecture.cell, Cluster())
     if operator and devices.backend == "torch":  # A GPU uses these operators.

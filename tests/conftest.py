@@ -93,6 +93,7 @@ def spawn():
     def start(*words, env=None, **settings):
         command = [sys.executable, "-m", "charrnn", *map(str, words)]
         environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+        environment["PYTHONDONTWRITEBYTECODE"] = "1"  # A limit on files' sizes would truncate it.
         settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | settings
         started.append(subprocess.Popen(command, env=environment, **settings))
         return started[-1]

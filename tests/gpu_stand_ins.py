@@ -3,6 +3,7 @@
 python gpu_stand_ins.py FAULT TRAIN_FLAGS... trains with PyTorch on the stand-in for Apple's GPU.
 """
 
+import functools
 import json
 import sys
 import time
@@ -84,7 +85,7 @@ def pretend_torch_has_a_gpu(fault):
                 tensor.untyped_storage().is_on_gpu = True
             return result
 
-    torch.backends.mps.is_available = lambda: True
+    torch.backends.mps.is_available = functools.cache(lambda: True)  # as the real one is
     torch.mps = SimpleNamespace(
         get_rng_state=lambda _: torch.get_rng_state(),
         set_rng_state=lambda state, _: torch.set_rng_state(state),

@@ -17,8 +17,7 @@ from charrnn.data.reader import Reader
 from charrnn.data.splits import choose_split
 from charrnn.data.tokenizer import END, LABEL, SPELL, Tokenizer, record_hash
 from charrnn.data.words import WordTokenizer
-from charrnn.options import DataOptions, TrainOptions
-from charrnn.options.data import DATA_VERSION
+from charrnn.options import DataOptions, RunConfig, TrainOptions
 from charrnn.project import find_file
 from charrnn.store import checkpoints
 from charrnn.store.model_file import SavedModel, write_model
@@ -80,8 +79,8 @@ def write(name, content):
     return path
 
 
-def corpus_of(*names, data_version=DATA_VERSION, **options):
-    return prepare(DataOptions.of({"data": names, **options}).replace(data_version=data_version))
+def corpus_of(*names, **options):
+    return prepare(DataOptions.of({"data": names, **options}))
 
 
 def splits_of(corpus, **options):
@@ -106,10 +105,10 @@ def labelled_records(path, **options):
 
 def resolve(hardware=None, **flags):
     """The `RunInputs` that a run with these flags would get, without starting Keras or a run."""
-    options = TrainOptions.of(flags)
+    typed = TrainOptions.validated(flags)
     start_devices = (lambda options, *_: (options, hardware)) if hardware else None
-    files = find_file("model.py", options.network), find_file("utils.py")
-    return resolve_config(options, Environment(*files, start_devices=start_devices))[1]
+    files = find_file("model.py", typed.get("network")), find_file("utils.py")
+    return resolve_config(typed, Environment(*files, start_devices=start_devices))
 
 
 def edited(changes, name="mine/model.py", original="model.py"):
@@ -143,9 +142,9 @@ def random_model(cell="lstm", chars="abc \n", *, size=12, skips=True, records=No
     return SavedModel(sizes, weights, tokenizer, **{"cleaning": Cleaning()} | fields)
 
 
-def searching_model(chars="abc \n", **fields):
-    """A model with settings gets the default search. Others count as char-rnn-tensorflow's."""
-    return random_model(chars=chars, settings={"seed": 1}, **fields)
+def classic_model(*arguments, **fields):
+    """By default it samples plainly, and for exactly -n characters."""
+    return random_model(*arguments, settings={"preset": "classic"}, **fields)
 
 
 def word_model():
@@ -214,9 +213,9 @@ def trainer_for(saved_model, devices=None, **options):
     """With that model's weights."""
     from charrnn.backends.cluster import Cluster
     from charrnn.backends.tensorflow import Devices, Trainer
-    from charrnn.network.model import Model
+    from charrnn.network.reference import Reference as Model
 
-    options, sizes = TrainOptions(**options), saved_model.architecture
+    options, sizes = RunConfig(**options), saved_model.architecture
     devices = devices or Devices(options, sizes.cell, Cluster())
     trainer = Trainer(options, devices.build_model(Model, sizes, options), devices)
     trainer.set_weights(saved_model.weights)

@@ -9,7 +9,6 @@ from helpers import ROOT, story, write, zipped
 from made_files import epub
 
 import charrnn
-from charrnn.project import COPIES
 
 PAGES = [
     *ROOT.glob("*.md"),
@@ -32,7 +31,7 @@ def run_examples(name):
 
 def test_the_generated_files_are_up_to_date():
     files = runpy.run_path(ROOT / "scripts" / "generate.py")["generated_files"]()
-    assert {ROOT / "docs/flags.md", *COPIES.values()} <= files.keys()
+    assert ROOT / "docs/flags.md" in files
     for path, content in files.items():
         assert path.read_text("utf-8") == content, f"{path} is out of date: run scripts/generate.py"
 
@@ -111,7 +110,9 @@ def test_links_lead_somewhere(path):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
         linked = Path(path.parent, target or path.name)
         assert linked.exists(), target
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in linked.read_text("utf-8").lower()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in linked.read_text(
+            "utf-8"
+        ).lower().replace("'", "")
 
 
 def test_the_readme_lists_every_page():

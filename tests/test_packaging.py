@@ -5,7 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from helpers import ROOT, TINY, flags, random_model, saved
+from helpers import ROOT, TINY, classic_model, flags, saved
 
 
 def python(*words, **settings):
@@ -18,9 +18,11 @@ def test_a_wheel_trains_and_samples_outside_the_checkout(text_file):
     shutil.copytree(
         ROOT / "charrnn", "source/charrnn", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, "source")
-    python("-m", "build", "--wheel", "--no-isolation", "--outdir", ".", "source")
+    shutil.copytree(ROOT / "scripts", "source/scripts")
+    for path in [*ROOT.glob("*.py"), ROOT / "pyproject.toml", ROOT / "README.md", ROOT / "LICENSE"]:
+        shutil.copy(path, "source")
+    # This builds the wheel from the source distribution, so both must have the top-level files.
+    python("-m", "build", "--no-isolation", "--outdir", ".", "source")
     with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
         wheel.extractall("site")
     env = os.environ | {"PYTHONPATH": "site"}
@@ -34,6 +36,6 @@ def test_a_wheel_trains_and_samples_outside_the_checkout(text_file):
 
 def test_the_two_scripts_are_the_two_commands():
     assert b"--rnn_size" in python(ROOT / "train.py", "--help").stdout
-    saved(random_model(chars="a"))
+    saved(classic_model(chars="a"))
     result = python(ROOT / "sample.py", "-n", 3)
     assert (result.stdout, result.stderr) == (b"aaaa\n", b"")

@@ -1,5 +1,7 @@
 """utils.py, model.py, train.py and sample.py are the code that runs."""
 
+import ast
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ from helpers import (
     ROOT,
     TINY,
     assert_same_weights,
+    classic_model,
     edited,
     flags,
     last_weights,
@@ -23,6 +26,7 @@ from helpers import (
 
 import charrnn
 from charrnn.framework import is_installed
+from charrnn.project import RELEASED, code_hash, find_file
 
 SCRIPT = "mine/train.py"
 RUN = flags(**TINY, max_steps=30)
@@ -135,7 +139,7 @@ def test_resuming_says_that_it_keeps_the_run_s_own_cell(cli, text_file, monkeypa
 
 
 def test_an_edit_to_sample_py_runs(cli):
-    saved(random_model(chars="a"))
+    saved(classic_model(chars="a"))
     edited(
         {"model.stream(prompt, **options)": "map(str.upper, model.stream(prompt, **options))"},
         "mine/sample.py",
@@ -150,3 +154,74 @@ def test_files_in_the_current_folder_never_run(cli, text_file):
     cli("train", "--data", text_file, *RUN)
     cli("sample")
     assert not Path("ran").exists()
+
+
+def test_the_short_cut_knows_the_released_files():
+    """If a maintainer changes one, reference.py must follow, and then the hash in project.py."""
+    for name, released in RELEASED.items():
+        assert code_hash(ast.unparse(ast.parse((ROOT / name).read_bytes()))) == released
+        assert not find_file(name).is_edited
+
+
+def test_the_released_model_py_trains_as_the_reference_does():
+    from charrnn.architecture import Architecture
+    from charrnn.cells.builtin import lstm
+    from charrnn.network.user_code import training_probe
+
+    sizes = Architecture(lstm, 6, 3, 5, skip_connections=True)
+    assert training_probe(find_file("model.py"), sizes) == training_probe(None, sizes)
+
+
+def test_a_debugger_sees_the_unedited_files_run(cli, text_file):
+    ran = set()
+
+    def trace(frame, event, _):
+        if Path(frame.f_code.co_filename).parent == ROOT:
+            ran.add((Path(frame.f_code.co_filename).name, frame.f_code.co_name))
+
+    sys.settrace(trace)
+    try:
+        cli("train", "--data", text_file, *flags(**TINY, max_steps=1))
+        cli("sample", "-n", 3)
+    finally:
+        sys.settrace(None)
+    loader = {("utils.py", "preprocess"), ("utils.py", "next_batch")}
+    assert ran >= {("train.py", "train"), ("model.py", "call"), ("sample.py", "sample"), *loader}
+
+
+def test_generating_the_docs_does_not_make_an_edit_the_standard():
+    written = runpy.run_path(ROOT / "scripts/generate.py")["generated_files"]()
+    assert {path.name for path in written} == {"flags.md", "keywords.py"}
+    assert find_file("model.py", edited({"output_gate * tanh(c)": "output_gate * c"})).is_edited
+
+
+@pytest.mark.parametrize("temperature", [0.3, 1, 1.7])
+def test_the_plain_loop_in_sample_py_is_plain_sampling(cli, temperature):
+    saved(random_model(chars="abcdefgh \n"))
+    edited(
+        {"model.stream(prompt, ": "sample_plainly(model, prompt, "}, "mine/sample.py", "sample.py"
+    )
+    words = "sample", "--prime", "a b", "-n", 300, *flags(seed=5, temperature=temperature)
+    text = cli(*words, script="mine/sample.py").out
+    assert text == cli(*words, "--sample", 1, "--allow_copies").out
+    assert text == cli(*words, "--particles", 1).out
+    assert len(set(text)) > 4
+
+
+def test_the_comparison_of_initial_weights_runs_the_loop_in_train_py(cli):
+    loop = "        while not run.is_over:\n"
+    edited({loop: f"        print('loop', bool(inputs.start))\n{loop}"}, SCRIPT, "train.py")
+    data = write("t.txt", noisy_words(1200))
+    lines = cli("train", "--data", data, "--max_steps", 4, script=SCRIPT).out.splitlines()
+    assert lines[:2] == ["loop True", "loop False"]
+    assert lines[2].startswith("loop")
+    assert not Path("save/previous").exists()
+
+
+def test_sampling_imports_no_reader_and_nothing_for_training(cli, text_file):
+    cli("train", "--data", text_file, *flags(**TINY, max_steps=1))
+    command = [sys.executable, "-X", "importtime", ROOT / "sample.py"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "charrnn.data.stored" in imports
+    for name in "charrnn.readers", "charrnn.training", "charrnn.data.cache", "keras":
+        assert name not in imports

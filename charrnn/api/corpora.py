@@ -1,23 +1,24 @@
-"""Working with a corpus without training: its statistics, its cache and its splits as datasets."""
+"""Working with a corpus without training: its statistics and its cache."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from charrnn.api.keywords import DataFlags, PathName, takes_flags
+from charrnn.data import cache, words
+from charrnn.data.corpus import Corpus, count_ids, preview, write_text
+from charrnn.data.examples import with_example
+from charrnn.data.hdf5 import check_output, write_hdf5
+from charrnn.data.loader import read_corpus
+from charrnn.data.splits import choose_split
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Event, Size, ignore
 from charrnn.files import check_write
-from charrnn.framework import start_keras
-from charrnn.options import DataOptions, TrainOptions
-
-if TYPE_CHECKING:
-    import tensorflow as tf
-
-    from charrnn.data.corpus import Corpus
+from charrnn.options import DataOptions
+from charrnn.project import errors_located_in, find_file
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,6 @@ class Prepared:
     preview: tuple[str, ...]  # the first few lines or records
 
 
-class Datasets(NamedTuple):
-    """Each split is a `tf.data.Dataset` of (x, y) windows, in order and not yet batched."""
-
-    train: "tf.data.Dataset"
-    val: "tf.data.Dataset"
-    test: "tf.data.Dataset"
-    vocabulary: tuple[str, ...]  # the tokens by id
-
-
 @takes_flags(DataOptions)
 def prepare(
     *,
@@ -48,12 +40,6 @@ def prepare(
     **flags: Unpack[DataFlags],
 ) -> Prepared:
     """Read a corpus into the cache, as `charrnn prepare` does."""
-    from charrnn.data import cache, words
-    from charrnn.data.corpus import count_ids, preview, write_text
-    from charrnn.data.files import with_example
-    from charrnn.data.hdf5 import check_output, write_hdf5
-    from charrnn.data.splits import choose_split
-
     options, listeners = with_example(DataOptions.of(flags)), list(callbacks)
 
     def on_event(event: Event) -> None:
@@ -65,7 +51,7 @@ def prepare(
             raise CharRNNError("The HDF5 format stores only characters. Remove --hdf5 or --tokens.")
         check_output(Path(hdf5))
         options = options.with_defaults(val_spread=False)  # torch-rnn holds out the text's end.
-    corpus = _read_corpus(options, on_event)
+    corpus = read_with_loader(options, on_event)
     for name in filter(None, (output, hdf5)):
         check_write(Path(name), named=True, inputs=cache.files_of(options))
     split = choose_split(corpus, options)
@@ -92,36 +78,10 @@ def prepare(
 @takes_flags(DataOptions)
 def clear_cache(**flags: Unpack[DataFlags]) -> list[Path]:
     """Remove a corpus's cache and downloads, and return what was removed."""
-    from charrnn.data import cache
-    from charrnn.data.files import with_example
-
     return cache.clear(with_example(DataOptions.of(flags)))
 
 
-@takes_flags(DataOptions)
-def datasets(*, seq_length: int = 50, **flags: Unpack[DataFlags]) -> Datasets:
-    """Return the splits as datasets. `flags` are those of `charrnn prepare`, such as `data`."""
-    from charrnn.data import words
-    from charrnn.data.splits import choose_split
-
-    options, length = DataOptions.of(flags), TrainOptions(seq_length=seq_length).seq_length
-    if not options.sources:
-        raise CharRNNError("Name the text with data= or data_dir=.")
-    corpus = _read_corpus(options)
-    split = choose_split(corpus, options)
-    start_keras("tensorflow")
-    from charrnn.backends.tensorflow import windows_dataset
-
-    tokenizer = words.tokenizer_for(corpus, split, options)
-    splits = words.splits_for(corpus, split, tokenizer)
-    train, val, test = (windows_dataset(stream, length) for stream in splits)
-    return Datasets(train, val, test, tokenizer.names)
-
-
-def _read_corpus(options: DataOptions, on_event: Callback = ignore) -> "Corpus":
-    from charrnn.data.loader import read_corpus
-    from charrnn.project import errors_located_in, find_file, loader_class
-
+def read_with_loader(options: DataOptions, on_event: Callback = ignore) -> Corpus:
     file = find_file("utils.py")
     with errors_located_in(file.path if file.is_edited else None):
-        return read_corpus(loader_class(file), options, on_event, file.cache_key)
+        return read_corpus(file, options, on_event)

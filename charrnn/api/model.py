@@ -14,27 +14,29 @@ import numpy as np
 
 from charrnn.api.keywords import PathName, ReadingFlags, SampleFlags, takes_flags
 from charrnn.arrays import Floats, Ints, Weights
-from charrnn.data.tokenizer import label_key
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import replacing
 from charrnn.inference import chat, rollouts
-from charrnn.inference.numpy_model import Network, NumpyNetwork, finite_logits, log_softmax
+from charrnn.inference.config import resolve
+from charrnn.inference.inputs import FoundText, find_training_text, input_files, open_for_scoring
+from charrnn.inference.network import Network, finite_logits, log_softmax
+from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.pipeline import Pipeline, Sample
-from charrnn.inference.potentials import Check
+from charrnn.inference.potentials import CheckFunction
 from charrnn.inference.prompt import prefill, readable
-from charrnn.inference.request import with_model_defaults
 from charrnn.inference.score import Inspection, Score, Scorer, embed, inspect
 from charrnn.inference.training_text import TrainingText
 from charrnn.options import SampleOptions
 from charrnn.options.sample import ExportOptions
 from charrnn.store.lookup import load_model, locate
 from charrnn.store.model_file import SavedModel
+from charrnn.store.run_folder import RunFolder
+from charrnn.strings import label_key
 from charrnn.urls import is_url
 
 if TYPE_CHECKING:
-    from charrnn.api.model_inputs import FoundText
-    from charrnn.data.formats.records import Record
     from charrnn.network import BaseModel
+    from charrnn.readers import Record
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +126,7 @@ class LanguageModel:
         n: int | None = ...,
         *,
         num_samples: None = ...,
-        check: Check | None = ...,
+        check: CheckFunction | None = ...,
         **options: Unpack[SampleFlags],
     ) -> Sample: ...
 
@@ -135,7 +137,7 @@ class LanguageModel:
         n: int | None = ...,
         *,
         num_samples: int,
-        check: Check | None = ...,
+        check: CheckFunction | None = ...,
         **options: Unpack[SampleFlags],
     ) -> list[Sample]: ...
 
@@ -146,7 +148,7 @@ class LanguageModel:
         n: int | None = None,
         *,
         num_samples: int | None = None,
-        check: Check | None = None,
+        check: CheckFunction | None = None,
         **options: Unpack[SampleFlags],
     ) -> Sample | list[Sample]:
         """Return the prompt `prime` with a few new sentences, exactly `n` characters, or a record.
@@ -165,7 +167,7 @@ class LanguageModel:
         n: int | None = None,
         *,
         num_samples: int | None = None,
-        check: Check | None = None,
+        check: CheckFunction | None = None,
         **options: Unpack[SampleFlags],
     ) -> Iterator[Sample]:
         """Yield the samples of `generate` as soon as they are finished."""
@@ -178,7 +180,7 @@ class LanguageModel:
         prime: str = "",
         n: int | None = None,
         *,
-        check: Check | None = None,
+        check: CheckFunction | None = None,
         **options: Unpack[SampleFlags],
     ) -> Iterator[str]:
         """Yield the text of `generate` piece by piece. The loop is in inference/generate.py."""
@@ -192,7 +194,7 @@ class LanguageModel:
         speaker: str | None = None,
         *,
         sender: str | None = None,
-        check: Check | None = None,
+        check: CheckFunction | None = None,
         **options: Unpack[SampleFlags],
     ) -> Sample:
         """Answer a message as `speaker` of the chat, and add both turns to `conversation`.
@@ -219,11 +221,24 @@ class LanguageModel:
 
     def input_files(self, data: PathName | Sequence[PathName] | None = None) -> Iterator[Path]:
         """Yield the model's training files and those in `data`. Outputs never overwrite them."""
-        from charrnn.api.model_inputs import input_files
-
         yield from input_files(self._source, SampleOptions.of({"data": data}).data)
         if self._network_file:
             yield Path(self._network_file)
+
+    def next_logits(self, text: str, state: Floats | None = None) -> tuple[Floats, Floats]:
+        """Read `text`, and return the next token's logits [V] and the state [layers, parts, 1, H].
+
+        With the state from an earlier call, `text` continues that call's text.
+        """
+        saved, network = self._saved, self._network
+        if state is None:
+            ids, state, *_ = prefill(saved, network, readable(saved, text)).expand(1, rng=None)
+        else:
+            ids, state = saved.tokenizer.encode(readable(saved, text)), state.copy()
+            if not len(ids):
+                raise CharRNNError(f"The model can't read {text!r}.")
+        logits = finite_logits(network.forward, ids[None], state)[:, -1]
+        return saved.tokenizer.mask_logits(logits, ids[-1:])[0], state
 
     def next_probabilities(self, text: str = "", label: str | None = None) -> dict[str, float]:
         """Return the probability of each token after `text`, the most likely first."""
@@ -261,8 +276,6 @@ class LanguageModel:
 
     def score_files(self, *, context: int | None = None, **flags: Unpack[ReadingFlags]) -> Score:
         """Score the files in `data` as one text. They are read like the training text."""
-        from charrnn.api.model_inputs import open_for_scoring
-
         with self._scorer(context) as scorer:
             if self.labels:
                 return Score.together(score for _, score in self.score_lines(**flags))
@@ -277,8 +290,6 @@ class LanguageModel:
 
         Yield pairs of a record and its score. A record has `text`, a `line` number and a `label`.
         """
-        from charrnn.api.model_inputs import open_for_scoring
-
         with open_for_scoring(self._saved, flags, by_line=True) as reader, self._scorer() as scorer:
             records, copies = itertools.tee(reader.records())
             scores = scorer.separately(record.text for record in copies)
@@ -325,7 +336,6 @@ class LanguageModel:
         """Show the HTML report in a notebook. Return None if the report can't run this model."""
         from charrnn.api.notebook import to_iframe
         from charrnn.export.html import fits_in_report, render_page
-        from charrnn.store.run_folder import RunFolder
 
         if not fits_in_report(self._saved):
             return None
@@ -348,7 +358,6 @@ class LanguageModel:
         if not saved.changes:
             return NumpyNetwork(saved.architecture, saved.weights)
         from charrnn.project import find_file, wrong_network
-        from charrnn.store.run_folder import RunFolder
 
         file = find_file("model.py", self._network_file)
         if file.is_edited:
@@ -360,12 +369,12 @@ class LanguageModel:
         raise wrong_network(source, file, RunFolder.around(source).network_copy)
 
     def _pipeline(
-        self, flags: Mapping[str, object], check: Check | None = None, context: str = ""
+        self, flags: Mapping[str, object], check: CheckFunction | None = None, context: str = ""
     ) -> Pipeline:
         if not (check is None or callable(check)):
             raise CharRNNError("check must be a function of (text, is_finished).")
         saved = self._saved
-        options = with_model_defaults(saved, SampleOptions.of(flags), has_check=bool(check))
+        options = resolve(SampleOptions.of(flags), saved, has_check=bool(check))
         needs_records = options.novel and saved.record_hashes is None
         if needs_records or options.real_words or options.max_quote:
             text = self._find_text(options.data).require_exact()
@@ -401,11 +410,9 @@ class LanguageModel:
         speaker = speaker or next((name for name in candidates if name != sender), candidates[0])
         return speaker, sender or next((name for name in candidates if name != speaker), speaker)
 
-    def _find_text(self, data: tuple[str, ...]) -> "FoundText":
+    def _find_text(self, data: tuple[str, ...]) -> FoundText:
         data = tuple(name if is_url(name) else str(Path(name).absolute()) for name in data)
         if data not in self._texts:
-            from charrnn.api.model_inputs import find_training_text
-
             self._texts[data] = find_training_text(self._saved, self._source, data)
         return self._texts[data]
 

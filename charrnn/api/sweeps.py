@@ -1,37 +1,25 @@
 """Training every combination of some flags' values."""
 
 import gc
-import itertools
 import logging
-import math
-import re
-import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
-from charrnn.api.runs import Run, compare
-from charrnn.api.training import parse_flags, train, with_texts
-from charrnn.backends.cluster import Cluster
-from charrnn.backends.select import choose_backends
-from charrnn.cells import Cell
-from charrnn.cells.builtin import BUILTIN
+from charrnn.api.training import train, with_texts
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Event, Stopped
 from charrnn.export.html import write_sweep_page
-from charrnn.files import WriteError, require_writable_folder
-from charrnn.framework import prefer
+from charrnn.files import WriteError
 from charrnn.options import TrainOptions
 from charrnn.options.base import Setting
-from charrnn.options.train import SWEPT
-from charrnn.project import find_file
+from charrnn.store.comparison import Run, compare
 from charrnn.store.run_folder import RunFolder
-from charrnn.store.sweep_folder import SweepFolder, SweepRecord
-from charrnn.training.config import resolve_config
-from charrnn.training.inputs import Environment
+from charrnn.store.sweep_folder import SweepFolder
+from charrnn.training.sweep_plan import plan
 
 log = logging.getLogger(__name__)
 
-MAX_RUNS = 1000
+_NOT_STORED = {"model", "from_scratch"}  # A run may store these in another form.
 
 
 def sweep(
@@ -43,12 +31,12 @@ def sweep(
     and `load` takes the best from it. `resume=True` continues after a stop.
     """
     shared = {name: flags.pop(name) for name in TrainOptions.names("whole_sweep") if name in flags}
-    common = TrainOptions.of({"save_dir": "sweep"} | shared)
-    folder, is_stopped = SweepFolder(Path(common.save_dir)), False
+    common = TrainOptions.validated({"save_dir": "sweep"} | shared)
+    folder, is_stopped = SweepFolder(Path(str(common["save_dir"]))), False
     if "texts" in flags:
         written = with_texts(common, flags.pop("texts"), flags.pop("labels", None))  # type: ignore[arg-type]
-        flags |= written.pick(written.given - common.given)
-    record, networks = _plan(folder, common, flags)
+        flags |= {name: written[name] for name in written.keys() - common.keys()}
+    record, networks = plan(folder, flags, resumes=bool(common.get("resume")))
 
     def note_stop(event: Event) -> None:
         nonlocal is_stopped
@@ -60,7 +48,7 @@ def sweep(
         if is_stopped or name in record.failed or _is_finished(run_folder, own):
             continue
         log.info("Run %d of %d: %s", number, len(record.runs), name)
-        options: dict[str, object] = {**own, **common.pick(common.given), "network": networks[name]}
+        options: dict[str, object] = {**own, **common, "network": networks[name]}
         options |= {"model": record.cells[name]} if name in record.cells else {}
         options |= {"save_dir": run_folder.path, "resume": True}
         try:
@@ -81,95 +69,8 @@ def sweep(
     return runs
 
 
-def _plan(
-    folder: SweepFolder, common: TrainOptions, flags: dict[str, object]
-) -> tuple[SweepRecord, dict[str, str | None]]:
-    """Check every run before the first one starts. Return the record, and each run's --network."""
-    require_writable_folder(folder.path, "--save_dir")
-    run = RunFolder(folder.path)
-    if run.model.exists() or run.record.exists() or run.is_in_use():
-        raise CharRNNError(f"{folder.path} holds a run. Give the sweep a --save_dir of its own.")
-    folder.check_writable()
-    stored = folder.read() if common.resume else None
-    networks = _stored_networks(stored, folder, flags.get("network")) if stored else {}
-    if common.resume and flags.keys() <= {"network"}:
-        if not stored:
-            raise CharRNNError(f"There is no sweep to resume in {folder.path}. Check --save_dir.")
-        if any(":" in str(own.get("model")) for own in stored.runs.values()):
-            raise CharRNNError(
-                f"{folder.record} names a Python file, and a stored file never chooses code to "
-                "run. Repeat the sweep's whole command with --resume."
-            )
-        return stored, networks
-
-    seed = next(iter(stored.runs.values())).get("seed") if stored else secrets.randbelow(1_000_000)
-    record = SweepRecord({}, stored.failed if stored else {})
-    for name, (options, cell) in _combinations({"seed": seed} | flags).items():
-        network, networks[name] = find_file("model.py", options.network), options.network
-        if not (common.resume and RunFolder(folder.path / name).record.exists()):
-            prefer(choose_backends(options, Cluster()))
-            config, inputs = resolve_config(
-                options, Environment(network, find_file("utils.py"), cell)
-            )
-            if config.val_frac == 0 and len(inputs.splits.val) < 2:
-                raise CharRNNError("A sweep compares by validation, and there is no text for that.")
-            if "model" in options.given and inputs.architecture.cell != BUILTIN.get(options.model):
-                record.cells[name] = inputs.architecture.cell
-        if network.digest:
-            record.networks[name] = network.digest
-        options = options.replace(model=options.model.rpartition(":")[2]).with_absolute_paths()
-        record.runs[name] = options.pick(sorted(options.given - {"network"}))
-    for run in (RunFolder(folder.path / name) for name in record.runs if not common.resume):
-        if run.path.exists():
-            with run.locked():
-                run.move_aside()
-    folder.write(record)
-    return record, networks
-
-
-def _stored_networks(
-    record: SweepRecord, folder: SweepFolder, named: object
-) -> dict[str, str | None]:
-    """The record has only each network's hash, so the user must name the files again."""
-    paths = [TrainOptions.of({"network": path}).network for path in _values(named) or [named]]
-    by_digest = {find_file("model.py", path).digest: path for path in paths}
-    digests = {name: record.networks.get(name) for name in record.runs}
-    if record.format_version < 3 and any(run.network for run in folder.records().values()):
-        # That format has no hashes, but a run that has started shows that there was an edit.
-        digests = dict.fromkeys(record.runs, next(filter(None, by_digest), "missing"))
-    if not by_digest.keys() >= set(digests.values()):
-        raise CharRNNError(
-            f"The sweep in {folder.path} began with another network. Name its file with --network."
-        )
-    return {name: by_digest[digest] for name, digest in digests.items()}
-
-
-def _combinations(flags: Mapping[str, object]) -> dict[str, tuple[TrainOptions, Cell | None]]:
-    """Each run's options, by the name of its folder."""
-    lists = {
-        name: values
-        for name in flags
-        if name in SWEPT and (values := _values(flags[name])) is not None
-    }
-    if math.prod(map(len, lists.values())) not in range(1, MAX_RUNS + 1):
-        raise CharRNNError(f"A sweep has from 1 to {MAX_RUNS:,} runs. Give other values.")
-    varied = [name for name, values in lists.items() if len(values) > 1]
-    runs: dict[str, tuple[TrainOptions, Cell | None]] = {}
-    for chosen in itertools.product(*lists.values()):
-        options, _ = run = parse_flags({**flags, **dict(zip(lists, chosen, strict=True))})
-        name = ",".join(f"{name}={value}" for name, value in options.pick(varied).items())
-        name = re.sub(r"[^\w=,.+-]", "_", name)[:120].lower().rstrip(".") or "run"
-        if run not in runs.values():
-            runs[name if name not in runs else f"{name},{len(runs) + 1}"] = run
-    return runs
-
-
-def _values(value: object) -> list[object] | None:
-    return list(value) if isinstance(value, list | tuple | range) else None
-
-
 def _is_finished(folder: RunFolder, flags: dict[str, Setting]) -> bool:
     record = folder.read_record()
     if not record or record.state != "finished":
         return False
-    return all(getattr(record.config, name) == flags[name] for name in flags.keys() - {"model"})
+    return all(getattr(record.config, name) == flags[name] for name in flags.keys() - _NOT_STORED)

@@ -16,15 +16,14 @@ from typing import NamedTuple, Unpack
 from charrnn.api.keywords import TrainFlags, takes_flags
 from charrnn.api.model import LanguageModel, load
 from charrnn.api.notebook import NotebookProgress, is_in_notebook
-from charrnn.cells import Cell
-from charrnn.data.files import NotAPathError
-from charrnn.data.formats.decoding import fix_surrogates
-from charrnn.errors import CharRNNError
+from charrnn.errors import CharRNNError, NotAPathError
 from charrnn.events import Callback, Event, Stepped, Stopped
 from charrnn.files import replacing, require_writable_folder
 from charrnn.options import TrainOptions
-from charrnn.project import not_a_cell
+from charrnn.options.base import Flags
+from charrnn.project import split_cell
 from charrnn.store.run_folder import Metrics, RunFolder
+from charrnn.strings import fix_surrogates
 from charrnn.training.job import run_job
 
 
@@ -54,9 +53,10 @@ def train(
     `resume=True` continues it.
     """
     began, signals = time.monotonic(), list[int]()
-    options, cell = parse_flags(flags)
+    values, cell = split_cell(flags)
+    typed: Flags = TrainOptions.validated(values)
     if texts is not None:
-        options = with_texts(options, texts, labels)
+        typed = with_texts(typed, texts, labels)
     elif labels is not None:
         raise CharRNNError("labels= belongs with texts=. For a file, give label_field=.")
     listeners = list(callbacks)
@@ -70,45 +70,34 @@ def train(
             listener(event)
 
     try:
-        best = run_job(options, cell, emit, began)
+        best = run_job(typed, cell, emit, began)
     except NotAPathError as error:
         raise CharRNNError(f"{error} In Python, strings to train on go in texts=.") from error
     for number in signals:
         signal.raise_signal(number)  # Everything is saved, so the signal can now have its effect.
+    options = TrainOptions.of(typed)
     folder = Path(options.save_dir)
     model = LanguageModel(best, folder, options.network) if best else load(folder, options.network)
     return TrainResult(model, RunFolder(folder).metrics.read())
 
 
-def parse_flags(flags: Mapping[str, object]) -> tuple[TrainOptions, Cell | None]:
-    """`model` may be a cell, whose name then takes its place in the options."""
-    model = flags.get("model")
-    if isinstance(model, Cell):
-        return TrainOptions.of({**flags, "model": model.name}), model
-    if callable(model):
-        raise not_a_cell(getattr(model, "__name__", "The model"))
-    return TrainOptions.of(flags), None
-
-
-def with_texts(
-    options: TrainOptions, texts: object, labels: Iterable[object] | None
-) -> TrainOptions:
-    """Write the strings into the run's folder, so that the run can be resumed."""
-    if clash := options.given & {"data", "data_dir", "members", "format", "encoding", "field"}:
+def with_texts(flags: Flags, texts: object, labels: Iterable[object] | None) -> Flags:
+    """Write the strings to a file in the run's folder, which then is the run's --data."""
+    if clash := flags.keys() & {"data", "data_dir", "members", "format", "encoding", "field"}:
         raise CharRNNError(f"{min(clash)}= is for files. Remove it, or remove texts=.")
     if isinstance(texts, os.PathLike | bytes | Mapping) or not isinstance(texts, Iterable):
         kind = type(texts).__name__
         raise CharRNNError(f"texts= takes a string or strings, not a {kind}. A file goes in data=.")
     if labels is not None and (isinstance(texts, str) or isinstance(labels, str)):
         raise CharRNNError("labels= takes one label for each of a list of texts.")
-    folder = Path(options.save_dir, "texts")
+    folder = RunFolder(TrainOptions.of(flags).save_dir).texts
     require_writable_folder(folder, "save_dir")
     if isinstance(texts, str):
         path = _store([fix_surrogates(texts)], folder, ".text")
     else:
         path = _store(_json_lines(texts, labels), folder, ".jsonl")
     reading = {"data": path, "label_field": None if labels is None else "label"}
-    return TrainOptions.of(options.pick(options.given) | reading)
+    return TrainOptions.validated({**flags, **reading})
 
 
 def _json_lines(texts: Iterable[object], labels: Iterable[object] | None) -> Iterator[str]:

@@ -23,8 +23,7 @@ from charrnn.kernel.threads import Threads, usable_cores
 from charrnn.network.base import BaseModel, cudnn_allowed, seeded, to_floats, to_numpy
 from charrnn.network.fusion import FusedOps
 from charrnn.network.layers import Dropout, Masks
-from charrnn.network.model import Model
-from charrnn.options import TrainOptions
+from charrnn.options import RunConfig, TrainOptions
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +57,7 @@ class StepResult(NamedTuple):
 class BaseTrainer(ABC):
     """Holds a model from `devices.build_model`, its optimizer, and the state between batches."""
 
-    def __init__(self, options: TrainOptions, model: BaseModel, devices: "BaseDevices") -> None:
+    def __init__(self, options: RunConfig, model: BaseModel, devices: "BaseDevices") -> None:
         self.options, self.model, self.devices = options, model, devices
         self.parameters: int = model.count_params()
         self._mixed = options.precision == "mixed"
@@ -114,7 +113,7 @@ class BaseTrainer(ABC):
         shapes["state"] = self._get_state().shape
         for name, shape in shapes.items():
             found = tensors[name].shape if name in tensors else "missing"
-            # A checkpoint that the standard model class wrote has no generators.
+            # Before format 4, a checkpoint of the standard network had no generators.
             if found != shape and (name in tensors or not name.startswith("generator.")):
                 raise CharRNNError(
                     f"The checkpoint doesn't fit this run: its tensor {name} is {found}, and "
@@ -182,12 +181,10 @@ class BaseTrainer(ABC):
             slots = optimizer_variables(self.optimizer, self._trained)
         variables = {f"optimizer.{name}": slot for name, slot in slots.items()}
         variables["loss_scale"] = self.loss_scale
-        if type(self.model) is not Model:
-            # The user may have added a Keras dropout layer, which has its own random generator.
-            weight_ids = set(map(id, self.model.weights))
-            others = [other for other in self.model.variables if id(other) not in weight_ids]
-            variables |= {f"generator.{index}": other for index, other in enumerate(others)}
-        return variables
+        # The user may have added a Keras dropout layer, which has its own random generator.
+        weight_ids = set(map(id, self.model.weights))
+        others = [other for other in self.model.variables if id(other) not in weight_ids]
+        return variables | {f"generator.{index}": other for index, other in enumerate(others)}
 
 
 class BaseDevices(ABC):

@@ -13,8 +13,8 @@ from charrnn.architecture import Architecture
 from charrnn.backends.base import BaseDevices, BaseTrainer, DeviceError
 from charrnn.backends.cluster import Cluster
 from charrnn.cells import Cell
-from charrnn.network.model import Model
-from charrnn.options import TrainOptions
+from charrnn.network.reference import Reference
+from charrnn.options import RunConfig, TrainOptions
 
 Devices: Callable[[TrainOptions, Cell, Cluster], BaseDevices]
 Trainer: Callable[..., BaseTrainer]
@@ -26,6 +26,8 @@ else:
     from charrnn.backends.tensorflow import Devices, Trainer, failures_explained
 
 log = logging.getLogger(__name__)
+
+_PRETRAINED_WIDTH = 384
 
 
 def working_devices(
@@ -66,9 +68,11 @@ def _is_cpu_faster(options: TrainOptions, cell: Cell, gpu: BaseDevices) -> bool:
         return False
 
     def speed(options: TrainOptions, devices: BaseDevices) -> float:
-        if options.minutes and "rnn_size" not in options.given:  # The size will suit the device.
+        if options.minutes and options.rnn_size is None:  # The size will suit the device.
             return measure_flops_per_second(options, cell, devices)
-        architecture = Architecture(cell, options.rnn_size, options.num_layers, vocab_size=100)
+        is_pretrained = cell.standard == "lstm" and not options.from_scratch
+        width = options.rnn_size or (_PRETRAINED_WIDTH if is_pretrained else RunConfig.rnn_size)
+        architecture = Architecture(cell, width, options.num_layers, vocab_size=100)
         return 1 / min(_time_steps(options, architecture, devices, steps=3))
 
     gpu_speed, on_cpu = speed(options, gpu), options.replace(device="cpu", precision="float32")
@@ -82,7 +86,7 @@ def _is_cpu_faster(options: TrainOptions, cell: Cell, gpu: BaseDevices) -> bool:
 def measure_flops_per_second(options: TrainOptions, cell: Cell, devices: BaseDevices) -> float:
     """Time real training steps of a model that has a typical size for the devices."""
     width, batch_size = (512, 200) if devices.on_gpu else (128, 50)
-    options = options.replace(batch_size=batch_size * devices.replicas, seq_length=50)
+    options = options.as_class(RunConfig, batch_size=batch_size * devices.replicas, seq_length=50)
     architecture = Architecture(
         cell, width, num_layers=2, vocab_size=100, skip_connections=options.skip_connections
     )
@@ -95,7 +99,8 @@ def _time_steps(
     options: TrainOptions, architecture: Architecture, devices: BaseDevices, steps: int
 ) -> list[float]:
     """Train the standard network on random ids, and return the seconds that each step took."""
-    trainer = Trainer(options, devices.build_model(Model, architecture, options), devices)
+    options = options.as_class(RunConfig)
+    trainer = Trainer(options, devices.build_model(Reference, architecture, options), devices)
     shape = options.batch_size, options.seq_length
     ids = np.random.default_rng(0).integers(architecture.vocab_size, size=shape, dtype=np.int32)
     keep_state = np.ones(options.batch_size, np.float32)

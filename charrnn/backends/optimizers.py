@@ -8,14 +8,14 @@ from keras import ops
 
 from charrnn.kernel.newton_schulz import orthogonalizer
 from charrnn.kernel.optimizer import FIRST_REFRESHES, MOMENTUM, MUON_RMS, Rule
-from charrnn.options import TrainOptions
+from charrnn.options import RunConfig
 
 # Muon updates the matrices of the recurrent layers, and AdamW all other weights.
 _NOT_FOR_MUON = "(?i:embedding)|head|bias"  # A GRU's bias is also a matrix.
 _SLOTS = "momentum", "velocity", "orthogonalizer", "update_norm"
 
 
-def rule_of(options: TrainOptions) -> Rule:
+def rule_of(options: RunConfig) -> Rule:
     # `adam` has the defaults of TensorFlow 1.
     beta_2, epsilon = (0.999, 1e-8) if options.optimizer == "adam" else (0.99, 1e-7)
     return Rule(beta_2, epsilon, options.weight_decay, options.grad_clip, options.muon_interval)
@@ -63,7 +63,7 @@ class Muon(keras.optimizers.Muon):
         return change * (wanted / (norm + 1e-12))
 
 
-def make_optimizer(options: TrainOptions) -> keras.optimizers.Optimizer:
+def make_optimizer(options: RunConfig) -> keras.optimizers.Optimizer:
     rule = rule_of(options)
     decay = rule.weight_decay or None
     shared = {"learning_rate": options.learning_rate, "epsilon": rule.epsilon}

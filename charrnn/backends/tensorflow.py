@@ -28,14 +28,12 @@ from charrnn.backends.base import (
 from charrnn.backends.cluster import Cluster, wait_for_workers
 from charrnn.backends.tensorflow_ops import FusedKernel
 from charrnn.cells import Cell
-from charrnn.data.corpus import Stream
 from charrnn.errors import CharRNNError, message_lines
 from charrnn.kernel.optimizer import FusedOptimizer
 from charrnn.network import BaseModel
-from charrnn.options import TrainOptions
+from charrnn.options import RunConfig, TrainOptions
 
 _STATE_BATCH_AXIS = 2
-_DATASET_BLOCK_IDS = 1 << 16
 
 
 class Trainer(BaseTrainer):
@@ -44,7 +42,7 @@ class Trainer(BaseTrainer):
     devices: "Devices"
     _state: Tensor  # [layers, parts, B, H]
 
-    def __init__(self, options: TrainOptions, model: BaseModel, devices: "Devices") -> None:
+    def __init__(self, options: RunConfig, model: BaseModel, devices: "Devices") -> None:
         super().__init__(options, model, devices)
         if not isinstance(self.optimizer, FusedOptimizer):
             _disable_all_reduce(self.optimizer, devices.replicas)
@@ -287,19 +285,3 @@ def _cause(error: tf.errors.OpError) -> str:
     noise = r"\s*(Graph execution error|Detected at node|File \"|\d+ root error|Node: )"
     lines = (line for line in message_lines(text) if not re.match(noise, line))
     return next(lines, type(error).__name__)[:300]
-
-
-def windows_dataset(stream: Stream, seq_length: int) -> tf.data.Dataset:
-    """Cut a split into consecutive (x, y) pairs of int64 ids, for the user's own training loop."""
-    count = max(len(stream) - 1, 0) // seq_length
-    per_block = max(_DATASET_BLOCK_IDS // seq_length, 1)
-
-    def blocks() -> Iterator[tuple[Ints, Ints]]:
-        for first in range(0, count, per_block):
-            starts = np.arange(first, min(first + per_block, count)) * seq_length
-            ids = stream.take(starts[:, None] + np.arange(seq_length + 1)).astype(np.int64)
-            yield ids[:, :-1], ids[:, 1:]
-
-    block = tf.TensorSpec([None, seq_length], tf.int64)
-    dataset = tf.data.Dataset.from_generator(blocks, output_signature=(block, block))
-    return dataset.unbatch().apply(tf.data.experimental.assert_cardinality(count))

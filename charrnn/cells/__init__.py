@@ -4,7 +4,7 @@
 Keras, the fused kernel, NumPy, ONNX, the HTML report and the model file all read that list.
 """
 
-from charrnn.cells.equations import Cell
-from charrnn.cells.tracing import Gates, Units, cell, relu, sigmoid, tanh
+from charrnn.cells.equations import Cell, relu, sigmoid, tanh
+from charrnn.cells.tracing import Gates, Units, cell
 
 __all__ = ["Cell", "Gates", "Units", "cell", "relu", "sigmoid", "tanh"]

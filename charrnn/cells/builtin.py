@@ -5,8 +5,8 @@ Wx + Uh + b. The remaining arguments are the state, and the function returns the
 first part is `h`, which is also the layer's output.
 """
 
-from charrnn.cells.equations import Cell
-from charrnn.cells.tracing import Gates, Units, cell, relu, sigmoid, tanh
+from charrnn.cells.equations import Cell, relu, sigmoid, tanh
+from charrnn.cells.tracing import Gates, Units, cell
 from charrnn.errors import CharRNNError
 
 

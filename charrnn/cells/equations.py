@@ -46,6 +46,27 @@ _STANDARD = {
 Value = TypeVar("Value")  # a number, an array, a tensor or a symbol
 
 
+def sigmoid(value: Value) -> Value:
+    """Return 1 / (1 + exp(-value)), which lies between 0 and 1."""
+    return _activate("sigmoid", value)
+
+
+def tanh(value: Value) -> Value:
+    """Return the hyperbolic tangent, which lies between -1 and 1."""
+    return _activate("tanh", value)
+
+
+def relu(value: Value) -> Value:
+    """Return max(value, 0)."""
+    return _activate("relu", value)
+
+
+def _activate(name: str, value: Value) -> Value:
+    if record := getattr(value, "record", None):  # It is a symbol of a cell that is being traced.
+        return record(name, value)
+    return cast(Value, NUMPY_ACTIVATIONS[name](value))
+
+
 class Operation(NamedTuple):
     name: str
     sources: tuple[int, ...] = ()  # the indices of the operands in the list
@@ -93,8 +114,6 @@ class Cell:
 
     def __call__(self, x: Sequence[Value], r: Sequence[Value], *state: Value) -> object:
         """Act like the original function, on numbers, arrays or the symbols of another cell."""
-        from charrnn.cells.tracing import relu, sigmoid, tanh
-
         state = self.apply({"sigmoid": sigmoid, "tanh": tanh, "relu": relu}, x, r, state)
         return state if len(state) > 1 else state[0]
 
@@ -141,12 +160,14 @@ class Cell:
     def reads(self, name: str) -> bool:
         return any(operation.name == name for operation in self.operations)
 
-    @cached_property
+    @property
     def standard(self) -> str | None:
-        """The name of the standard cell that has these equations, or None.
+        """The name of the standard cell that has these equations, or None."""
+        return _STANDARD.get(self.digest)
 
-        The order of the operands of + and * makes no difference.
-        """
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the equations. The order of the operands of + and * makes no difference."""
         digests: list[str] = []
         for name, sources, constant in self.operations:
             operands = [digests[source] for source in sources]
@@ -154,7 +175,7 @@ class Cell:
                 operands.sort()
             digests.append(_digest(name, operands, float(constant)))
         outputs = [digests[index] for index in self.outputs]
-        return _STANDARD.get(_digest(self.gates, self.biases, outputs))
+        return _digest(self.gates, self.biases, outputs)
 
     def _is_valid(self, operation: Operation, index: int) -> bool:
         name, sources, constant = operation

@@ -5,9 +5,9 @@ import numbers
 import traceback
 from collections.abc import Callable, Sequence
 from functools import cache, partialmethod
-from typing import NoReturn, TypeVar, cast
+from typing import NoReturn
 
-from charrnn.cells.equations import MAX_GATES, MAX_OPERATIONS, NUMPY_ACTIVATIONS, Cell, Operation
+from charrnn.cells.equations import MAX_GATES, MAX_OPERATIONS, Cell, Operation
 from charrnn.errors import CharRNNError
 
 _ALLOWED = "A cell may use + - * /, numbers, and sigmoid, tanh and relu from charrnn.cells."
@@ -59,28 +59,6 @@ class Units:
 
 
 Gates = Sequence[Units]
-Value = TypeVar("Value")
-
-
-def sigmoid(value: Value) -> Value:
-    """Return 1 / (1 + exp(-value)), which lies between 0 and 1."""
-    return _activate("sigmoid", value)
-
-
-def tanh(value: Value) -> Value:
-    """Return the hyperbolic tangent, which lies between -1 and 1."""
-    return _activate("tanh", value)
-
-
-def relu(value: Value) -> Value:
-    """Return max(value, 0)."""
-    return _activate("relu", value)
-
-
-def _activate(name: str, value: Value) -> Value:
-    if isinstance(value, Units):
-        return cast(Value, value.record(name, value))
-    return cast(Value, NUMPY_ACTIVATIONS[name](value))
 
 
 def cell(

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -10,7 +9,6 @@ import sys
 import textwrap
 from pathlib import Path
 
-import charrnn
 from charrnn.errors import describe
 from charrnn.events import LEARNT_BELOW, Size, Started, Stopped
 from charrnn.options import RUN_LENGTHS, TrainOptions
@@ -75,27 +73,24 @@ def _describe_data(options: TrainOptions) -> str:
 
 
 def _describe_network(run: Started) -> str:
-    source, local_file = Path(run.network_source), Path("model.py")
-    text = _shorten_paths(run.network_source)
-    if source.is_file():
+    text = _shorten(run.network_source)
+    if run.network_file:
         text += ", edited" if run.changed_network else ", the standard network"
-    if local_file.is_file() and source.resolve() != local_file.resolve():
+    if _ignores_local_file("model.py", run.network_file):
         text += ", not ./model.py (to use it, add --network model.py)"
     return text
 
 
 def _describe_loader(run: Started) -> str:
     """Return nothing if the loader is the standard one and the user would expect no other."""
-    text = _shorten_paths(run.loader_source)
-    if text:
-        uses_local_file = bool(re.search(r"(?<![^\s(])(\./)?utils\.py\b", text))
-    else:
-        # An unedited utils.py is in use if it is next to the running script or to the package.
-        folders = Path(sys.argv[0]).resolve().parent, Path(charrnn.__file__).resolve().parents[1]
-        uses_local_file = Path("train.py").is_file() and Path.cwd() in folders
-    if Path("utils.py").is_file() and not uses_local_file:
+    text = f"{run.changed_loader} in {_shorten(run.loader_file)}" if run.changed_loader else ""
+    if _ignores_local_file("utils.py", run.loader_file):
         return f"{text or 'the standard TextLoader'}, not ./utils.py"
     return text
+
+
+def _ignores_local_file(name: str, used: Path | None) -> bool:
+    return Path(name).is_file() and not (used and used.resolve() == Path(name).resolve())
 
 
 def _describe_start(run: Started) -> str:
@@ -103,8 +98,8 @@ def _describe_start(run: Started) -> str:
         return "from scratch"
     if run.start != "starter":
         return run.options.init_from or "a saved model"
-    advice = "" if "init_from" in run.options.given else "; for random weights, add --from_scratch"
-    return f"the pretrained model {_shorten_paths(run.options.init_from or '')}{advice}"
+    name = _shorten(run.options.init_from or "")
+    return f"the pretrained model {name}; --from_scratch gives random weights"
 
 
 def end_summary(run: Started, end: Stopped, prog: str) -> str:
@@ -112,7 +107,7 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
     # These flags let the suggested commands find this run.
     location = [] if options.save_dir == TrainOptions.save_dir else ["--save_dir", options.save_dir]
     if network and network.resolve() != Path(sys.argv[0]).resolve().with_name("model.py"):
-        location += ["--network", _shorten_paths(str(network))]
+        location += ["--network", _shorten(network)]
     if end.reason == "signal":
         resume = format_command(prog, "train", ["--resume", *location])
         return f"\nStopped and saved at step {end.step:,}. To resume:\n  {resume}"
@@ -124,7 +119,7 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
         is_best = end.best_val_loss <= min(end.val_losses.values(), default=math.inf)
         name = "Best validation loss" if is_best else "Validation loss"
         lines.append(f"{name}: {_format_loss(end.best_val_loss, run)}, at step {end.best_step:,}.")
-        if _is_blend(end):
+        if end.is_blend:
             lines.append("That model is a blend of the last weights and the pretrained ones.")
     elif end.train_loss is not None:
         lines.append(f"Last training loss: {_format_loss(end.train_loss, run)}.")
@@ -173,18 +168,13 @@ def _diagnose(run: Started, end: Stopped) -> list[str]:
         return ["Training did not improve the initial model, so it is kept. Lower --learning_rate."]
     smaller = ", lower --rnn_size" if run.start == "scratch" else ""
     advice = f"Add text, raise --dropout from {run.options.dropout:g}{smaller} or train less."
-    if last > best + _LOSS_NOISE and train < last and not _is_blend(end):
+    if last > best + _LOSS_NOISE and train < last and not end.is_blend:
         symptom = f"the validation loss rose to {last:.3f}, so an earlier model is kept"
     elif last - train > _LARGE_GAP:
         symptom = f"its training loss is only {train:.3f}"
     else:
         return []
     return [f"The model overfitted: {symptom}.", advice]
-
-
-def _is_blend(end: Stopped) -> bool:
-    """Only a blend can have a lower loss than was logged at its step."""
-    return (end.best_val_loss or math.inf) < end.val_losses.get(end.best_step, 0)
 
 
 def _is_still_falling(end: Stopped) -> bool:
@@ -195,7 +185,7 @@ def _is_still_falling(end: Stopped) -> bool:
     """
     if end.val_loss is None or end.train_loss is None or end.best_step != end.step:
         return False
-    if _is_blend(end):
+    if end.is_blend:
         return False
     earlier = [loss for step, loss in end.val_losses.items() if step <= 0.7 * end.step]
     improvement = min(earlier, default=math.inf) - end.val_loss
@@ -259,6 +249,6 @@ def _format_flags(options: TrainOptions, names: str) -> str:
     return ", ".join(f"{name} {value}" for name, value in options.pick(names.split()).items())
 
 
-def _shorten_paths(text: str) -> str:
-    """Make the paths in a text relative, if they are inside the current folder."""
-    return re.sub(rf"(?<![^\s(]){re.escape(f'{Path.cwd()}{os.sep}')}", "", text)
+def _shorten(path: Path | str) -> str:
+    """Make a path relative, if it is inside the current folder."""
+    return str(path).removeprefix(f"{Path.cwd()}{os.sep}")

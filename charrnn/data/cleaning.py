@@ -1,24 +1,17 @@
 """Text normalisation. A model stores these steps, and applies them to prompts too."""
 
 import dataclasses
-import functools
 import html
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from charrnn.errors import CharRNNError
 from charrnn.options import DataOptions
 from charrnn.options.base import Setting
-from charrnn.options.data import check_pattern
-
-if TYPE_CHECKING:
-    from regex import Pattern
+from charrnn.strings import check_pattern, user_pattern
 
 _MAX_PENDING_CHARS = 1 << 20
-MAX_MATCH_SECONDS = 3, 10  # This is a base value, and an amount for each million characters.
 
 
 @dataclass(frozen=True)
@@ -91,27 +84,6 @@ class Cleaning:
 
 
 STEPS = [field.name for field in dataclasses.fields(Cleaning) if field.name != "raw_bytes"]
-
-
-@contextmanager
-def user_pattern(pattern: str, flag: str, chars: int) -> Iterator[tuple["Pattern[str]", float]]:
-    """Provide the compiled pattern and a timeout, because it may backtrack without end."""
-    import regex  # Unlike `re`, it has timeouts.
-
-    seconds = MAX_MATCH_SECONDS[0] + MAX_MATCH_SECONDS[1] * chars / 1e6
-    try:
-        yield _compile(pattern), seconds
-    except (TimeoutError, regex.error) as error:
-        raise CharRNNError(
-            f"{flag} {pattern!r} can't be applied: {error}. Use a simpler regular expression."
-        ) from error
-
-
-@functools.cache
-def _compile(pattern: str) -> "Pattern[str]":
-    import regex
-
-    return regex.compile(pattern, regex.MULTILINE)
 
 
 def _cut_inside_line(text: str) -> int:

@@ -19,6 +19,7 @@ from charrnn.files import replacing
 from charrnn.options import DataOptions
 
 QUOTE_INDEX = ".charrnn-quotes.npz"  # The cache of a large corpus also has this file.
+MAX_LIST_ITEM_CHARS = 40  # Records that are all this short, such as names, are a list.
 _SCAN_BLOCK = 1 << 22
 _DECODE_BLOCK = 1 << 18
 _PREVIEW_LINES, _PREVIEW_LINE_CHARS, _PREVIEW_SCAN_CHARS = 3, 200, 100_000
@@ -185,11 +186,12 @@ class Splits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    folder: Path  # the cache folder
+    folder: Path  # in the cache, or in a run
     tokenizer: Tokenizer
     ids: Ints
     counts: list[int]  # how often each id occurs
-    sha256: str
+    sha256: str  # a hash of the text
+    contents: str  # a hash of the files
     cleaning: Cleaning
     record_hashes: Ints | None = None  # It is None for continuous text.
     longest_record: int = 0

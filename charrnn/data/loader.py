@@ -1,6 +1,5 @@
 """What `TextLoader` in utils.py needs from the package: its text, and a few helpers for batches."""
 
-import hashlib
 import inspect
 import logging
 import os
@@ -8,18 +7,21 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, Protocol, Self, overload
+from typing import Protocol, Self, overload
 
 import numpy as np
 
-from charrnn.arrays import Ints
+from charrnn.arrays import Floats, Ints
 from charrnn.data import cache
 from charrnn.data.corpus import Corpus, Stream
-from charrnn.data.preprocess import PathName, Preprocess
+from charrnn.data.preprocess import PathName, Preprocess, TextInput
+from charrnn.data.reader import Reader
+from charrnn.data.stored import read_ids
 from charrnn.data.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, ignore
-from charrnn.options import DataOptions, TrainOptions
+from charrnn.options import DataOptions, RunConfig
+from charrnn.project import SourceFile
 
 log = logging.getLogger(__name__)
 
@@ -29,25 +31,34 @@ _SOURCE_NOT_LOADED = (
 )
 
 
+class Loader(Protocol):
+    """What a run needs from a `TextLoader`."""
+
+    num_batches: int
+
+    def seek(self, step: int) -> None: ...
+    def state_mask(self) -> Floats: ...
+    def next_batch(self) -> tuple[Ints, Ints]: ...
+
+
 @dataclass(frozen=True)
 class TextSource:
     """The text of a `TextLoader`, and the options that say how it is cut into batches."""
 
-    options: TrainOptions
+    options: RunConfig
     load: Callable[[Preprocess], tuple[Tokenizer, Ints | Stream]]
 
     @classmethod
-    def for_training(cls, options: TrainOptions, stream: Stream, tokenizer: Tokenizer) -> Self:
+    def for_training(cls, options: RunConfig, stream: Stream, tokenizer: Tokenizer) -> Self:
         """Wrap the training split of a corpus that `read_corpus` has already preprocessed."""
         return cls(options, lambda preprocess: (tokenizer, stream))
 
     @classmethod
     def for_folder(cls, folder: PathName, batch_size: int, seq_length: int, encoding: str) -> Self:
         """Wrap the whole of `folder`/input.txt, with the batch layout of char-rnn-tensorflow."""
-        options = TrainOptions(
+        options = RunConfig(
             data_dir=os.fspath(folder),
             encoding=encoding,
-            data_version=1,  # This version reads input.txt as plain text, whatever it contains.
             batch_size=batch_size,
             seq_length=seq_length,
             jitter=False,
@@ -55,7 +66,8 @@ class TextSource:
         )
 
         def load(preprocess: Preprocess) -> tuple[Tokenizer, Ints]:
-            corpus = cache.prepare(options, preprocess=preprocess, loader_key=_key_of(preprocess))
+            key = _key_of(preprocess)
+            corpus = cache.prepare(_as_plain_text(options), preprocess=preprocess, loader_key=key)
             return corpus.tokenizer, corpus.ids
 
         return cls(options, load)
@@ -64,51 +76,56 @@ class TextSource:
         raise CharRNNError(_SOURCE_NOT_LOADED)
 
 
+def _as_plain_text(options: RunConfig) -> RunConfig:
+    """Add --format text only if it makes a difference, so that --data_dir has the same cache."""
+    plain, path = options.replace(format="text"), Path(options.data_dir or "", cache.TEXT)
+    if not path.is_file():
+        return options
+    with Reader([path], options) as detected, Reader([path], plain) as raw:
+        return options if next(detected.chunks(), "") == next(raw.chunks(), "") else plain
+
+
 def _key_of(preprocess: Preprocess) -> str:
-    """Hash the method's code, so that the cache is rebuilt when the method is edited."""
-    try:
-        return hashlib.sha256(inspect.getsource(preprocess).encode()).hexdigest()
-    except (OSError, TypeError):  # Code that was typed at a prompt has no source to compare.
-        return uuid.uuid4().hex
+    """Identify the method's file, so that the cache is rebuilt when that is edited."""
+    path = Path(inspect.getfile(preprocess))
+    # Code that was typed at a prompt has no file to compare.
+    return SourceFile("utils.py", path).cache_key if path.is_file() else uuid.uuid4().hex
 
 
-class _CorpusReady(Exception):
-    """Ends a loader's constructor as soon as the cache is ready."""
+def loader_class(file: SourceFile) -> Callable[[TextSource, int, int], Loader]:
+    """`TextLoader`, or the last subclass of it that utils.py defines."""
+    base = file.get("TextLoader")
+    classes = [value for value in file.names.values() if isinstance(value, type)]
+    return [value for value in classes if issubclass(value, base)][-1]
 
-    def __init__(self, corpus: Corpus) -> None:
-        self.corpus = corpus
 
-
-def read_corpus(
-    loader_class: Callable[..., object],
-    options: DataOptions,
-    on_event: Callback = ignore,
-    loader_key: str = "",
-) -> Corpus:
-    """Load the corpus from the cache, or build the cache with the loader's `preprocess` method.
-
-    `loader_key` identifies the code of an edited loader, and is empty for the standard one.
-    """
-    if loader_key and options.data_dir and not Path(options.data_dir, cache.TEXT).is_file():
+def read_corpus(file: SourceFile, options: DataOptions, on_event: Callback = ignore) -> Corpus:
+    """Load the corpus from the cache. On a miss, the `preprocess` method in utils.py fills that."""
+    if file.is_edited and options.data_dir and not Path(options.data_dir, cache.TEXT).is_file():
         missing = Path(options.data_dir, cache.TEXT)
         log.warning("%s is missing, so the edited TextLoader can't preprocess it again.", missing)
 
-    def load(preprocess: Preprocess) -> NoReturn:
-        # The rest of the constructor cuts batches, whose size is not known yet. Skipping it
-        # saves time and memory, also where a subclass copies the whole text.
-        raise _CorpusReady(
-            cache.prepare(options, on_event, preprocess=preprocess, loader_key=loader_key)
-        )
+    def preprocess(text: TextInput, vocab_file: Path, ids_file: Path) -> None:
+        def load(method: Preprocess) -> tuple[Tokenizer, Ints]:
+            method(text, vocab_file, ids_file)
+            if not (vocab_file.is_file() and ids_file.is_file()):
+                raise CharRNNError(
+                    "TextLoader.preprocess must write both `vocab_file` and `tensor_file`."
+                )
+            # The run's batch size is not known yet, so this loader gets only one batch to cut.
+            (tokenizer, ids), size = read_ids(vocab_file, ids_file), 50 * 50
+            return tokenizer, np.resize(ids[:size], size)
 
-    try:
-        loader_class(TextSource(TrainOptions(encoding=options.encoding), load), 1, 1)
-    except _CorpusReady as ready:
-        return ready.corpus
-    raise CharRNNError(_SOURCE_NOT_LOADED)
+        loader_class(file)(TextSource(RunConfig(encoding=options.encoding), load), 50, 50)
+
+    corpus = cache.prepare(options, on_event, preprocess=preprocess, loader_key=file.cache_key)
+    for note in corpus.notes:
+        log.warning("%s", note)
+    return corpus
 
 
 class BatchOptions(Protocol):
-    """`TrainOptions` and `TextLoader` both have these attributes."""
+    """`RunConfig` and `TextLoader` both have these attributes."""
 
     @property
     def batch_size(self) -> int: ...

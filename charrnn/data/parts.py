@@ -5,16 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from charrnn.data.archives import Source, is_tar, is_zip
 from charrnn.data.cleaning import Cleaning
-from charrnn.data.files import find_files
-from charrnn.data.formats import BY_EXTENSION
 from charrnn.data.hdf5 import is_hdf5
-from charrnn.data.reader import BaseReader, Reader
+from charrnn.data.reader import BaseReader, Reader, find_files
 from charrnn.data.splits import TEST, TRAIN, VAL
 from charrnn.errors import CharRNNError, describe
 from charrnn.events import Callback
 from charrnn.options import DataOptions
+from charrnn.readers import Name, is_archive
 
 _FLAGS = {TRAIN: "--data", VAL: "--val_data", TEST: "--test_data"}
 _PART_BY_WORD = {
@@ -23,7 +21,7 @@ _PART_BY_WORD = {
     **dict.fromkeys(("test", "testing"), TEST),
 }
 # Only the names of data files count. In a folder of code, train.py and test.py are not a split.
-_DATA_SUFFIXES = {"", ".txt", ".tokens", ".raw", *BY_EXTENSION}
+_DATA_SUFFIXES = {"", ".txt", ".tokens", ".raw"}
 
 
 class Part(NamedTuple):
@@ -50,7 +48,7 @@ def find_parts(files: list[Path], options: DataOptions, on_event: Callback) -> l
 
 
 def _held_out_part(options: DataOptions, on_event: Callback) -> Part:
-    if not any(is_zip(name) or is_tar(name) or Path(name).is_dir() for name in options.data):
+    if not any(is_archive(name) or Path(name).is_dir() for name in options.data):
         options = options.replace(members=())
     return Part(find_files(options, on_event), options)
 
@@ -62,10 +60,10 @@ def undecided_parts(options: DataOptions) -> list[int]:
         parts.append(VAL)
     if not options.test_data and not options.test_frac:
         parts.append(TEST)
-    return parts if options.data_version >= 3 else []
+    return parts
 
 
-def _parts_by_name(sources: Sequence[Source], options: DataOptions) -> list[int]:
+def _parts_by_name(sources: Sequence[Name], options: DataOptions) -> list[int]:
     """Return the part of each source.
 
     A source is held out if its path differs from a training path only in the word for the part.
@@ -81,11 +79,11 @@ def _parts_by_name(sources: Sequence[Source], options: DataOptions) -> list[int]
     return parts
 
 
-def _find_part_words(source: Source) -> list[tuple[tuple[str, str], int]]:
+def _find_part_words(source: Name) -> list[tuple[tuple[str, str], int]]:
     """For each word in the path that names a part, return the text around it and the part."""
-    if source.plain_name.suffix not in _DATA_SUFFIXES:
+    if not (source.has_format or source.plain.suffix in _DATA_SUFFIXES):
         return []
-    path = source.plain_name.as_posix()
+    path = source.plain.as_posix()
     found = []
     for word in re.finditer("[a-z]+", path):
         if word[0] in _PART_BY_WORD:
@@ -116,10 +114,10 @@ class PartsReader(BaseReader):
     def _open(self, part: int) -> Reader:
         train_files, train_options = self._parts[TRAIN]
 
-        def select(sources: list[Source]) -> list[Source]:
+        def select(sources: list[Name]) -> list[bool]:
             pairs = list(zip(sources, _parts_by_name(sources, train_options), strict=True))
-            self._part_by_name = {source.name: found for source, found in pairs if found != TRAIN}
-            return [source for source, found in pairs if found == part]
+            self._part_by_name = {source.full: found for source, found in pairs if found != TRAIN}
+            return [found == part for _, found in pairs]
 
         if part == TRAIN:
             reader = Reader(train_files, train_options, self._on_event, select=select)

@@ -12,18 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from charrnn import errors
 from charrnn.arrays import Ints, count_values, look_up
-from charrnn.data.archives import MAX_VOCAB_SIZE
 from charrnn.data.reader import BaseReader, Labels, Reader
+from charrnn.data.stored import fingerprint
+from charrnn.data.stored import read_ids as read_ids  # utils.py imports it from here.
 from charrnn.data.tokenizer import END, LABEL, UNKNOWN, Tokenizer, code_points, to_utf8
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import check_write, replacing
 from charrnn.options import DataOptions
-from charrnn.pickles import read_characters
 
 _SLICE_CHARS = 1 << 18  # The arrays of a slice of this size fit in the CPU cache.
-_MAX_UNMAPPED_BYTES = 500_000_000
+MAX_VOCAB_SIZE = 200_000  # More than the number of Unicode characters.
 
 PathName = str | os.PathLike[str]
 # The type of `TextLoader.preprocess(input_file, vocab_file, tensor_file)`.
@@ -57,7 +56,7 @@ class TextInput:
         self._chunks: Generator[str, None, None] | None = None
         self._read_digest = hashlib.sha256()
         self._stats: TextStats | None = None
-        self._written_fingerprint = b""
+        self._written_fingerprint = ""
 
     def chunks(self) -> Iterator[str]:
         """Yield the cleaned text in pieces. A special character follows each record."""
@@ -98,7 +97,7 @@ class TextInput:
             )
             raise CharRNNError(" ".join([problem, *self.reader.notes]))
         if self._detects_edits:
-            self._written_fingerprint = b"".join(map(file_sha256, outputs))
+            self._written_fingerprint = fingerprint(("", path) for path in outputs)
 
     def stats_if_unedited(self, vocab_file: Path, ids_file: Path) -> TextStats | None:
         """Return the text's statistics if the two files hold exactly the text that was read."""
@@ -107,7 +106,7 @@ class TextInput:
         if self._detects_edits:
             if self._stats.sha256 != self._read_digest.hexdigest():
                 return None
-            if self._written_fingerprint != file_sha256(vocab_file) + file_sha256(ids_file):
+            if self._written_fingerprint != fingerprint([("", vocab_file), ("", ids_file)]):
                 return None
         return self._stats
 
@@ -131,7 +130,7 @@ def open_text(input_file: PathName, encoding: str) -> Iterator[TextInput]:
     with ExitStack() as stack:
         if not isinstance(input_file, TextInput):
             files = [Path(input_file)]
-            options = DataOptions(data_dir=str(files[0].parent), encoding=encoding, data_version=1)
+            options = DataOptions(data_dir=str(files[0].parent), encoding=encoding, format="text")
             reader = stack.enter_context(Reader(files, options))
             input_file = stack.enter_context(closing(TextInput(reader, files, named=True)))
         yield input_file
@@ -139,26 +138,6 @@ def open_text(input_file: PathName, encoding: str) -> Iterator[TextInput]:
 
 def default_preprocess(text: TextInput, vocab_file: Path, ids_file: Path) -> None:
     text.write_ids(text.chunks(), vocab_file, ids_file)
-
-
-def read_ids(vocab_file: Path, ids_file: Path, records: bool = False) -> tuple[Tokenizer, Ints]:
-    """Load the vocabulary, and map the ids into memory."""
-    try:
-        tokenizer = Tokenizer.from_names(read_characters(vocab_file), records)
-        # Windows can't replace a mapped file, so there a model would block the cache's rebuild.
-        is_mapped = not errors.ON_WINDOWS or ids_file.stat().st_size > _MAX_UNMAPPED_BYTES
-        ids = np.load(ids_file, mmap_mode="r" if is_mapped else None, allow_pickle=False)
-        if ids.ndim != 1 or ids.dtype.kind not in "iu":
-            raise ValueError("the ids are not a one-dimensional array of integers")
-    except (OSError, ValueError, TypeError, EOFError) as error:
-        message = f"Can't read {vocab_file} and {ids_file}: {error}. Rebuild them from the text."
-        raise CharRNNError(message) from error
-    return tokenizer, np.asarray(ids)  # This view is still mapped, and indexes faster than memmap.
-
-
-def file_sha256(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _write_ids(

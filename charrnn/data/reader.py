@@ -1,34 +1,48 @@
-"""Reading input files as cleaned text or records, both for training and for scoring."""
+"""Turning what the readers give into one cleaned text, both for training and for scoring."""
 
-import codecs
-import functools
+import dataclasses
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from charrnn import readers
 from charrnn.arrays import Ints
-from charrnn.data import formats
-from charrnn.data.archives import MAX_LABELS, Source, is_legacy, open_sources
 from charrnn.data.cleaning import STEPS, Cleaning
-from charrnn.data.formats.decoding import DecodingError, check_same_encoding
-from charrnn.data.formats.detect import Detected, detect_formats
-from charrnn.data.formats.html import strip_html
-from charrnn.data.formats.records import Record, SeenHashes, cut_text, split_records
-from charrnn.data.formats.sandbox import Sandbox
-from charrnn.data.formats.where import RowFilter
-from charrnn.data.tokenizer import END, LABEL, label_key, record_hash, to_utf8
+from charrnn.data.corpus import MAX_LIST_ITEM_CHARS
+from charrnn.data.tokenizer import END, LABEL, record_hash, to_utf8
 from charrnn.errors import CharRNNError, describe
 from charrnn.events import Callback, ignore
 from charrnn.options import DataOptions
+from charrnn.ownership import is_cache_file, is_run_file
+from charrnn.readers import Record
+from charrnn.strings import label_key
 
-_CHUNK_CHARS = 1 << 19
+MAX_LABELS = 2000
 _LIST_SAMPLE_CHARS = 50_000
+
+
+def spec_of(options: DataOptions) -> readers.Spec:
+    same = options.pick(vars(options).keys() & {f.name for f in dataclasses.fields(readers.Spec)})
+    others = {"names": options.data, "fields": options.fields, "where": options.conditions}
+    return readers.Spec(**same | others, allows_nulls=options.data_dir is not None)  # type: ignore[arg-type]
+
+
+def find_files(options: DataOptions, on_event: Callback = ignore) -> list[Path]:
+    """List the files of --data, without those that a run or a cache wrote."""
+    files = readers.find(spec_of(options), on_event)
+    texts = [f for f in files if not (is_run_file(f.resolve()) or is_cache_file(f.resolve()))]
+    if files and not texts:
+        raise CharRNNError(
+            f"There is no text in {describe(list(map(str, files)), 3)}: a run or its cache wrote "
+            "that. Name your own text, or make a copy of such a file to read it."
+        )
+    return texts
 
 
 class Labels:
@@ -101,7 +115,7 @@ class BaseReader(ABC):
             self.longest_record = max(self.longest_record, len(record))
             return record_hash(record)
 
-        records = split_records(chunks, END, "The corpus")
+        records = readers.split_records(chunks, END, "The corpus")
         self.hashes.append(np.fromiter(map(measure, records), np.uint64))
 
     def __enter__(self) -> Self:
@@ -121,63 +135,29 @@ class Reader(BaseReader):
         on_event: Callback = ignore,
         *,
         trims_records: bool = True,
-        select: Callable[[list[Source]], list[Source]] = list,
+        select: Callable[[list[readers.Name]], list[bool]] | None = None,
     ) -> None:
         super().__init__(Cleaning.of(options))
         self.options = options
         self._clean_record = self.cleaning.apply_to_record if trims_records else self.cleaning.apply
         self._notes: list[str] = []
         self._skipped: Counter[str] = Counter()  # the number of records, by the reason
-        self._row_filter = RowFilter(options.conditions)
-        self._sandbox = Sandbox()
-        with ExitStack() as stack:
-            sources = select(open_sources(files, options, stack, on_event))
-            self._inputs = detect_formats(sources, options, self._notes.append)
-            if options.encoding != "bytes" and codecs.lookup(options.encoding).name != "utf-8":
-                self._check_encodings()
-            # The sandbox is closed first, because it may have an unpacked file open.
-            stack.callback(self._sandbox.close)
-            self._stack = stack.pop_all()
-        self.names = [source.name for source, _ in self._inputs]
-        self._kinds = {file.kind for file in self._inputs}
-        self.has_records = options.cuts_text or bool(self._kinds - {"text"} and not options.chat)
-        self.plain_file = self._find_plain_file()
-
-    def _find_plain_file(self) -> Path | None:
+        opened = readers.detect(files, spec_of(options), on_event, select)
+        self._inputs = inputs = self._stack.enter_context(opened)
+        self.names, self.has_records = inputs.names, inputs.has_records
         editing_options = {*STEPS, "skip", "max_chars", "max_vocab"} - {"verbatim"}
-        is_edited = any(getattr(self.options, name) for name in editing_options)
-        if len(self._inputs) != 1 or self.has_records or is_edited:
-            return None
-        source, format_name = self._inputs[0]
-        if format_name != "text" or source.compression or not isinstance(source.stored, Path):
-            return None
-        return source.stored if source.encoding in (None, self.options.encoding) else None
-
-    def _check_encodings(self) -> None:
-        files = (file for file in self._inputs if not file.is_binary and file.format != "mbox")
-        if not is_legacy(self.options):
-            check_same_encoding(
-                [source for source, _ in files if not source.encoding], self.options.encoding
-            )
+        self.plain_file = None if any(options.pick(editing_options).values()) else inputs.plain_file
 
     @property
     def notes(self) -> list[str]:
-        names_by_note: dict[str, list[str]] = {}  # A note about many files is shown once.
-        for source, _ in self._inputs:
-            for note in source.notes:
-                names_by_note.setdefault(note, []).append(source.name)
-        notes = []
-        for note, (first, *others) in names_by_note.items():
-            names = f"{first} and {len(others):,} more" if others else first
-            notes.append(f"{names}: {note}")
-        return notes + self._notes
+        return self._inputs.notes + self._notes
 
     def chunks(self, record_end: str = END) -> Iterator[str]:
         if self.has_records:
             batches = filter(None, self._record_batches())
             return (record_end.join(map(self._with_label, batch)) + record_end for batch in batches)
         for name in ("label_by", "min_length", "max_length", "dedupe", "strip_html"):
-            applies_to_turns = name == "strip_html" and self._kinds != {"text"}
+            applies_to_turns = name == "strip_html" and self._inputs.has_tables
             if getattr(self.options, name) and self.names and not applies_to_turns:
                 raise CharRNNError(
                     f"--{name} is for records, but {self.names[0]} is continuous text. "
@@ -191,56 +171,23 @@ class Reader(BaseReader):
     def _with_label(self, record: Record) -> str:
         return self.labels.marker_of(record.label) + record.text if record.label else record.text
 
-    def _read(self, file: Detected) -> Iterator[Any]:
-        try:
-            content = self._read_format(file)
-            yield from self._row_filter.apply(content) if self.options.where else content
-        except DecodingError:
-            self._check_encodings()
-            raise
-
-    def _read_records(self, file: Detected) -> Iterator[Record]:
-        records = self._read(file)
-        if file.kind == "text":
-            records = cut_text(records, file.source.name, self.options)
-        if self.options.strip_html:
-            return (record._replace(text=strip_html(record.text)) for record in records)
-        return records
-
     def _note_skipped_rows(self) -> None:
-        self._notes += self._row_filter.check()
-        self._skipped["excluded by --where"] = self._row_filter.dropped
+        self._inputs.finish()
+        self._skipped["excluded by --where"] = self._inputs.excluded_rows
         reasons = [f"{count:,} {reason}" for reason, count in self._skipped.items() if count]
         if reasons:
             self._notes.append(f"Some rows were skipped: {', '.join(reasons)}.")
 
-    def _read_format(self, file: Detected) -> Iterable[Any]:
-        source, format_name = file
-        if not formats.FORMATS[format_name].sandboxed:
-            return formats.read(source, format_name, self.options)
-        content = self._sandbox.read(source, format_name, self.options)
-        if file.kind != "text" or len(self._inputs) == 1 or not is_legacy(self.options):
-            return content
-        # Earlier releases skipped an unreadable document, and their runs must get the same text.
-        try:
-            return list(content)
-        except CharRNNError as error:
-            self._notes.append(f"A document was skipped: {error}")
-            return []
-
     def _continuous_text(self) -> Iterator[str]:
         line_break, last_char, start = self.cleaning.apply("\n"), "", ""
-        for file in self._inputs:
+        for document in readers.read(self._inputs):
             # The last word of one file must not be joined to the first word of the next.
             gap = "" if self.cleaning.raw_bytes or last_char in ("", line_break) else line_break
-            chunks = (
-                self._read(file) if file.kind == "text" else _as_turns(self._read_records(file))
-            )
-            for text in filter(None, self.cleaning.apply_to_chunks(chunks)):
+            for text in filter(None, self.cleaning.apply_to_chunks(document.chunks)):
                 yield gap + text
                 gap, last_char = "", text[-1]
                 start += text[: _LIST_SAMPLE_CHARS - len(start)]
-        if self._kinds == {"text"} and not self.options.reads_raw and _looks_like_list(start):
+        if not (self._inputs.has_tables or self.options.reads_raw) and _looks_like_list(start):
             self._notes.append(
                 "The text looks like a list. If each line is an item of its own, add "
                 "--records line. Samples are then whole items, and --novel makes them new."
@@ -248,31 +195,12 @@ class Reader(BaseReader):
         self._note_skipped_rows()
 
     def _raw_records(self) -> Iterator[Record]:
-        options, is_split = self.options, False
-        for file in self._inputs:
-            records = self._records_of(file)
-            if options.label_by:
-                label = file.source.stem if options.label_by == "file" else file.source.folder
-                records = (record._replace(label=label) for record in records)
-            first_two = list(itertools.islice(records, 2))
-            if file.kind == "text" and len(first_two) == 2:
-                is_split = True
-            yield from itertools.chain(first_two, records)
-        if options.record_separator and "text" in self._kinds and not is_split:
-            self._notes.append(
-                f"The separator {options.record_separator!r} was not found between any two "
-                "records. It is matched literally."
-            )
-
-    def _records_of(self, file: Detected) -> Iterator[Record]:
-        options, name = self.options, file.source.name
-        if file.kind == "text" and (options.label_field or options.where):
-            advice = "Use --label_by" if options.label_field else "Choose files with --members"
-            flag = "--label_field" if options.label_field else "--where"
-            raise CharRNNError(f"{flag} is for tables, and {name} is not a table. {advice}.")
-        joins_rows = options.cut_flag and options.records == "file" and "text" not in self._kinds
-        rows = self._read_records(file)
-        return _join_rows(rows, name) if joins_rows and not options.reads_as_v1 else rows
+        for document in readers.read(self._inputs):
+            if self.options.label_by:
+                label = document.stem if self.options.label_by == "file" else document.folder
+                yield from (record._replace(label=label) for record in document.records)
+            else:
+                yield from document.records
 
     def _filtered_records(self) -> Iterator[Record]:
         min_length, max_length = self.options.min_length or 0, self.options.max_length
@@ -292,7 +220,7 @@ class Reader(BaseReader):
     def _record_batches(self) -> Iterator[list[Record]]:
         seen, chars_left = SeenHashes(), self.options.max_chars or np.inf
         records = itertools.islice(self._filtered_records(), self.options.skip, None)
-        for batch in _in_batches(records):
+        for batch in readers.in_batches(records):
             if self.options.dedupe:  # The same text with another label is not a duplicate.
                 new = seen.add(_hashes(map(self._with_label, batch)))
                 self._skipped["repeated"] += len(batch) - len(new)
@@ -314,44 +242,14 @@ class Reader(BaseReader):
 def _looks_like_list(text: str) -> bool:
     """Unlike verse or code, a list has few words on a line, and hardly any punctuation or gaps."""
     lines = text.strip().split("\n")
-    items = sum(0 < len(line) <= 40 and line[0].isalnum() and line[-1].isalnum() for line in lines)
+    items = sum(
+        0 < len(line) <= MAX_LIST_ITEM_CHARS and (line[0] + line[-1]).isalnum() for line in lines
+    )
     return len(lines) >= 100 and items > 0.9 * len(lines) and text.count(" ") < 3 * len(lines)
-
-
-def _as_turns(messages: Iterable[Record]) -> Iterator[str]:
-    """Put each message on a line of its own, after the name of its speaker."""
-    spellings: dict[str, str] = {}  # As with labels, a name keeps its first spelling.
-
-    @functools.lru_cache(1024)
-    def name_of(label: str) -> str:
-        return spellings.setdefault(label_key(label), " ".join(label.split()))
-
-    for batch in _in_batches(messages):
-        turns = ((name_of(label or ""), text.split()) for text, _, label, _ in batch)
-        yield "".join(f"{name}: {' '.join(words)}\n" for name, words in turns if name and words)
-
-
-def _join_rows(rows: Iterator[Record], name: str) -> Iterator[Record]:
-    """Join all rows of a table into one record, which gets the label of the first row."""
-    if first := next(rows, None):
-        lines = (f"{row.text}\n" for row in itertools.chain([first], rows))
-        for record in cut_text(lines, name, DataOptions()):
-            yield record._replace(label=first.label)
 
 
 def _hashes(texts: Iterable[str]) -> Ints:
     return np.fromiter(map(record_hash, texts), np.uint64)
-
-
-def _in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
-    batch, chars = [], 0
-    for record in records:
-        batch.append(record)
-        chars += len(record.text)
-        if chars >= _CHUNK_CHARS:
-            yield batch
-            batch, chars = [], 0
-    yield batch
 
 
 def _slice_text(chunks: Iterable[str], skip: int, max_chars: int | None) -> Iterator[str]:
@@ -362,3 +260,24 @@ def _slice_text(chunks: Iterable[str], skip: int, max_chars: int | None) -> Iter
         start += len(chunk)
         if max_chars is not None and start >= max_chars:
             return
+
+
+class SeenHashes:
+    """A set of 64-bit hashes that needs only 8 bytes for each. It is stored as sorted arrays, which
+    are merged as they grow."""
+
+    def __init__(self) -> None:
+        self._arrays: list[Ints] = []
+
+    def add(self, hashes: Ints) -> Ints:
+        """Add the hashes, and return the indices of those that were new."""
+        new, indices = np.unique(hashes, return_index=True)
+        for array in self._arrays:
+            is_new = array.take(array.searchsorted(new), mode="clip") != new
+            new, indices = new[is_new], indices[is_new]
+        if len(new):
+            while self._arrays and len(self._arrays[-1]) <= 2 * len(new):
+                new = np.concatenate([self._arrays.pop(), new])
+                new.sort(kind="stable")
+            self._arrays.append(new)
+        return np.sort(indices)

@@ -11,6 +11,7 @@ import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.errors import CharRNNError, describe
+from charrnn.strings import label_key
 
 # In a string, the special tokens are lone surrogates, which never occur in decoded text.
 END = "\ud800"  # It ends a record.
@@ -169,11 +170,6 @@ class Tokenizer:
         table = np.full(codes.max() + 2, -1, np.int32)  # Higher codes clip to the last entry.
         table[codes] = np.arange(len(codes))
         return table
-
-
-def label_key(name: str) -> str:
-    """Normalise a label, so that names which differ only in case or spacing are equal."""
-    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
 def _name_of(token: str) -> str:

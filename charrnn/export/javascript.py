@@ -12,6 +12,7 @@ from charrnn.data.tokenizer import PLAIN_FORMS
 from charrnn.data.words import WordTokenizer
 from charrnn.errors import CharRNNError
 from charrnn.inference import particles, potentials, request
+from charrnn.inference.config import resolve
 from charrnn.inference.constraints import endings
 from charrnn.inference.prompt import separator
 from charrnn.options import SampleOptions
@@ -88,13 +89,9 @@ def model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
 
 def _search_settings(model: SavedModel) -> dict[str, object]:
     """The constants of the search are defined only in Python, so that the two can't drift apart."""
-
-    def defaults(**flags: int) -> SampleOptions:
-        return request.with_model_defaults(model, SampleOptions.of(flags), has_check=False)
-
     return {
-        "particles": defaults().particles,
-        "temperature": defaults(particles=2).temperature,
+        "particles": resolve(SampleOptions(), model).particles,
+        "temperature": resolve(SampleOptions(particles=2), model).temperature,
         "negligible": particles.NEGLIGIBLE,
         "maxPending": particles.MAX_PENDING_CHARS,
         "passageTokens": request.passage_tokens(model),

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from charrnn.data.tokenizer import label_key
 from charrnn.errors import CharRNNError, describe
+from charrnn.strings import label_key
 
 _SPEAKER = re.compile(r"^([^\s:][^:\n]{0,79}): \S", re.MULTILINE)
 _MAX_CONTEXT_TURNS, _MAX_CONTEXT_CHARS = 50, 1000  # More would only delay the reply.

@@ -1,12 +1,14 @@
 """The standard network on the fused kernel, which is faster for long texts and large batches."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints, aligned
-from charrnn.inference.numpy_model import Call, Network, NumpyNetwork, StepFn
+from charrnn.inference.network import Network, StepFn
+from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.kernel.compiler import CPU, host_cpu
 from charrnn.kernel.matmul import compiled_matmul, pack
 from charrnn.kernel.recurrence import compiled_recurrence
@@ -16,6 +18,8 @@ from charrnn.kernel.threads import Threads, usable_cores
 # With less work than this, starting a thread's job takes longer than the thread saves.
 _MIN_MULTIPLIES_PER_THREAD = 4_000_000
 _PIPELINE_STEPS = 256
+
+Call = Callable[[], object]  # an operation that is already bound to its arrays
 
 
 class CompiledNetwork(Network):

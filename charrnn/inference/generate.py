@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from charrnn.arrays import Floats, Ints
-from charrnn.inference.numpy_model import Network, finite_logits
+from charrnn.inference.network import Network, finite_logits
 
 
 def generate(network: Network, search: "Search") -> Iterator[None]:

@@ -29,11 +29,11 @@ from charrnn.arrays import Floats
 from charrnn.data.tokenizer import Tokenizer
 from charrnn.inference.constraints.base import Constraints, ConstraintState
 from charrnn.inference.generate import Hypothesis, Search
-from charrnn.inference.numpy_model import log_softmax
+from charrnn.inference.network import log_softmax
 from charrnn.inference.potentials import Potential
 from charrnn.inference.prompt import PrefillState
 from charrnn.inference.sampling import apply_filters, has_filters
-from charrnn.options import SampleOptions
+from charrnn.options import GenerationConfig
 
 _FINISHED = math.inf  # This is the stage of a finished text.
 MAX_PENDING_CHARS = 400  # The particles may disagree about this much text.
@@ -201,7 +201,11 @@ class _Population(Search):
 
 class ParticleSearch(_Population):
     def __init__(
-        self, start: PrefillState, target: Target, options: SampleOptions, rng: np.random.Generator
+        self,
+        start: PrefillState,
+        target: Target,
+        options: GenerationConfig,
+        rng: np.random.Generator,
     ) -> None:
         self._options, self._rng = options, rng
         super().__init__(start, target, options.particles)
@@ -260,7 +264,7 @@ class ParticleSearch(_Population):
 class BeamSearch(_Population):
     """Its results are the most likely texts that it has found, the best one first."""
 
-    def __init__(self, start: PrefillState, target: Target, options: SampleOptions) -> None:
+    def __init__(self, start: PrefillState, target: Target, options: GenerationConfig) -> None:
         self._num_results = options.num_samples
         super().__init__(start, target, options.beam_width or 1)
 

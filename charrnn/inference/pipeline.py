@@ -14,15 +14,16 @@ import numpy as np
 from charrnn.data.tokenizer import record_hash
 from charrnn.errors import CharRNNError
 from charrnn.inference import rollouts
+from charrnn.inference.fastest import fastest
 from charrnn.inference.generate import Hypothesis, Search, complete, stream
-from charrnn.inference.numpy_model import Network
+from charrnn.inference.network import Network
 from charrnn.inference.particles import BeamSearch, ParticleSearch, Target
-from charrnn.inference.potentials import Check, Potential, Repetition, UserCheck
+from charrnn.inference.potentials import CheckFunction, Potential, Repetition, UserCheck
 from charrnn.inference.prompt import prefill, readable
 from charrnn.inference.request import Request
 from charrnn.inference.sampling import PlainSampling
 from charrnn.inference.training_text import TrainingText
-from charrnn.options import SampleOptions
+from charrnn.options import GenerationConfig
 from charrnn.store.model_file import SavedModel
 
 # These limits keep memory from growing with the number of samples.
@@ -51,10 +52,10 @@ class Pipeline:
         self,
         model: SavedModel,
         network: Network,
-        options: SampleOptions,
+        options: GenerationConfig,
         text: TrainingText,
         *,
-        check: Check | None = None,
+        check: CheckFunction | None = None,
         context: str = "",
     ) -> None:
         self._model, self._options, self._training_text = model, options, text
@@ -66,12 +67,12 @@ class Pipeline:
 
         self._history = readable(model, context) + request.prompt
         self._prefill = prefill(
-            model, network, self._history, options.label, starts_paragraph=request.is_passage
+            model, network, self._history, options.label, starts_paragraph=options.starts_paragraph
         )
         rows, steps = options.beam_width or options.num_samples, request.expected_tokens
         if options.particles > 1:
             rows, steps = options.particles, steps * options.num_samples
-        self._network = network.select_backend(rows, steps, generating=True)
+        self._network = fastest(network, rows, steps, generating=True)
         self._constraints = request.constraints(
             partial(rollouts.bigram_probs, model, self._network, self._prefill),
             partial(rollouts.example_text, model, self._network),

@@ -16,7 +16,7 @@ from charrnn.data.words import APOSTROPHES, is_letter, is_unspaced
 from charrnn.errors import CharRNNError
 
 State = TypeVar("State")
-Check = Callable[[str, bool], bool | float]
+CheckFunction = Callable[[str, bool], bool | float]
 
 
 class Potential(ABC, Generic[State]):
@@ -109,7 +109,7 @@ class UserCheck(Potential[tuple[str, float]]):
     """The user's function judges the text after every token, and once more when it is finished.
     Each score replaces the one before it. The state is the text and its last score."""
 
-    def __init__(self, check: Check, prompt: str) -> None:
+    def __init__(self, check: CheckFunction, prompt: str) -> None:
         self._check, self._prompt = check, prompt
         self.start = prompt, 0.0
 

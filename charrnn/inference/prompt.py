@@ -9,7 +9,8 @@ import numpy as np
 from charrnn.arrays import Floats, Ints
 from charrnn.data.corpus import Stream
 from charrnn.data.tokenizer import Tokenizer, find_lookalikes
-from charrnn.inference.numpy_model import Network, finite_logits, log_softmax, token_log_probs
+from charrnn.inference.fastest import fastest
+from charrnn.inference.network import Network, finite_logits, log_softmax, token_log_probs
 from charrnn.store.model_file import SavedModel
 
 _PREFILL_BLOCK_TOKENS = 1024
@@ -82,7 +83,7 @@ def prefill(
 
     prompt_ids = tokenizer.encode(prompt)
     ids = np.array([[*tokenizer.start_ids(name), *prompt_ids] for name in labels])  # [B, T]
-    network, log_probs = network.select_backend(*ids.shape), np.zeros(len(ids))
+    network, log_probs = fastest(network, *ids.shape), np.zeros(len(ids))
     block_size = max(_PREFILL_BLOCK_TOKENS // len(ids), 1)
     for offset in range(0, ids.shape[1] - 1, block_size):
         block = ids[:, offset : offset + block_size + 1]

@@ -1,4 +1,4 @@
-"""From the flags of a request to its defaults and its constraints."""
+"""From the configuration of a request to its prompt, its length and its constraints."""
 
 import logging
 import unicodedata
@@ -17,44 +17,14 @@ from charrnn.inference.constraints.template import Template
 from charrnn.inference.constraints.verse import Verse
 from charrnn.inference.prompt import readable
 from charrnn.inference.training_text import TrainingText
-from charrnn.options import SampleOptions
+from charrnn.options import GenerationConfig
 from charrnn.store.model_file import SavedModel
 
 log = logging.getLogger(__name__)
 
-# docs/defaults.md says how these were chosen.
-_PARTICLES, _TEMPERATURE = 16, 0.5
 _PASSAGE_CHARS, _PASSAGE_WORDS = 400, 100
-_PARTICLES_FOR_FORMS = 64  # Few continuations fit the text after a gap, or a rhyme.
-_MAX_LIST_ITEM_CHARS = 40
-
 _MAX_LINE_TOKENS, _TYPICAL_LINE_TOKENS = 2000, 40
 _MAX_SYLLABLE_TOKENS, _TYPICAL_SYLLABLE_TOKENS = 30, 4
-_MAX_SEARCH_LOGITS = 20_000_000
-
-
-def with_model_defaults(
-    model: SavedModel, options: SampleOptions, has_check: bool
-) -> SampleOptions:
-    """Choose the search that suits this model and this request, and validate the result."""
-    if is_classic(model) or not options.is_random:  # Greedy sampling asks for the likeliest text.
-        options = options.with_defaults(allow_copies=True)
-    # Sharpening would leave only the commonest kinds of name in a list.
-    is_list = model.has_records and model.longest_record <= _MAX_LIST_ITEM_CHARS
-    if not options.is_random or options.beam_width:
-        options = options.replace(particles=1)
-    elif "sample" in options.given:
-        pass
-    elif options.template or options.poem:
-        options = options.with_defaults(particles=_PARTICLES_FOR_FORMS)
-    elif (
-        options.include or has_check or not (is_classic(model) or (is_list and not options.pattern))
-    ):
-        options = options.with_defaults(particles=_PARTICLES)
-    if options.particles > 1 and not is_list:
-        options = options.with_defaults(temperature=_TEMPERATURE)
-    _check_options(model, options)
-    return options
 
 
 def passage_tokens(model: SavedModel) -> int:
@@ -62,59 +32,22 @@ def passage_tokens(model: SavedModel) -> int:
     return _PASSAGE_WORDS if model.tokenizer.has_words else _PASSAGE_CHARS
 
 
-def is_classic(model: SavedModel) -> bool:
-    """A model from char-rnn-tensorflow has no settings, and samples as it did in that program."""
-    return not model.settings or model.settings.get("preset") == "classic"
-
-
-def _check_options(model: SavedModel, options: SampleOptions) -> None:
-    for name in ("novel", "min_length", "max_length"):
-        if getattr(options, name) and not model.has_records:
-            instead = "--max_quote to limit copying" if name == "novel" else "-n to set the length"
-            raise CharRNNError(
-                f"--{name} works on records, but this model was trained on continuous text. "
-                f"Use {instead}, or train with --records."
-            )
-    for name in ("pattern", "template", "real_words", "word_list", "rhyme", "syllables", "metre"):
-        if getattr(options, name) and model.tokenizer.has_words:
-            raise CharRNNError(
-                f"--{name} needs a character-level model, but this one generates whole words of "
-                f"its training text. Remove --{name}."
-            )
-    if options.sample == 2 and model.tokenizer.has_words:
-        raise CharRNNError(
-            "--sample 2 needs a character-level model, but this one generates whole words. "
-            "Use --sample 1, which already samples once per word."
-        )
-    max_rows = _MAX_SEARCH_LOGITS // len(model.tokenizer)
-    for name in ("beam_width", "particles"):
-        if (getattr(options, name) or 0) > max_rows:
-            raise CharRNNError(
-                f"--{name} times the vocabulary size must be at most {_MAX_SEARCH_LOGITS:,}. "
-                f"For this model, use at most {max_rows:,}."
-            )
-
-
 class Request:
     """The prompt and the limits on the length. `constraints` builds the rest."""
 
-    def __init__(self, model: SavedModel, options: SampleOptions, text: TrainingText) -> None:
+    def __init__(self, model: SavedModel, options: GenerationConfig, text: TrainingText) -> None:
         self._model, self._options, self._text = model, options, text
         tokenizer, typed = model.tokenizer, options.prime
         self.template = Template(options.template, model) if options.template else None
         if self.template:
             typed += self.template.typed[0]
         # A word token includes the space before it, so the model must generate a trailing space.
-        self._needs_space = tokenizer.has_words and typed.endswith(" ") and options.n > 0
+        self._needs_space = tokenizer.has_words and typed.endswith(" ") and options.length > 0
         if self._needs_space:
             typed = typed[:-1]
 
-        # Plain sampling continues a prompt as char-rnn-tensorflow does: from a zero state, and for
-        # exactly -n tokens. That program's own flag and models also do so without a prompt.
-        is_like_tf1 = bool(typed) or is_classic(model) or "sample" in options.given
-        self.is_passage = options.particles > 1 or not is_like_tf1
         has_form = options.pattern or options.lines or options.include or options.poem
-        if not (typed or self.is_passage or has_form or self.template):
+        if not (typed or options.starts_paragraph or has_form or self.template):
             is_shown = not (tokenizer.has_records or tokenizer.has_words)
             typed = tokenizer.most_frequent if is_shown else ""
 
@@ -167,7 +100,11 @@ class Request:
         """A sample ends with a sentence, unless something else decides where it ends."""
         options, tokenizer = self._options, self._model.tokenizer
         has_own_end = options.pattern or options.template or options.poem or tokenizer.has_records
-        if has_own_end or "n" in options.given or not (self.is_passage or options.lines):
+        if (
+            has_own_end
+            or options.n is not None
+            or not (options.ends_with_sentence or options.lines)
+        ):
             return None
         length = options.lines * _MAX_LINE_TOKENS if options.lines else passage_tokens(self._model)
         return endings.Passage(length, tokenizer, self.prompt)
@@ -175,13 +112,13 @@ class Request:
     def _token_budget(self) -> tuple[int, int]:
         """Return the maximum number of tokens in a sample, and the expected number."""
         model, options = self._model, self._options
-        most = expected = options.n
+        most = expected = options.length
         if poem := options.poem:
             syllables = sum(line.syllables for line in poem)
             most, expected = _MAX_SYLLABLE_TOKENS * syllables, _TYPICAL_SYLLABLE_TOKENS * syllables
-        elif self.template and "n" not in options.given:
+        elif self.template and options.n is None:
             most, expected = self.template.max_tokens, self.template.expected_tokens
-        elif options.lines and "n" not in options.given:
+        elif options.lines and options.n is None:
             most, expected = _MAX_LINE_TOKENS * options.lines, _TYPICAL_LINE_TOKENS * options.lines
         elif self._passage:
             expected = self._passage.min_tokens

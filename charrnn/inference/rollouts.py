@@ -8,11 +8,11 @@ from charrnn.arrays import Floats, Ints
 from charrnn.errors import CharRNNError
 from charrnn.inference.constraints.base import Constraints
 from charrnn.inference.generate import complete
-from charrnn.inference.numpy_model import Network, finite_logits, log_softmax
+from charrnn.inference.network import Network, finite_logits, log_softmax
 from charrnn.inference.prompt import PrefillState, prefill
 from charrnn.inference.sampling import PlainSampling
 from charrnn.inference.training_text import TrainingText
-from charrnn.options import SampleOptions
+from charrnn.options import GenerationConfig
 from charrnn.store.model_file import SavedModel
 
 _PREVIEW_TEMPERATURE = 0.8
@@ -64,7 +64,7 @@ def _sample_plainly(
     rng: np.random.Generator,
 ) -> list[str]:
     start = prefill(model, network, "").expand(count, rng)
-    options = SampleOptions(temperature=_PREVIEW_TEMPERATURE)
+    options = GenerationConfig(temperature=_PREVIEW_TEMPERATURE)
     search = PlainSampling(start, options, rng, tokenizer=model.tokenizer, constraints=constraints)
     return [result.text for result in complete(network, search)]
 

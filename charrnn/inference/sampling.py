@@ -13,9 +13,9 @@ from charrnn.arrays import Floats, Ints
 from charrnn.data.tokenizer import Tokenizer
 from charrnn.inference.constraints.base import Constraints
 from charrnn.inference.generate import Hypothesis, Search
-from charrnn.inference.numpy_model import log_softmax, token_log_probs
+from charrnn.inference.network import log_softmax, token_log_probs
 from charrnn.inference.prompt import PrefillState
-from charrnn.options import SampleOptions
+from charrnn.options import GenerationConfig
 
 PAD = -1  # This takes the place of a token once a text has ended.
 _NOISE_BLOCK_SIZE = 16_384
@@ -27,7 +27,7 @@ class PlainSampling(Search):
     def __init__(
         self,
         start: PrefillState,
-        options: SampleOptions,
+        options: GenerationConfig,
         rng: np.random.Generator,
         *,
         tokenizer: Tokenizer,
@@ -121,7 +121,7 @@ class TokenSampler:
 
     def __init__(
         self,
-        options: SampleOptions,
+        options: GenerationConfig,
         rng: np.random.Generator,
         batch_size: int,
         tokenizer: Tokenizer,
@@ -148,11 +148,11 @@ class TokenSampler:
         return ids
 
 
-def has_filters(options: SampleOptions) -> bool:
+def has_filters(options: GenerationConfig) -> bool:
     return bool(options.top_k or options.top_p < 1 or options.min_p)
 
 
-def apply_filters(logits: Floats, options: SampleOptions) -> Floats:
+def apply_filters(logits: Floats, options: GenerationConfig) -> Floats:
     if options.top_k:
         logits = top_k(logits, options.top_k)
     if options.top_p < 1:

@@ -11,7 +11,8 @@ import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.data.tokenizer import Tokenizer
-from charrnn.inference.numpy_model import Network, finite_logits, log_softmax, token_log_probs
+from charrnn.inference.fastest import fastest
+from charrnn.inference.network import Network, finite_logits, log_softmax, token_log_probs
 
 _MAX_BATCH_SIZE, _MAX_BATCH_CHARS = 1024, 1 << 20
 _EMBED_BATCH_SIZE = 256
@@ -139,7 +140,7 @@ class Scorer:
             self.unknown.update(pieces[index] for index in unknown_indices)
         # The total length is not known in advance, so the length so far selects the backend.
         self._tokens_seen += len(ids) * passes
-        self._network = self._network.select_backend(1, self._tokens_seen)
+        self._network = fastest(self._network, 1, self._tokens_seen)
         return ids[ids >= 0]
 
     def _row_losses(self, rows: Sequence[Ints]) -> Floats:

@@ -15,7 +15,7 @@ from charrnn.kernel.threads import ONE_THREAD, Threads
 
 _MIN_FLOATS_TO_PACK_IN_PARALLEL = 200_000
 
-Job = Callable[[], object]
+Task = Callable[[], object]
 
 
 class FusedLayer:
@@ -95,7 +95,7 @@ class FusedLayer:
         totals = sums.sum(axis=0)
         d_kernel, d_recurrent_kernel = aligned(*kernel.shape), aligned(*recurrent_kernel.shape)
         # The long jobs come first, so that the short ones can even out the threads' times.
-        jobs, share = list[Job](), 0.5 if ids is None else 1  # of the threads, for a large product
+        jobs, share = list[Task](), 0.5 if ids is None else 1  # of the threads, for a large product
         if recurrence.is_recurrent:
             h, d_r = _flat(work)[:, -width:], _flat(work)[:, recurrence.first_r_slot * width :]
             jobs += self._product(d_recurrent_kernel, h.T, d_r[:, :gates], share)
@@ -109,7 +109,7 @@ class FusedLayer:
         d_bias = np.stack([totals[:, :gates].sum(0), totals[:, -gates:].sum(0)])
         return [d_inputs, d_state, d_kernel, d_recurrent_kernel, d_bias]
 
-    def _projection(self, out: Floats, bias: Floats, inputs: Floats, weights: Floats) -> list[Job]:
+    def _projection(self, out: Floats, bias: Floats, inputs: Floats, weights: Floats) -> list[Task]:
         """Return short jobs that compute out [B, T, any] = inputs @ weights + bias."""
         matmul, panels = compiled_matmul(*weights.shape, self._recurrence.cpu), self._pack(weights)
         out, inputs = _flat(out), _flat(inputs)
@@ -117,12 +117,12 @@ class FusedLayer:
         blocks = self._threads.split(len(out), unit=tile_rows, per_thread=3)
         return [partial(matmul, out[rows], biases[rows], inputs[rows], panels) for rows in blocks]
 
-    def _product(self, out: Floats, left: Floats, right: Floats, share: float = 1) -> list[Job]:
+    def _product(self, out: Floats, left: Floats, right: Floats, share: float = 1) -> list[Task]:
         """Return long jobs that compute out = left @ right. BLAS packs `left` again in each one."""
         shards = self._threads.split(out.shape[1], unit=16, per_thread=share)
         return [partial(np.matmul, left, right[:, part], out=out[:, part]) for part in shards]
 
-    def _run(self, jobs: list[Job]) -> None:
+    def _run(self, jobs: list[Task]) -> None:
         self._threads.map(lambda job: job(), jobs)
 
     def _pack(self, matrix: Floats) -> Floats:

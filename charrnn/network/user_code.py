@@ -22,9 +22,11 @@ from charrnn.cells import Cell
 from charrnn.data.cleaning import Cleaning
 from charrnn.data.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
-from charrnn.inference.numpy_model import Network, NumpyNetwork, token_log_probs
+from charrnn.inference.network import Network, token_log_probs
+from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.network import BaseModel, Dropout
 from charrnn.network.base import cudnn_allowed, seeded, to_floats
+from charrnn.network.reference import Reference
 from charrnn.project import SourceFile, errors_located_in
 from charrnn.store.model_file import Changes, SavedModel
 
@@ -76,7 +78,10 @@ class KerasNetwork(Network):
         return to_floats(logits)
 
     def is_standard(self, ids: Ints) -> bool:
-        """Whether NumPy computes the same logits for these ids [B, T], with the current weights."""
+        """Whether it gives the logits of the NumPy reference for these ids [B, T].
+
+        This alone decides whether NumPy, the kernel and the exports can serve a model.
+        """
         architecture, rows = self.model.architecture, len(ids)
         if _shapes(self.model) != architecture.weight_shapes():
             return False
@@ -100,7 +105,10 @@ class KerasNetwork(Network):
         return tf.function(self.model, input_signature=signature, autograph=False)
 
 
-def model_class(file: SourceFile) -> type[BaseModel]:
+def model_class(file: SourceFile | None) -> type[BaseModel]:
+    """None stands for the reference network, here and below."""
+    if not file:
+        return Reference
     found = file.get("Model")
     if not (isinstance(found, type) and issubclass(found, BaseModel)):
         raise CharRNNError(f"The Model in {file.path} must extend charrnn.network.BaseModel.")
@@ -129,7 +137,7 @@ def weight_shapes(file: SourceFile, architecture: Architecture) -> dict[str, tup
 
 
 @_on_cpu()
-def training_probe(file: SourceFile, architecture: Architecture) -> float:
+def training_probe(file: SourceFile | None, architecture: Architecture) -> float:
     """Sum up the loss and the gradients for fixed weights, text and dropout masks. Two files that
     give the same number train alike, however their code differs."""
     model = _build(file, architecture)
@@ -141,7 +149,7 @@ def training_probe(file: SourceFile, architecture: Architecture) -> float:
         loss, state = model.mean_loss(*_shifted(ids), model.zero_state(len(ids)), dropout)
         return sum(model.losses, loss) + ops.mean(ops.abs(state))
 
-    with errors_located_in(file.path), seeded(0):
+    with errors_located_in(file.path if file else None), seeded(0):
         value, gradients = _value_and_gradients(objective, model)
     squares = (np.square(to_floats(g), dtype=np.float64).sum() for g in gradients if g is not None)
     return float(to_floats(value)) + math.sqrt(sum(squares))
@@ -172,7 +180,7 @@ def check_package_layers(cell: Cell) -> None:
     """The fused kernel, NumPy and the exports replace the layers in charrnn/network/, so they would
     lose an edit there. A tiny standard network reveals such an edit in its loss."""
     architecture = Architecture(cell, 4, 2, 5, skip_connections=True)
-    model = _build(SourceFile("model.py"), architecture)
+    model = _build(None, architecture)
     if _shapes(model) == architecture.weight_shapes():
         weights, ids = _fixed_inputs(model)
         model.set_named_weights(weights)
@@ -200,8 +208,8 @@ class _FixedMasks:
 
 
 @_on_cpu()
-def _build(file: SourceFile, architecture: Architecture) -> BaseModel:
-    with errors_located_in(file.path), seeded(0):
+def _build(file: SourceFile | None, architecture: Architecture) -> BaseModel:
+    with errors_located_in(file.path if file else None), seeded(0):
         return model_class(file)(architecture)
 
 

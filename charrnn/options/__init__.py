@@ -4,7 +4,14 @@ The command-line flags, the Python keyword arguments and docs/flags.md all come 
 """
 
 from charrnn.options.data import DataOptions
-from charrnn.options.sample import SampleOptions
+from charrnn.options.sample import GenerationConfig, SampleOptions
 from charrnn.options.train import RUN_LENGTHS, RunConfig, TrainOptions
 
-__all__ = ["RUN_LENGTHS", "DataOptions", "RunConfig", "SampleOptions", "TrainOptions"]
+__all__ = [
+    "RUN_LENGTHS",
+    "DataOptions",
+    "GenerationConfig",
+    "RunConfig",
+    "SampleOptions",
+    "TrainOptions",
+]

@@ -11,12 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from charrnn.errors import CharRNNError
 
 Setting = bool | int | float | str | tuple[str, ...] | None
+Flags = Mapping[str, Setting]  # Only the options that were set, by their names.
 Default = TypeVar("Default")
+Resolved = TypeVar("Resolved")
 
 
 class Check(NamedTuple):
@@ -55,9 +57,9 @@ class Rules(NamedTuple):
 
 Tag = Literal[
     "common",  # --help shows it. Without this tag, only --help_all does.
-    "auto",  # Its value is derived for each run, and the declared default is only a placeholder.
+    "auto",  # Its default is None, and its value is then derived.
     "path",  # It names a file or a folder.
-    "architecture",  # Giving it rules out the pretrained model.
+    "architecture",  # A pretrained model can be used only if it has this value.
     "follows_length",  # It is derived again when a run is made longer.
     "after_reading",  # It acts on the prepared corpus, so the cache doesn't depend on it.
     "scoring",  # `evaluate` takes it too, to read the text that it scores.
@@ -105,9 +107,6 @@ def option(
 class Options:
     """A set of options, which are validated when it is constructed."""
 
-    # These are the names of the options that were set explicitly.
-    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, kw_only=True)
-
     def __post_init__(self) -> None:
         for option in declared(type(self)):
             value = getattr(self, option.name)
@@ -116,13 +115,17 @@ class Options:
 
     @classmethod
     def of(cls, values: Mapping[str, object]) -> Self:
-        """Construct it from flags or keyword arguments. None and [] count as not given."""
+        """Construct it from flags or keyword arguments. None and [] select the default."""
         for name in values.keys() - cls.names():
             close = difflib.get_close_matches(name, cls.names(), n=1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise CharRNNError(f"There is no option named {name}.{hint}")
-        given = {name: value for name, value in values.items() if not is_blank(value)}
-        return cls(**given, given=frozenset(given))
+        return cls(**{name: value for name, value in values.items() if not is_blank(value)})
+
+    @classmethod
+    def validated(cls, values: Mapping[str, object]) -> dict[str, Setting]:
+        """Validate the values, and return them in their declared types, without the blank ones."""
+        return cls.of(values).pick(name for name, value in values.items() if not is_blank(value))
 
     @classmethod
     def names(cls, tag: Tag | None = None) -> list[str]:
@@ -141,20 +144,27 @@ class Options:
         return {name: getattr(self, name) for name in names}
 
     def replace(self, **values: object) -> Self:
-        return dataclasses.replace(self, **values)  # type: ignore[arg-type]
+        return dataclasses.replace(self, **values)
 
     def with_defaults(self, **values: Setting) -> Self:
-        """Set those of the values that were not given explicitly."""
-        return self.replace(**{name: values[name] for name in values.keys() - self.given})
+        """Set those of the options that are still None."""
+        return self.replace(**{k: v for k, v in values.items() if getattr(self, k) is None})
+
+    def as_class(self, resolved: type[Resolved], **values: Any) -> Resolved:  # noqa: ANN401
+        """Convert to a subclass, whose defaults replace every None."""
+        known = {name: value for name, value in vars(self).items() if value is not None}
+        return resolved(**known | values)
 
 
 def declared(options: type[Options]) -> tuple[Option, ...]:
-    return _options_of(dataclasses.fields(options))
+    """A subclass may narrow an option's type. The declaration is the one that has a help text."""
+    bases = filter(dataclasses.is_dataclass, reversed(options.__mro__))
+    return _options_of(tuple(field for base in bases for field in dataclasses.fields(base)))
 
 
 @cache
 def _options_of(fields: tuple[dataclasses.Field[object], ...]) -> tuple[Option, ...]:
-    found = []
+    found = {}
     for field in fields:
         if field.metadata:
             is_union = isinstance(field.type, UnionType)
@@ -164,8 +174,8 @@ def _options_of(fields: tuple[dataclasses.Field[object], ...]) -> tuple[Option, 
             item_kind = kind
             if kind is tuple:
                 item_kind = int if tuple[int, ...] in types else str
-            found.append(Option(field.name, kind, item_kind, field.default, **field.metadata))  # type: ignore[arg-type]
-    return tuple(found)
+            found[field.name] = Option(field.name, kind, item_kind, field.default, **field.metadata)  # type: ignore[arg-type]
+    return tuple(found.values())
 
 
 def shared_values(options: type[Options], values: Mapping[str, Setting]) -> dict[str, Setting]:

@@ -1,11 +1,10 @@
 """The options that say which text is read, and how."""
 
 import dataclasses
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 from charrnn.errors import CharRNNError
 from charrnn.options.base import (
@@ -16,21 +15,20 @@ from charrnn.options.base import (
     Check,
     Options,
     Rules,
+    Setting,
     check_record_lengths,
     declared,
     is_blank,
     one_of,
     option,
 )
+from charrnn.strings import Condition, check_pattern
 
 FORMAT_NAMES = (
     *("text", "html", "fb2", "rtf", "srt", "vtt", "docx", "odt", "epub", "pdf"),
     *("csv", "tsv", "json", "jsonl", "xml", "xlsx", "ods", "parquet", "mbox", "whatsapp"),
 )
 _FORMAT_LIST = ", ".join(FORMAT_NAMES[1:])
-# The version of reading and splitting. A stored run keeps its own, so that it resumes on exactly
-# the text that it had. docs/formats.md lists the differences.
-DATA_VERSION = 3
 
 _SOURCE = Rules(on_resume="free", inherited="same_text", shared=False)  # The text's hash is fixed.
 _SHARED = Rules(on_resume="fixed", inherited="same_text", shared=True)
@@ -50,28 +48,13 @@ _CONDITION_PARTS = re.compile(r"\s*([^=]*[^=!\s])\s*(!=|==?)(.*)", re.DOTALL)
 _CONDITION = Check(
     lambda text: bool(_CONDITION_PARTS.fullmatch(text)), "FIELD=VALUE or FIELD!=VALUE"
 )
-_MAX_REPEATS = 1_000_000
-
-
-class Condition(NamedTuple):
-    field: str
-    operator: str
-    value: str
-
-
-def check_pattern(pattern: str, flag: str) -> None:
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise CharRNNError(f"{flag} {pattern!r} is not a regular expression: {error}.") from error
-    # The regex module unrolls counted repeats, so nested ones could fill the memory.
-    if math.prod(int(count) or 1 for count in re.findall(r"\{\s*(\d+)", pattern)) > _MAX_REPEATS:
-        raise CharRNNError(f"{flag} {pattern!r} has too many counted repeats. Use + instead.")
 
 
 @dataclass(frozen=True)
 class DataOptions(Options):
-    data_version: int = dataclasses.field(default=DATA_VERSION, kw_only=True)  # This is no flag.
+    # These are no flags. A model's own way of cutting text, or its field, may not suit other files.
+    cut_is_optional: bool = dataclasses.field(default=False, kw_only=True)
+    field_is_optional: bool = dataclasses.field(default=False, kw_only=True)
 
     # fmt: off
     data: tuple[str, ...] = option(
@@ -86,7 +69,7 @@ class DataOptions(Options):
     format: str | None = option(
         None,
         f"The format, if the extension doesn't tell: {_FORMAT_LIST}. `text` reads a file "
-        "unchanged.",
+        "as plain text.",
         one_of(*FORMAT_NAMES),
         group="Text",
         rules=_SHARED,
@@ -233,33 +216,35 @@ class DataOptions(Options):
         return (self.field,) if isinstance(self.field, str) else self.field or ()
 
     @property
-    def conditions(self) -> list[Condition]:
-        matches = filter(None, map(_CONDITION_PARTS.fullmatch, self.where))
-        return [Condition(*match.groups()) for match in matches]
+    def all_sources(self) -> tuple[str, ...]:
+        return *self.sources, *self.val_data, *self.test_data
 
     @property
-    def requires_field(self) -> bool:
-        """A field that comes from a model's settings, or from version 1, may not apply."""
-        return "field" in self.given and not self.reads_as_v1
+    def conditions(self) -> tuple[Condition, ...]:
+        matches = filter(None, map(_CONDITION_PARTS.fullmatch, self.where))
+        return tuple(Condition(*match.groups()) for match in matches)
+
+    @property
+    def reading(self) -> dict[str, Setting]:
+        """The options that change the text. Defaults are omitted, so a new option changes none."""
+        others = {*self.names("path"), *self.names("after_reading")}
+        values = self.pick(name for name in DataOptions.names() if name not in others)
+        values["max_vocab"] = self.max_char_vocab
+        return {name: v for name, v in values.items() if v != getattr(DataOptions, name)}
+
+    @property
+    def max_char_vocab(self) -> int | None:
+        """A corpus always holds characters. A limit on words is applied later, in words.py."""
+        return None if self.tokens == "word" else self.max_vocab
 
     @property
     def reads_raw(self) -> bool:
         return self.format == "text" or self.records == "none" or self.encoding == "bytes"
 
     @property
-    def reads_as_v1(self) -> bool:
-        return self.data_version == 1
-
-    @property
-    def cuts_text(self) -> bool:
-        return self.records not in (None, "none") or bool(
-            self.record_separator or self.record_start
-        )
-
-    @property
-    def cut_flag(self) -> str | None:
-        """The option with which the user, and not a model's settings, asked for records."""
-        return min(self.given & CUT_FLAGS, default=None) if self.cuts_text else None
+    def has_cut(self) -> bool:
+        """Whether any option says how to cut the text."""
+        return any(self.pick(CUT_FLAGS).values())
 
     @property
     def spreads_validation(self) -> bool:

@@ -23,6 +23,7 @@ EXPORT_FORMATS = "html", "js", "onnx", "safetensors"
 
 
 _MAX_INCLUDED = 20
+_NO_RANDOMNESS = {"sample": 1, "temperature": 1, "particles": 1, "top_k": 0, "top_p": 1, "min_p": 0}
 _PHRASE = Check(
     lambda text: 0 < len(text.strip()) <= 100, "a word or phrase of up to 100 characters"
 )
@@ -32,8 +33,8 @@ _PHRASE = Check(
 class SampleOptions(Options):
     # fmt: off
     prime: str = option("", "The prompt, which is printed first.", group="Text", tags=["common"])
-    n: int = option(
-        500, "The exact number of characters, or words, to generate. Without it, a sample ends "
+    n: int | None = option(
+        None, "The exact number of characters, or words, to generate. Without it, a sample ends "
         "with a sentence.",
         NOT_NEGATIVE, group="Text", tags=["common", "auto"])
     num_samples: int = option(
@@ -43,17 +44,17 @@ class SampleOptions(Options):
         None, "Generate for this one of the model's labels.",
         NOT_EMPTY, group="Text", tags=["common"])
 
-    temperature: float = option(
-        1.0, "Lower is safer, and 0 is greedy. The default is 0.5, or 1 for plain sampling.",
+    temperature: float | None = option(
+        None, "Lower is safer, and 0 is greedy. The default is 0.5, or 1 for plain sampling.",
         between(0, 1_000_000), group="Sampling", tags=["common", "auto"])
-    particles: int = option(
-        1, "The number of continuations that compete. More take longer, and 1 is plain sampling.",
+    particles: int | None = option(
+        None, "The number of continuations that compete. More take longer; 1 is plain sampling.",
         between(1, 10_000), group="Sampling", tags=["common", "auto"])
     seed: int | None = option(
         None, "The same seed gives the same text.", SEED, group="Sampling", tags=["common"])
-    sample: int = option(
-        1, "Sample plainly. 0 takes the likeliest token, 1 samples, and 2 samples only after a "
-        "space.",
+    sample: int | None = option(
+        None, "Sample plainly. 0 takes the likeliest token, 1 samples, and 2 samples only after "
+        "a space.",
         one_of(0, 1, 2), group="Sampling")
     top_k: int = option(
         0, "Sample from the k likeliest tokens. 0 turns this off.", NOT_NEGATIVE, group="Sampling")
@@ -97,15 +98,15 @@ class SampleOptions(Options):
     metre: str | None = option(
         None, f"The pattern of stresses: {', '.join(METRES)}.", one_of(*METRES), group="Verse")
 
-    allow_copies: bool = option(
-        False, "Allow the training text's records, long passages, handles, links and phone "
+    allow_copies: bool | None = option(
+        None, "Allow the training text's records, long passages, handles, links and phone "
         "numbers.",
         group="Copies")
     max_quote: int | None = option(
         None, "Copy at most N characters of the training text in a row. The default is 29.",
         between(1, 1000), group="Copies")
     data: tuple[str, ...] = option(
-        (), "Where the training text is now, if its run can't find it.",
+        (), "The training text, for a model file that is not in its run's folder.",
         NOT_EMPTY, group="Copies", tags=["path"])
 
     novel: bool = option(
@@ -121,16 +122,16 @@ class SampleOptions(Options):
         check_record_lengths(self.min_length, self.max_length)
         if len(self.include) > _MAX_INCLUDED:
             raise CharRNNError(f"--include takes at most {_MAX_INCLUDED} words or phrases.")
-        if self.poem and "n" in self.given:
+        if self.poem and self.n is not None:
             raise CharRNNError("Verse ends with its last line. Remove -n.")
-        if self.particles > 1 and self.sample != 1:
+        if (self.particles or 1) > 1 and self.sample not in (None, 1):
             raise CharRNNError(f"--sample {self.sample} samples plainly. Remove --particles.")
         if self.beam_width is None:
             return
         if self.num_samples > self.beam_width:
             raise CharRNNError("--num_samples can't be above --beam_width. Widen the beam.")
-        for name in ("sample", "temperature", "particles", "top_k", "top_p", "min_p"):
-            if getattr(self, name) != getattr(SampleOptions, name):
+        for name, neutral in _NO_RANDOMNESS.items():
+            if getattr(self, name) not in (None, neutral):
                 raise CharRNNError(f"Beam search doesn't sample at random. Remove --{name}.")
 
     @property
@@ -144,7 +145,25 @@ class SampleOptions(Options):
 
     @property
     def is_random(self) -> bool:
-        return bool(self.sample and self.temperature and self.top_k != 1)
+        return self.sample != 0 and self.temperature != 0 and self.top_k != 1
+
+
+@dataclass(frozen=True)
+class GenerationConfig(SampleOptions):
+    """A request's complete configuration, which inference/config.py derives for the model."""
+
+    temperature: float = 1.0
+    particles: int = 1
+    sample: int = 1
+    allow_copies: bool = False
+    # Without these two, a sample starts and ends as in char-rnn-tensorflow.
+    starts_paragraph: bool = False
+    ends_with_sentence: bool = False
+
+    @property
+    def length(self) -> int:
+        """The number of tokens, if nothing else ends the sample."""
+        return 500 if self.n is None else self.n
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ _DEVICE = Check(
 
 @dataclass(frozen=True)
 class TrainOptions(DataOptions):
-    """What the user asked for. training/config.py completes it to a `RunConfig`."""
+    """A None is left to be derived. training/config.py completes these to a `RunConfig`."""
 
     # fmt: off
     save_dir: str = option(
@@ -86,12 +86,14 @@ class TrainOptions(DataOptions):
         group="Run", rules=_THIS_RUN, tags=["common"])
     preset: str | None = option(
         None, "`classic` uses all of char-rnn-tensorflow's settings.",
-        one_of(*PRESETS), group="Run", rules=_THIS_RUN, tags=["architecture"])
+        one_of(*PRESETS), group="Run", rules=_THIS_RUN)
     seed: int | None = option(
         None, "The random seed. By default one is drawn, printed and stored.",
         SEED, group="Run", rules=_THIS_RUN, tags=["auto"])
-    save_every: int = option(
-        1000, "The number of steps between checkpoints.", POSITIVE, group="Run", rules=_SAVING)
+    save_every: int | None = option(
+        None, "Save a checkpoint every N steps, and keep the last three. Without it, N is 1,000 "
+        "and a finished run keeps one.",
+        POSITIVE, group="Run", rules=_SAVING)
     save_minutes: float = option(
         2.0, "The longest time between checkpoints.", POSITIVE, group="Run", rules=_SAVING)
 
@@ -107,8 +109,8 @@ class TrainOptions(DataOptions):
     patience: int | None = option(
         None, "Stop after this many validations without a better loss.",
         POSITIVE, group="Length", rules=_THIS_RUN)
-    val_every: int = option(
-        100, "The number of steps between validations and samples.",
+    val_every: int | None = option(
+        None, "The number of steps between validations and samples.",
         POSITIVE, group="Length", rules=_THIS_RUN, tags=["auto", "follows_length"])
 
     model: str = option(
@@ -119,8 +121,8 @@ class TrainOptions(DataOptions):
         None, "The Python file that defines the network. By default it is the model.py beside "
         "train.py.",
         group="Model", rules=_PLACE, tags=["path"])
-    rnn_size: int = option(
-        128, "The number of units in each layer.",
+    rnn_size: int | None = option(
+        None, "The number of units in each layer.",
         between(1, 16_384), group="Model", rules=_RECIPE, tags=["common", "auto", "architecture"])
     num_layers: int = option(
         2, "The number of recurrent layers.",
@@ -129,11 +131,11 @@ class TrainOptions(DataOptions):
         True, "From the second layer on, add each layer's input to its output.",
         group="Model", rules=_RECIPE, tags=["architecture"])
 
-    batch_size: int = option(
-        50, "The number of sequences in a batch, over all devices.",
+    batch_size: int | None = option(
+        None, "The number of sequences in a batch, over all devices.",
         POSITIVE, group="Batches", rules=_RECIPE, tags=["auto"])
-    seq_length: int = option(
-        50, "The number of tokens in a sequence, through which gradients flow.",
+    seq_length: int | None = option(
+        None, "The number of tokens in a sequence, through which gradients flow.",
         POSITIVE, group="Batches", rules=_RECIPE, tags=["auto"])
     sampling: str = option(
         "consecutive", "With `consecutive`, each row continues the last batch and keeps its "
@@ -152,42 +154,43 @@ class TrainOptions(DataOptions):
     optimizer: str = option(
         "muon", "`muon`, `adamw`, or char-rnn-tensorflow's `adam`.",
         one_of("muon", "adamw", "adam"), group="Optimizer", rules=_RECIPE)
-    learning_rate: float = option(
-        0.01, "The peak learning rate, on Adam's scale.",
+    learning_rate: float | None = option(
+        None, "The peak learning rate, on Adam's scale.",
         POSITIVE, group="Optimizer", rules=_RECIPE, tags=["auto", "follows_length"])
-    schedule: str = option(
-        "linear", "`linear` warms up, holds, and decays to zero. `exponential` is "
-        "char-rnn-tensorflow's. `constant` never changes.",
+    schedule: str | None = option(
+        None, "`linear`, the default, warms up, holds, and decays to zero. `exponential` is "
+        "char-rnn-tensorflow's, with a factor of 0.97. `constant` never changes.",
         one_of("linear", "exponential", "constant"), group="Optimizer", rules=_RECIPE)
-    decay_rate: float = option(
-        0.97, "The exponential schedule's factor for each epoch. Giving it selects that schedule.",
+    decay_rate: float | None = option(
+        None, "Use the exponential schedule, with this factor for each epoch.",
         POSITIVE, group="Optimizer", rules=_RECIPE)
-    weight_decay: float = option(
-        0.05, "Decoupled weight decay. With `adam` the default is 0.",
-        NOT_NEGATIVE, group="Optimizer", rules=_RECIPE)
+    weight_decay: float | None = option(
+        None, "Decoupled weight decay: 0.05, or 0 with `adam`.",
+        NOT_NEGATIVE, group="Optimizer", rules=_RECIPE, tags=["auto"])
     grad_clip: float = option(
         5.0, "The largest global norm of the gradient.", POSITIVE, group="Optimizer", rules=_RECIPE)
-    muon_interval: int = option(
-        1, "The number of steps for which Muon reuses the matrix that orthogonalises its update. "
-        "1 is standard Muon.",
+    muon_interval: int | None = option(
+        None, "The number of steps for which Muon reuses the matrix that orthogonalises its "
+        "update. 1 is standard Muon.",
         POSITIVE, group="Optimizer", rules=_RECIPE, tags=["auto"])
 
-    dropout: float = option(
-        0.0, "The dropout rate of each layer's output.",
+    dropout: float | None = option(
+        None, "The dropout rate of each layer's output.",
         BELOW_ONE, group="Dropout", rules=_RECIPE, tags=["auto", "follows_length"])
-    weight_dropout: float = option(
-        0.0, "The dropout rate of the recurrent weights.",
+    weight_dropout: float | None = option(
+        None, "The dropout rate of the recurrent weights.",
         BELOW_ONE, group="Dropout", rules=_RECIPE, tags=["auto", "follows_length"])
-    output_keep_prob: float = option(
-        1.0, "The keep probability of each layer's output and of the embedding.",
+    output_keep_prob: float | None = option(
+        None, "In place of --dropout, the keep probability of each layer's output and of the "
+        "embedding.",
         UP_TO_ONE, group="Dropout", rules=_RECIPE)
-    input_keep_prob: float = option(
-        1.0, "The keep probability of each layer's input.",
+    input_keep_prob: float | None = option(
+        None, "In place of --dropout, the keep probability of each layer's input.",
         UP_TO_ONE, group="Dropout", rules=_RECIPE)
 
     backend: str = option(
-        "auto", "`tensorflow` or `torch`. `auto` is TensorFlow, unless that is missing or only "
-        "PyTorch can use the GPU.",
+        "auto", "`tensorflow` or `torch`. `auto` is TensorFlow, unless that fails or only "
+        "PyTorch has GPU support.",
         one_of("auto", "tensorflow", "torch"), group="Hardware", rules=_HARDWARE)
     device: str = option(
         "auto", "`auto`, `cpu`, `gpu`, or several devices such as `gpu:0,1`.",
@@ -231,11 +234,25 @@ class TrainOptions(DataOptions):
 
 @dataclass(frozen=True)
 class RunConfig(TrainOptions):
-    """A run's complete configuration, as run.json stores it. No option is left to be derived.
+    """A run's complete configuration, as run.json stores it. No option is left to be derived."""
 
-    `given` holds the options that were set explicitly, inherited or taken from a preset.
-    """
+    # training/defaults.py derives these. The values here serve a loader or a trainer without a run.
+    save_every: int = 1000
+    val_every: int = 100
+    rnn_size: int = 128
+    batch_size: int = 50
+    seq_length: int = 50
+    learning_rate: float = 0.01
+    schedule: str = "linear"
+    decay_rate: float = 0.97
+    weight_decay: float = 0.05
+    muon_interval: int = 1
+    dropout: float = 0.0
+    weight_dropout: float = 0.0
+    output_keep_prob: float = 1.0
+    input_keep_prob: float = 1.0
 
+    keeps_checkpoints: bool = dataclasses.field(default=False, kw_only=True)  # once it has finished
     # These are set if the weights come from a pretrained model. The gap says how unlike that
     # model's text this one is.
     domain_gap: float | None = dataclasses.field(default=None, kw_only=True)

@@ -48,6 +48,7 @@ class TrainState:
     lengthened_at: tuple[Count, Finite] | None = None  # the step and its learning rate
     ended: Literal["finished", "patience"] | None = None
     batch_checksum: int | None = None  # The last batch shows whether TextLoader is repeatable.
+    best_is_blend: bool = False
     has_optimizer: bool = True  # Without its tensors, a resumed run starts with a new optimizer.
 
 
@@ -87,7 +88,7 @@ def save(
     write_model(path, model, Extras(tensors, dict(values)))
     # Old ones are deleted only now. Any later ones are damaged, or we would have resumed from them.
     found = by_step(folder)
-    count = 1 if state.ended and "save_every" not in run.config.given else MAX_KEPT
+    count = 1 if state.ended and not run.config.keeps_checkpoints else MAX_KEPT
     kept = [step for step in found if step <= model.step][-count:]
     for step in found.keys() - kept:
         with suppress(PermissionError):  # Windows refuses while it is read, so we try next time.

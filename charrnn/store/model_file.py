@@ -4,7 +4,6 @@ import dataclasses
 import json
 import re
 import zlib
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
@@ -28,7 +27,7 @@ from charrnn.options import TrainOptions
 from charrnn.options.base import Setting, check_value, shared_values
 from charrnn.options.data import CUT_FLAGS, FORMAT_NAMES
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MODEL_NAME = "model.safetensors"
 CUSTOM_CELL = "custom"  # In a shared file, this replaces the name that the user gave a cell.
 # Parsing and validating JSON can raise these. msgspec's own error is a ValueError.
@@ -70,6 +69,13 @@ class SavedModel:
     @property
     def has_records(self) -> bool:
         return self.tokenizer.has_records
+
+    @property
+    def is_classic(self) -> bool:
+        """Whether it has the classic preset, or came from char-rnn-tensorflow, which stored none of
+        our settings and cleaned nothing."""
+        is_tf1 = not self.settings and self.cleaning.verbatim
+        return is_tf1 or self.settings.get("preset") == "classic"
 
     @property
     def parameters(self) -> int:
@@ -129,10 +135,9 @@ class SavedModel:
             settings=options.without_paths() | self.settings,
         )
 
-    def require_separator(self, given: Collection[str]) -> None:
+    def require_separator(self) -> None:
         """Plain text that is cut into other records than the model's own gives wrong results."""
-        is_lost = self.settings.get("had_separator") and not self._has_separator
-        if is_lost and CUT_FLAGS.isdisjoint(given):
+        if self.settings.get("had_separator") and not self._has_separator:
             raise CharRNNError(
                 "This model's text was cut with --record_separator or --record_start, which only "
                 "its run.json holds. Give that flag again, or --records."

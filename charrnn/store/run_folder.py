@@ -1,10 +1,11 @@
-"""The folder of a run: its record in run.json, its logs, its split and its lock."""
+"""The folder of a run: its record in run.json, its text and split, its logs and its lock."""
 
 import json
 import logging
 import os
+import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,19 +14,24 @@ from typing import TYPE_CHECKING, Generic, Literal, Required, Self, TypedDict, T
 import msgspec
 import numpy as np
 
+from charrnn.data import stored
+from charrnn.data.corpus import Corpus
+from charrnn.data.examples import FABLES
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import (
     NPZ_ERRORS,
     check_write,
     remove_partial_files,
     replacing,
+    require_writable_folder,
     write_bytes,
     write_json,
     writing,
 )
 from charrnn.model_card import FineTuningRecipe
 from charrnn.options import RunConfig
-from charrnn.options.data import DATA_VERSION
+from charrnn.options.base import Flags, is_blank
+from charrnn.options.data import CUT_FLAGS
 from charrnn.store.model_file import (
     FORMAT_VERSION,
     MALFORMED,
@@ -51,12 +57,15 @@ _BEFORE_THE_OPTION = {"val_spread": False, "muon_interval": 1}
 class RunRecord:
     """run.json says what a run was asked to do, and how far it has come."""
 
-    config: RunConfig  # It is stored as `plan`, and the names of the explicit options as `chosen`.
+    config: RunConfig  # It is stored as `plan`.
+    chosen: frozenset[str]  # the options that were typed, inherited or taken from a preset
     data_sha256: str
     validation: str | None  # Runs that have the same hash here can be compared by their losses.
     started: str  # the date, the time and a random part
     network: str | None = None  # a hash of model.py, unless that trains as the standard one does
     network_probe: Finite | None = None  # that network's loss for fixed inputs
+    equations: str | None = None  # a hash of its cell, unless that is a built-in one
+    positional_split: bool = False  # Before format 3, the text was split by position.
     start: str = "scratch"  # See SavedModel.origin.
     name: str = ""  # its folder in --log_dir. In format 1, that is `started`.
     state: State = "running"
@@ -66,8 +75,14 @@ class RunRecord:
     best_val_loss: Finite | None = None
     test_loss: Finite | None = None
     id: str = ""  # Its models have this random name too. It is empty before format 3.
-    # These are the records of the runs whose weights it inherited, for finding their texts.
+    # These are the records of the runs whose weights it inherited, whose texts it keeps too.
     ancestors: list[dict[str, object]] = field(default_factory=list)
+
+    @property
+    def flags(self) -> Flags:
+        """The flags that would start this run again."""
+        values = self.config.pick({*self.config.names()} & self.chosen | {"data", "data_dir"})
+        return {name: value for name, value in values.items() if not is_blank(value)}
 
     def earlier(self) -> list[Self]:
         """The `ancestors` that can be read."""
@@ -81,11 +96,10 @@ class RunRecord:
         config = self.config
         return {
             "plan": config.pick(config.names()),
-            "chosen": sorted(config.given),
             **{name: value for name, value in vars(self).items() if name != "config"},
+            "chosen": sorted(self.chosen),
             "domain_gap": config.domain_gap,
             "recipe": msgspec.to_builtins(config.recipe),
-            "data_version": config.data_version,
             "format_version": FORMAT_VERSION,
         }
 
@@ -102,26 +116,32 @@ class RunRecord:
             )
         if missing := (chosen | {"rnn_size"}) - plan.keys() - RunConfig.names_where(shared=False):
             raise ValueError(f"its plan has no {min(missing)}")
-        version = values.get("data_version", 2)
+        is_positional = values.get("data_version", 2) in (1, 2)  # Format 3 had this key.
         if plan.get("format", "v1") == "v1":  # Format 2 marked a run from format 1 with this.
-            plan, chosen, version = plan | {"format": None}, chosen - {"format"}, 1
-        if version not in range(1, DATA_VERSION + 1):
-            raise ValueError(f"its data_version is {version!r}")
+            plan, chosen = plan | {"format": None}, chosen - {"format"}
+        match plan.get("data"):
+            case [str(path)] if re.search(r"charrnn.(data|sources).fables\.txt$", path):
+                plan["data"] = [str(FABLES)]  # The package may have moved.
         plan = _BEFORE_THE_OPTION | plan
         try:
             config = RunConfig.of({name: plan[name] for name in RunConfig.names() if name in plan})
         except CharRNNError as error:
             raise ValueError(str(error).removesuffix(".")) from error
         start = "model" if config.init_from else "scratch"  # Format 1 doesn't store it.
-        record = msgspec.convert({"start": start, **values, "config": {}}, cls)
+        defaults = {"start": start, "positional_split": is_positional}
+        record = msgspec.convert({**defaults, **values, "config": {}, "chosen": chosen}, cls)
         gap = msgspec.convert(values.get("domain_gap"), Finite | None)
         folder = record.name or record.started  # It is joined to --log_dir.
         paths = [folder, *config.sources, *config.val_data, *config.test_data, config.log_dir]
-        if Path(folder).name != folder or b"\0" in os.fsencode("".join(paths)):
+        is_hash = re.fullmatch("[0-9a-f]{64}", record.data_sha256)  # It names the text's folder.
+        if not is_hash or Path(folder).name != folder or b"\0" in os.fsencode("".join(paths)):
             raise ValueError("it has a malformed path")
         recipe = msgspec.convert(values.get("recipe"), FineTuningRecipe | None)
         record.config = config.replace(
-            given=chosen, data_version=version, domain_gap=gap, recipe=recipe
+            cut_is_optional=CUT_FLAGS.isdisjoint(chosen),
+            keeps_checkpoints="save_every" in chosen,
+            domain_gap=gap,
+            recipe=recipe,
         )
         return record
 
@@ -143,17 +163,17 @@ class Preview(TypedDict, total=False):
     checked: bool  # It copies no training text. Before format 3, a sample could.
 
 
-Row = TypeVar("Row", Metrics, Preview)
+LogRow = TypeVar("LogRow", Metrics, Preview)
 
 
 @dataclass(frozen=True)
-class Log(Generic[Row]):
+class Log(Generic[LogRow]):
     """A file with one JSON object on each line."""
 
     path: Path
-    row_type: type[Row]
+    row_type: type[LogRow]
 
-    def read(self) -> list[Row]:
+    def read(self) -> list[LogRow]:
         rows, problems = [], []
         lines = self.path.read_bytes().splitlines() if self.path.exists() else []
         for number, line in enumerate(lines, start=1):
@@ -193,6 +213,7 @@ class RunFolder:
         self.samples = Log(self.path / "samples.jsonl", Preview)
         self.report = self.path / "report.html"
         self.split = self.path / ".charrnn-split.npz"
+        self.texts = self.path / "texts"
         self.previous = self.path / "previous"
         self._lock = self.path / ".charrnn-run.lock"
         self._moving = self.previous / ".moving"
@@ -242,6 +263,37 @@ class RunFolder:
             return None
         return record if record.config.seed == model.settings.get("seed") else None
 
+    def text(self, run: RunRecord) -> Corpus | None:
+        """The text of the folder's run, or of one of its ancestors. It is checked by its hash."""
+        if own := stored.find(self.texts / run.data_sha256[:16], run.data_sha256):
+            return own
+        from charrnn.data.cache import recover  # Before format 4, a run kept no text.
+
+        return recover(run.config, run.data_sha256) if run.config.sources else None
+
+    def keep_texts(self, corpora: Sequence[Corpus]) -> None:
+        """Keep these texts, and drop those of the run that was here before."""
+        wanted = {self.texts / corpus.sha256[:16]: corpus for corpus in reversed(corpora)}
+        for folder, corpus in wanted.items():
+            with writing(folder):
+                stored.copy(corpus, folder)
+        for folder in self._text_folders() - wanted.keys():
+            with suppress(OSError):  # Windows refuses while a file is mapped.
+                stored.remove(folder)
+                folder.rmdir()
+
+    def _text_folders(self) -> set[Path]:
+        return {stamp.parent for stamp in self.texts.glob(f"{'[0-9a-f]' * 16}/{stored.STAMP}")}
+
+    def split_of(self, run: RunRecord, corpus: Corpus) -> "Split":
+        from charrnn.data.splits import choose_split, positional_split
+
+        if run.positional_split:
+            return positional_split(corpus, run.config)
+        split, _ = self.read_split() or (None, None)
+        fits = split and split.starts[-1] < len(corpus.ids)
+        return split if split and fits else choose_split(corpus, run.config)
+
     def write_split(self, split: "Split", history: "History") -> None:
         """Both are derived from the text, so the file is private."""
         with replacing(self.split, private=True) as file:
@@ -271,6 +323,7 @@ class RunFolder:
         """A run replaces or moves these files, so none of them may be the user's own."""
         for path in self._parts:
             check_write(path)
+        require_writable_folder(self.texts, "--save_dir")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -287,7 +340,8 @@ class RunFolder:
             message = f"Another run is training in {self.path}. Give this one its own --save_dir."
             raise CharRNNError(message) from error
         with lock:
-            remove_partial_files(*self._parts, self.checkpoints / "*")
+            texts = (folder / "*" for folder in self.texts.glob("[0-9a-f]" * 16))
+            remove_partial_files(*self._parts, self.checkpoints / "*", *texts)
             if self._moving.exists():  # The process was killed during the last move.
                 self.move_aside()
             yield
@@ -307,6 +361,9 @@ class RunFolder:
         if not present and not self._moving.exists():
             return None
         self._moving.mkdir(parents=True, exist_ok=True)
+        for folder in self._text_folders():  # The next run may need them too, so they are linked.
+            if stamp := stored.read_stamp(folder):
+                stored.copy(stored.load(folder, stamp), self._moving / "texts" / folder.name)
         for path in present:
             path.rename(self._moving / path.name)
         name = time.strftime("%Y-%m-%d-%H-%M-%S")

@@ -45,6 +45,12 @@ class SweepFolder:
             advice = "Delete it, and repeat the whole command with --resume."
             raise CharRNNError(f"{self.record} is damaged ({error}). {advice}") from error
         require_known_version(self.record, record.format_version)
+        for own in record.runs.values() if record.format_version < 4 else ():
+            # Then, any cell or size meant random weights.
+            if "init_from" not in own and not own.keys().isdisjoint(
+                TrainOptions.names("architecture")
+            ):
+                own["from_scratch"] = True
         return record
 
     def check_writable(self) -> None:

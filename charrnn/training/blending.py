@@ -4,21 +4,23 @@ Fine-tuning learns a text's form, and also forgets some of the language. A point
 sets of weights often has a lower loss than either (Wortsman et al., 2022, call this WiSE-FT).
 """
 
+from collections.abc import Callable
+
 from charrnn.arrays import Weights
 from charrnn.backends.base import BaseTrainer
-from charrnn.data.corpus import Stream
-from charrnn.training.evaluation import validation_loss
 
 _FRACTIONS = 0.15, 0.3, 0.45  # These are the pretrained weights' shares, in the order of trial.
 
 
-def blend(trainer: BaseTrainer, pretrained: Weights, val: Stream, loss: float) -> float:
+def blend(
+    trainer: BaseTrainer, pretrained: Weights, validate: Callable[[], float], loss: float
+) -> float:
     """Move the trainer's weights back for as long as their validation `loss` falls. Return it."""
     best = tuned = trainer.weights()
     for fraction in _FRACTIONS:
         mixed: Weights = {name: w + fraction * (pretrained[name] - w) for name, w in tuned.items()}
         trainer.set_weights(mixed)
-        mixed_loss = trainer.devices.all_gather(validation_loss(trainer, val))[0]
+        mixed_loss = validate()
         if not mixed_loss < loss:
             break
         best, loss = mixed, mixed_loss

@@ -5,13 +5,12 @@ pretrained model uses that model's recipe. docs/defaults.md has the reasons.
 """
 
 import math
-from collections.abc import Collection
 from typing import NamedTuple
 
 from charrnn.architecture import Architecture
 from charrnn.cells import Cell
 from charrnn.model_card import FineTuningRecipe
-from charrnn.options import TrainOptions
+from charrnn.options import RUN_LENGTHS, RunConfig, TrainOptions
 from charrnn.options.base import Setting
 
 WARMUP_STEPS = 30
@@ -36,54 +35,61 @@ class Facts(NamedTuple):
     hardware: Hardware = Hardware()
     has_start: bool = False  # The run starts from trained weights.
     recipe: FineTuningRecipe | None = None  # These weights come from a pretrained model.
-    domain_gap: float = 0.0
+    domain_gap: float | None = None
 
 
-def derive_defaults(options: TrainOptions, names: Collection[str], facts: Facts) -> TrainOptions:
-    """Derive the options in `names`. Each rule sees the values of the rules before it."""
+def derive_defaults(options: TrainOptions, facts: Facts) -> RunConfig:
+    """Fill in the options that are None. Each rule sees the values of the rules before it."""
+    config = options.as_class(
+        RunConfig,
+        keeps_checkpoints=options.save_every is not None,
+        domain_gap=facts.domain_gap,
+        recipe=facts.recipe,
+    )
 
-    def derive(**values: Setting) -> TrainOptions:
-        return options.replace(**{name: values[name] for name in values if name in names})
+    def derive(**values: Setting) -> RunConfig:
+        return config.replace(**{k: v for k, v in values.items() if getattr(options, k) is None})
 
     max_rows, max_length = (
         (facts.recipe.batch_size, facts.recipe.seq_length) if facts.recipe else (50, 50)
     )
-    min_rows = 4 if "batch_size" in names else options.batch_size
-    options = derive(seq_length=_clamp(facts.tokens // (2 * min_rows), 1, max_length))
-    options = derive(
-        batch_size=_batch_size(facts.tokens // options.seq_length, max_rows, facts.hardware)
+    min_rows = options.batch_size or 4
+    config = derive(seq_length=_clamp(facts.tokens // (2 * min_rows), 1, max_length))
+    config = derive(
+        batch_size=_batch_size(facts.tokens // config.seq_length, max_rows, facts.hardware),
+        rnn_size=default_width(facts.tokens, facts.hardware.flops),
     )
-    options = derive(rnn_size=default_width(facts.tokens, facts.hardware.flops))
-    batch_tokens = options.batch_size * options.seq_length
-    options = derive(max_steps=_max_steps(batch_tokens, facts))
+    batch_tokens = config.batch_size * config.seq_length
+    if not any(options.pick(RUN_LENGTHS).values()):
+        config = derive(max_steps=_max_steps(batch_tokens, facts))
 
-    network = architecture_of(options, facts.cell, facts.vocab_size)
+    network = architecture_of(config, facts.cell, facts.vocab_size)
     if facts.hardware.flops:
         steps = int(facts.hardware.flops / network.flops_per_token / batch_tokens)
     else:
-        steps = options.max_steps or (options.num_epochs or 0) * (facts.tokens // batch_tokens)
+        steps = config.max_steps or (config.num_epochs or 0) * (facts.tokens // batch_tokens)
     epochs = steps * batch_tokens / facts.tokens
     validations, max_interval = (4, 500) if facts.recipe else (10, 1000)
-    options = derive(
+    config = derive(
         val_every=_clamp(math.ceil(steps / (10 * validations)) * 10, 10, max_interval),
-        learning_rate=float(f"{_learning_rate(options, epochs, facts):.2g}"),
-        weight_decay=0.0 if options.optimizer == "adam" else options.weight_decay,
+        learning_rate=float(f"{_learning_rate(config, epochs, facts):.2g}"),
+        weight_decay=0.0 if config.optimizer == "adam" else config.weight_decay,
         muon_interval=16 if facts.recipe else 1,  # From scratch, a stale matrix costs loss.
     )
-    if options.given.isdisjoint({"output_keep_prob", "input_keep_prob"}):
-        options = derive(dropout=round(_dropout(epochs, network.parameters, facts), 2))
+    if options.output_keep_prob is None and options.input_keep_prob is None:
+        config = derive(dropout=round(_dropout(epochs, network.parameters, facts), 2))
     # Dropping a pretrained model's recurrent weights only harms it.
     drops_weights = facts.cell.reads("r") and not facts.recipe
-    return derive(weight_dropout=options.dropout if drops_weights else 0.0)
+    return derive(weight_dropout=config.dropout if drops_weights else 0.0)
 
 
-def _learning_rate(options: TrainOptions, epochs: float, facts: Facts) -> float:
+def _learning_rate(options: RunConfig, epochs: float, facts: Facts) -> float:
     """Return the peak learning rate, which `scheduled_rate` scales at each step."""
     if recipe := facts.recipe:
         # A small text that is like the pretraining text can harm the model more than it teaches it.
         growth = max(facts.tokens / 20_000, 1) ** 0.4
         by_size = min(recipe.min_learning_rate * growth, recipe.max_learning_rate)
-        gap = min(facts.domain_gap, _MAX_GAP)
+        gap = min(facts.domain_gap or 0, _MAX_GAP)
         # A new form in a familiar language leaves only a small gap, but needs a high rate.
         by_gap = recipe.learning_rate_per_gap * max(gap, math.sqrt(gap))
         return (by_size + by_gap) / max(epochs / 4, 1) ** 0.5
@@ -102,7 +108,7 @@ def _max_steps(batch_tokens: int, facts: Facts) -> int:
     """From scratch this is 20 epochs of a small text, or a few minutes of a laptop's time."""
     budget = _clamp(2 * facts.tokens, 3_750_000, 10_000_000)
     if recipe := facts.recipe:
-        epochs = recipe.epochs + recipe.epochs_per_gap * facts.domain_gap
+        epochs = recipe.epochs + recipe.epochs_per_gap * (facts.domain_gap or 0)
         tokens = max(epochs * facts.tokens, recipe.min_tokens)
         tokens = min(tokens, min(20 * facts.tokens, budget) / 5)
         return math.ceil(tokens / batch_tokens / 10) * 10
@@ -144,12 +150,12 @@ def default_width(tokens: int, flops: float | None) -> int:
     return min(_WIDTHS, key=lambda width: abs(math.log(width / wanted)))
 
 
-def architecture_of(options: TrainOptions, cell: Cell, vocab_size: int) -> Architecture:
+def architecture_of(options: RunConfig, cell: Cell, vocab_size: int) -> Architecture:
     sizes = options.rnn_size, options.num_layers, vocab_size
     return Architecture(cell, *sizes, options.skip_connections)
 
 
-def scheduled_rate(options: TrainOptions, step: int, epoch: int, progress: float) -> float:
+def scheduled_rate(options: RunConfig, step: int, epoch: int, progress: float) -> float:
     """The learning rate after `step` steps. `progress` goes from 0 to 1, by steps or by time."""
     if options.schedule == "constant":
         return options.learning_rate

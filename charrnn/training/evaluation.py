@@ -12,14 +12,13 @@ from charrnn.backends.base import BaseTrainer
 from charrnn.data.corpus import Stream
 from charrnn.errors import CharRNNError
 from charrnn.inference.compiled_model import CompiledNetwork
-from charrnn.inference.numpy_model import Network, NumpyNetwork, log_softmax, token_log_probs
+from charrnn.inference.network import Network, log_softmax, token_log_probs
+from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.prompt import mean_state, paragraph_contexts
 from charrnn.inference.rollouts import preview
 from charrnn.inference.training_text import TrainingText
-from charrnn.network.model import Model
 from charrnn.network.user_code import KerasNetwork, check_package_layers
 from charrnn.store.model_file import Changes, SavedModel
-from charrnn.training.fine_tuning import texts_of
 from charrnn.training.inputs import RunInputs
 
 _ROWS, _STEPS = 20, 100  # This is the shape of a validation batch.
@@ -28,22 +27,11 @@ _CHECKED_STEPS = 8
 _MAX_COUNTED = 1_000_000
 
 
-def _scorer(trainer: BaseTrainer, rows: int) -> Callable[[Ints], Floats]:
-    """Like `trainer.scorer`. The standard network needs no graph, and packs its weights once."""
-    if trainer.devices.kernel != "fused" or type(trainer.model) is not Model:
-        return trainer.scorer(rows)
-    with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
-        plain = NumpyNetwork(trainer.model.architecture, trainer.weights())
-    network, state = CompiledNetwork(plain, trainer.devices.threads), plain.zero_state(rows)
-
-    def score(ids: Ints) -> Floats:
-        with np.errstate(all="ignore"):
-            return -token_log_probs(network.forward(ids[:, :-1], state), ids[:, 1:])
-
-    return score
+# Given a number of rows, this returns a function from ids [B, T + 1] to losses [B, T].
+Scorer = Callable[[int], Callable[[Ints], Floats]]
 
 
-def validation_loss(trainer: BaseTrainer, text: Stream) -> float:
+def mean_loss(scorer: Scorer, text: Stream) -> float:
     """The mean loss per character. The text is cut into rows, which are scored as one batch.
 
     Each row first reads the 200 tokens before its own, to warm up its state. So the result
@@ -53,7 +41,7 @@ def validation_loss(trainer: BaseTrainer, text: Stream) -> float:
     row_length = math.ceil(count / min(max(count // _MIN_ROW_LENGTH, 1), _ROWS))
     first = np.arange(0, count, row_length)[:, None]  # This is each row's first scored input.
     start, end = np.maximum(first - _WARMUP, 0), np.minimum(first + row_length, count)
-    total, losses_of = 0.0, _scorer(trainer, len(first))
+    total, losses_of = 0.0, scorer(len(first))
     for offset in range(0, min(row_length + _WARMUP, count), _STEPS):
         positions = start + offset + np.arange(_STEPS + 1)
         losses = losses_of(text.take(np.minimum(positions, count)))
@@ -63,7 +51,7 @@ def validation_loss(trainer: BaseTrainer, text: Stream) -> float:
 
 
 class Evaluator:
-    def __init__(self, inputs: RunInputs, trainer: BaseTrainer, run_id: str) -> None:
+    def __init__(self, inputs: RunInputs, trainer: BaseTrainer, run_id: str = "") -> None:
         self._inputs, self._trainer, config = inputs, trainer, inputs.config
         self._template = SavedModel(
             inputs.architecture,
@@ -74,21 +62,23 @@ class Evaluator:
             longest_record=inputs.corpus.longest_record,
             run_id=run_id,
         )
-        self.text = TrainingText(self._template, [inputs.corpus, *texts_of(inputs.ancestors)])
-        self._edited = (
-            KerasNetwork.of(inputs.network, inputs.architecture)
-            if inputs.network.is_edited
-            else None
-        )
+        self.text = TrainingText(self._template, [inputs.corpus, *inputs.earlier_texts])
+        file = inputs.edited_network
+        self._edited = KerasNetwork.of(file, inputs.architecture) if file else None
         train = inputs.splits.train
         self._contexts = paragraph_contexts(train, inputs.tokenizer)
         self._first_ids = train.take(
             np.arange(_ROWS * (_STEPS + 1)).reshape(_ROWS, -1) % len(train)
         )
 
+    def validation_loss(self, text: Stream | None = None) -> float:
+        """Every worker must call this, and all get the chief's result."""
+        loss = mean_loss(self._scorer, self._inputs.splits.val if text is None else text)
+        return self._trainer.devices.all_gather(loss)[0]
+
     def first_losses(self, rows: int = _ROWS) -> Floats:
         """A quick look at the training text: the losses [B, T] of its first tokens."""
-        return _scorer(self._trainer, rows)(self._first_ids[:rows])
+        return self._scorer(rows)(self._first_ids[:rows])
 
     def unigram_loss(self, text: Stream) -> float:
         """The loss of a model that only counts the training text's tokens."""
@@ -100,15 +90,10 @@ class Evaluator:
         return float(loss) / text.chars_per_token
 
     def snapshot(self, step: int, val_loss: float | None = None) -> SavedModel:
-        """An edited network counts as changed only if NumPy gives other logits for its weights."""
-        weights, changes = self._trainer.weights(), None
-        if self._edited:
-            self._edited.set_weights(weights)
-            if not self._edited.is_standard(self._first_ids[:2]):
-                changes = Changes(self._edited.probe())
-        start_state = None
-        if self._contexts is not None:
-            start_state = mean_state(self._network(weights, bool(changes)), self._contexts)
+        weights = self._trainer.weights()
+        network = self._network(weights)
+        changes = Changes(network.probe()) if network is self._edited else None
+        start_state = None if self._contexts is None else mean_state(network, self._contexts)
         return dataclasses.replace(
             self._template,
             weights=weights,
@@ -119,18 +104,14 @@ class Evaluator:
         )
 
     def sample(self, model: SavedModel, seed: int, chars: int) -> list[str]:
-        return preview(
-            model, self._network(model.weights, bool(model.changes)), self.text, seed, chars
-        )
+        return preview(model, self._network(model.weights), self.text, seed, chars)
 
     def check_network(self) -> None:
         """Sampling, which reads one token at a time, must compute what training computes."""
         inputs, devices = self._inputs, self._trainer.devices
         check_package_layers(inputs.architecture.cell)
-        network, ids = (
-            self._network(self._trainer.weights(), bool(self._edited)),
-            self._first_ids[0],
-        )
+        path = inputs.network.path if inputs.network else "model.py"
+        network, ids = self._network(self._trainer.weights()), self._first_ids[0]
         step = network.step_fn(network.zero_state(1))
         trained = self._trainer.scorer(1)(ids[None, : _CHECKED_STEPS + 1])[0]
         with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
@@ -139,18 +120,34 @@ class Evaluator:
         is_rough = devices.on_gpu or inputs.config.precision == "mixed"
         if (error > (1e-2 if is_rough else 1e-4)).any():
             raise CharRNNError(
-                f"The network in {inputs.network.path or 'model.py'} gives other results for one "
-                "character at a time, so it couldn't generate.\nChange a recurrent layer's "
-                "activations only through its cell. No layer may read later characters, or keep "
-                "memory outside the state."
+                f"The network in {path} gives other results for one character at a time, so it "
+                "couldn't generate.\nChange a recurrent layer's activations only through its cell. "
+                "No layer may read later characters, or keep memory outside the state."
             )
 
-    def _network(self, weights: Weights, is_changed: bool) -> Network:
-        if not (self._edited and is_changed):
+    def _network(self, weights: Weights) -> Network:
+        """NumPy or the kernel serves any model.py that gives the reference's logits."""
+        if self._edited:
+            self._edited.set_weights(weights)
+            if not self._edited.is_standard(self._first_ids[:2]):
+                return self._edited
+        with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
             plain, devices = NumpyNetwork(self._inputs.architecture, weights), self._trainer.devices
-            return CompiledNetwork(plain, devices.threads) if devices.kernel == "fused" else plain
-        self._edited.set_weights(weights)
-        return self._edited
+        return CompiledNetwork(plain, devices.threads) if devices.kernel == "fused" else plain
+
+    def _scorer(self, rows: int) -> Callable[[Ints], Floats]:
+        """Like `trainer.scorer`. The kernel needs no graph, and packs its weights only once."""
+        is_fused = self._trainer.devices.kernel == "fused"
+        network = self._network(self._trainer.weights()) if is_fused else None
+        if not isinstance(network, CompiledNetwork):
+            return self._trainer.scorer(rows)
+        state = network.zero_state(rows)
+
+        def score(ids: Ints) -> Floats:
+            with np.errstate(all="ignore"):
+                return -token_log_probs(network.forward(ids[:, :-1], state), ids[:, 1:])
+
+        return score
 
     @cached_property
     def _train_counts(self) -> Ints:

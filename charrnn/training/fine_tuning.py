@@ -2,28 +2,29 @@
 weights, and the knowledge of which text it has trained on."""
 
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from charrnn.architecture import Architecture
 from charrnn.arrays import Weights
 from charrnn.cells import Cell
-from charrnn.data.cache import find_cached, find_or_rebuild, has_cache
-from charrnn.data.corpus import Corpus
-from charrnn.data.splits import TRAIN, History, Split, choose_split, positional_split
+from charrnn.data.corpus import Corpus, Stream
+from charrnn.data.splits import TRAIN, History, Split, choose_split
 from charrnn.data.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError, describe
 from charrnn.model_card import pretrained_files
 from charrnn.options import TrainOptions
-from charrnn.options.base import Setting
+from charrnn.options.base import Flags, Setting
+from charrnn.options.train import PRETRAINED
 from charrnn.project import SourceFile, find_cell
 from charrnn.store import tf1
-from charrnn.store.lookup import load_model, locate
+from charrnn.store.lookup import load_model, locate, pretrained_models
 from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import RunFolder, RunRecord
-from charrnn.training.pretrained import resize_vocab
+from charrnn.training import pretrained
+from charrnn.training.pretrained import Start, resize_vocab
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,10 @@ class Parent(NamedTuple):
     """The model that --init_from names."""
 
     model: SavedModel
-    name: str  # This is its path, or the name of one of the package's models.
-    runs: tuple[RunRecord, ...] = ()  # Its own run comes first, and then the ones before that.
+    name: str  # its path, or the name of one of the package's models
+    flags: Flags  # those of its run, if --init_from names the run's folder
+    runs: tuple[RunRecord, ...] = ()  # its own run, and then the ones before that
+    texts: tuple[Corpus, ...] = ()  # the texts of those runs
     history: History | None = None
     split: Split | None = None
 
@@ -43,15 +46,44 @@ class Parent(NamedTuple):
     def is_pretrained(self) -> bool:
         return bool(self.model.card) or self.name in pretrained_files()
 
+    @property
+    def origin(self) -> str:
+        if self.is_pretrained:
+            return PRETRAINED
+        return f"{PRETRAINED}+model" if PRETRAINED in self.model.origin else "model"
+
+    def text_for(self, options: TrainOptions) -> Corpus | None:
+        """The run's own text, unless the options say to read its files in another way."""
+        if not (self.runs and self.texts and self.texts[0].sha256 == self.runs[0].data_sha256):
+            return None
+        own = self.runs[0].config
+        if (options.reading, options.all_sources) != (own.reading, own.all_sources):
+            return None
+        log.info("This is the text that %s holds. To read it again, add --data.", self.name)
+        return self.texts[0]
+
     def split_for(self, corpus: Corpus, options: TrainOptions) -> Split:
         """The same text keeps exactly its split, so that the two runs can be compared."""
         is_same = self.runs and self.runs[0].data_sha256 == corpus.sha256 and not corpus.given_parts
         if self.split and is_same and options.val_frac != 0:
-            for name in options.given & {"val_frac", "test_frac"}:
-                if getattr(options, name) != getattr(self.runs[0].config, name):
+            for name, value in options.pick(["val_frac", "test_frac"]).items():
+                if value and value != getattr(self.runs[0].config, name):
                     log.warning("--%s has no effect, as this text keeps its earlier split.", name)
             return self.split
         return choose_split(corpus, options, self.history)
+
+    def start_for(self, tokenizer: Tokenizer, text: Stream) -> Start:
+        """A model that came from a pretrained one is fine-tuned by that one's recipe."""
+        if PRETRAINED not in self.origin:
+            return Start(self.name, self.model)
+        if self.model.changes:  # NumPy can't run it, so a pretrained model's own gap is measured.
+            best = pretrained.best_start(pretrained_models(), tokenizer, text)
+            return best._replace(name=self.name, model=self.model)
+        stored = self.runs[0].config.recipe if self.runs else None
+        recipe = stored or pretrained.recipe_of(self.model)
+        fitted = pretrained.fit_to_text(self.model, tokenizer, text)
+        gap = pretrained.domain_gap(fitted, text, recipe)
+        return Start(self.name, fitted if self.is_pretrained else self.model, recipe, gap)
 
 
 def parent_name(init_from: str) -> str:
@@ -63,103 +95,47 @@ def parent_name(init_from: str) -> str:
 
 
 def load_parent(init_from: str) -> Parent:
-    """Call this before the new text is prepared, which may replace the old one in the cache."""
     name = parent_name(init_from)
     if name in pretrained_files():
-        return Parent(load_model(pretrained_files()[name]), name)
+        return Parent(load_model(pretrained_files()[name]), name, {})
     model, folder = load_model(Path(name)), RunFolder.around(Path(name))
     record = folder.record_of(model)
-    parent = Parent(model, name, (record, *record.earlier()) if record else ())
-    if record and (stored := folder.read_split()):
-        return parent._replace(split=stored[0], history=stored[1])
-    if record and "model" not in record.start:
-        corpus = find_or_rebuild(record.config, record.data_sha256)
-        if corpus and corpus.sha256 == record.data_sha256:
-            split = split_of(folder, record, corpus)
-            return parent._replace(split=split, history=History.of(corpus, split))
+    parent = Parent(model, name, _flags_in(Path(name), record))
     if (hashes := model.record_hashes) is not None:  # These don't say which were held out.
-        return parent._replace(
-            history=History.lowest(hashes, np.full(len(hashes), TRAIN, np.uint8))
-        )
+        parent = parent._replace(history=History.lowest(hashes, np.full(len(hashes), TRAIN, "u1")))
+    if not record:
+        return parent
+    corpus = folder.text(record)
+    texts = tuple(filter(None, [corpus, *map(folder.text, record.earlier())]))
+    parent = parent._replace(runs=(record, *record.earlier()), texts=texts)
+    if stored := folder.read_split():
+        return parent._replace(split=stored[0], history=stored[1])
+    if corpus and "model" not in record.start:
+        split = folder.split_of(record, corpus)
+        return parent._replace(split=split, history=History.of(corpus, split))
     return parent
 
 
-def split_of(folder: RunFolder, record: RunRecord, corpus: Corpus) -> Split:
-    """The split that a stored run had."""
-    if record.config.data_version < 3:
-        return positional_split(corpus, record.config)
-    stored = folder.read_split()
-    if stored and stored[0].starts[-1] < len(corpus.ids):
-        return stored[0]
-    return choose_split(corpus, record.config)
-
-
-def texts_of(runs: Iterable[RunRecord]) -> list[Corpus]:
-    """The texts of these runs that are still at hand. A fine-tuned model can quote them too."""
-    corpora = []
-    for run in runs:
-        # A cache that holds other text may be in use by a later run, so it is not rebuilt.
-        find = find_cached if has_cache(run.config) else find_or_rebuild
-        if corpus := find(run.config, run.data_sha256):
-            corpora.append(corpus)
-    return corpora
-
-
-def inherited_options(parent: Parent, options: TrainOptions) -> dict[str, Setting]:
-    """The model's sizes and cleaning, and the options that its user set explicitly. The options
-    that were derived for it are derived again, for the new text and length."""
-    model, sizes = parent.model, sizes_of(parent.model)
-    for name, value in options.pick(options.given & sizes.keys()).items():
-        if value != sizes[name]:
-            raise _differs(f"--{name} is {value}", parent.name, sizes[name])
-    architecture = sizes | {"model": model.architecture.model}
-    if parent.is_pretrained:
-        return architecture
-
-    stored = _stored_options(parent)
-    if not (stored.sources or options.sources):
-        raise CharRNNError(
-            f"{parent.name} doesn't say what it was trained on. Name the text with --data."
-        )
-    model.require_separator(options.given)
-    names = stored.given - TrainOptions.names_where(inherited="never")
-    if (
-        options.sources
-        and options.with_absolute_paths().sources != stored.with_absolute_paths().sources
-    ):
-        names -= TrainOptions.names_where(inherited="same_text")
-    reading = model.record_options | model.cleaning.as_options()
-    reading |= {"tokens": "word" if model.tokenizer.has_words else None}
-    return (
-        stored.pick(names)
-        | {name: value for name, value in reading.items() if value}
-        | architecture
-    )
-
-
-def _stored_options(parent: Parent) -> TrainOptions:
-    path = Path(parent.name)
-    if path.is_dir() and parent.runs:
-        config = parent.runs[0].config
-        if parent.runs[0].state != "finished":
+def _flags_in(folder: Path, record: RunRecord | None) -> Flags:
+    if folder.is_dir() and record:
+        if record.state != "finished":
             log.warning(
                 "The run in %s is unfinished. --resume would continue it exactly; "
                 "--init_from starts a new schedule from its best model.",
-                path,
+                folder,
             )
-        return TrainOptions.of(config.pick(config.given | {"data", "data_dir"}))
-    if tf1.is_save_folder(path):
-        flags = tf1.read_flags(path)
+        return record.flags
+    if tf1.is_save_folder(folder):
+        flags = tf1.read_flags(folder)
         # That model has trained on all of its text, so none of it can validate the new run.
-        return TrainOptions.of(
-            {"val_frac": 0.0} | {name: flags.get(name) for name in ("data_dir", "seq_length")}
-        )
-    return TrainOptions()
+        kept = {name: flags.get(name) for name in ("data_dir", "seq_length")}
+        return TrainOptions.validated({"val_frac": 0.0} | kept)
+    return {}
 
 
-def sizes_of(model: SavedModel) -> dict[str, Setting]:
+def sizes_of(architecture: Architecture) -> dict[str, Setting]:
     names = "rnn_size", "num_layers", "skip_connections"
-    return {name: getattr(model.architecture, name) for name in names}
+    return {name: getattr(architecture, name) for name in names}
 
 
 def is_same_cell(first: Cell, second: Cell) -> bool:
@@ -176,20 +152,20 @@ def require_same_cell(model: SavedModel, path: str, asked: Cell) -> None:
     own = model.architecture.cell
     if not is_same_cell(asked, own):
         has = "a cell of that name with other equations" if asked.name == own.name else own.name
-        raise _differs(f"--model is {asked.name}", path, has)
+        raise differs(f"--model is {asked.name}", path, has)
 
 
-def cell_of(parent: Parent, options: TrainOptions, cell: Cell | None, network: SourceFile) -> Cell:
+def cell_of(parent: Parent, asked: str | None, cell: Cell | None, network: SourceFile) -> Cell:
     """The parent's own cell. Another one in --model, or an edit to it in model.py, is refused."""
     own = parent.model.architecture.cell
-    if "model" in options.given:
-        require_same_cell(parent.model, parent.name, cell or find_cell(options.model, network, own))
+    if asked:
+        require_same_cell(parent.model, parent.name, cell or find_cell(asked, network, own))
     elif edited := cell_in(network, own.name):
         require_same_cell(parent.model, parent.name, edited)
     return own
 
 
-def _differs(asked: str, path: str, has: object) -> CharRNNError:
+def differs(asked: str, path: str, has: object) -> CharRNNError:
     return CharRNNError(
         f"{asked}, but the model in {path} has {has}. "
         "Undo that, or start a new run without --init_from or --resume."
@@ -201,7 +177,7 @@ def disable_test_if_seen(options: TrainOptions, parent: Parent) -> TrainOptions:
     if parent.is_pretrained or parent.history or not options.test_frac:
         return options
     log.warning(_NO_HISTORY, parent.name, "there is no test loss", "--test_data")
-    return options.replace(test_frac=0.0, given=options.given - {"test_frac"})
+    return options.replace(test_frac=0.0)
 
 
 def disable_validation_if_seen(

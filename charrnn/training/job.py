@@ -1,22 +1,23 @@
 """What surrounds train.py's loop: the lock on the folder, the devices, signals and the logs."""
 
 import logging
-import signal
-import threading
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
 from charrnn.backends.cluster import cluster_from_environment
 from charrnn.backends.select import choose_backends
 from charrnn.cells import Cell
+from charrnn.data.loader import Loader
 from charrnn.errors import CharRNNError, StopTraining
 from charrnn.events import Callback, Event
 from charrnn.files import require_writable_folder
 from charrnn.framework import BACKENDS, active_backend, is_installed, prefer, start_keras
 from charrnn.options import RunConfig, TrainOptions
+from charrnn.options.base import Flags
 from charrnn.project import errors_located_in, find_file
 from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import RunFolder
@@ -24,23 +25,26 @@ from charrnn.training.config import resolve_config
 from charrnn.training.defaults import Hardware
 from charrnn.training.inputs import Environment, RunInputs
 from charrnn.training.resume import AlreadyFinishedError, find_run, hardware_options, resume_config
-from charrnn.training.trial import trial_losses
+from charrnn.training.signals import StopRequest
 
 if TYPE_CHECKING:
     from charrnn.backends.base import BaseDevices, BaseTrainer
     from charrnn.network import BaseModel
-    from charrnn.standard.utils import TextLoader
-    from charrnn.training.run import Run
+    from charrnn.training.run import TrainingRun
+    from charrnn.training.trial_run import TrialRun
 
 log = logging.getLogger(__name__)
 
 
-def run_job(
-    options: TrainOptions, cell: Cell | None, callback: Callback, began: float
-) -> SavedModel | None:
+def run_job(flags: Flags, cell: Cell | None, callback: Callback, began: float) -> SavedModel | None:
     """Call train.py's function. Return the best model, or None if the run had finished already."""
-    with suppress(AlreadyFinishedError), Job(options, cell, callback, began) as job:
-        find_file("train.py").get("train")(job)
+    with suppress(AlreadyFinishedError), Job(flags, cell, callback, began) as job:
+        try:
+            job.train(job)
+        except KeyboardInterrupt:
+            if not job.has_started:
+                log.warning("\nStopped before the first step, so nothing was saved.")
+            raise
         return job.best
     return None
 
@@ -48,14 +52,14 @@ def run_job(
 class Job(ExitStack):
     devices: "BaseDevices"  # They exist once the configuration has been resolved.
 
-    def __init__(
-        self, options: TrainOptions, cell: Cell | None, callback: Callback, began: float
-    ) -> None:
+    def __init__(self, flags: Flags, cell: Cell | None, callback: Callback, began: float) -> None:
         """`began` is the value of time.monotonic() when the command started."""
         super().__init__()
-        self._options, self._cell, self._callback, self._began = options, cell, callback, began
-        self._folder, self._cluster = RunFolder(options.save_dir), cluster_from_environment()
-        self._is_locked = self._is_resumed = False
+        self._flags, self._cell, self._callback, self._began = flags, cell, callback, began
+        self._options, self._cluster = TrainOptions.of(flags), cluster_from_environment()
+        self._folder = RunFolder(self._options.save_dir)
+        self.train = find_file("train.py").get("train")
+        self._is_locked = self.has_started = False
         self.best: SavedModel | None = None
 
     def resolve_config(self) -> tuple[RunConfig, RunInputs]:
@@ -65,8 +69,7 @@ class Job(ExitStack):
             if folder.path.exists():
                 self._lock()
         record = find_run(options, folder) if options.resume else None
-        self._is_resumed = record is not None
-        hardware = hardware_options(options, record.config) if record else options
+        hardware = hardware_options(self._flags, record.config) if record else options
         self._backends = choose_backends(hardware, self._cluster)
         prefer(self._backends)
 
@@ -75,16 +78,15 @@ class Job(ExitStack):
             errors_located_in(*(file.path for file in (network, loader) if file.is_edited))
         )
         environment = Environment(
-            network, loader, self._cell, self._callback, self._start_devices, self._try_starts
+            network, loader, self._cell, self._callback, self._start_devices, self._loss_of
         )
-        resolved = (
-            resume_config(options, record, environment)
-            if record
-            else resolve_config(options, environment)
-        )
+        if record:
+            inputs = resume_config(self._flags, record, environment)
+        else:
+            inputs = resolve_config(self._flags, environment)
         if self._cluster.is_chief and not self._is_locked:
             self._lock()  # The folder is made only now, so that bad input leaves nothing behind.
-        return resolved
+        return inputs.config, inputs
 
     def make_trainer(self, config: RunConfig, model: "BaseModel") -> "BaseTrainer":
         from charrnn.backends.devices import Trainer
@@ -96,12 +98,12 @@ class Job(ExitStack):
         self,
         config: RunConfig,
         inputs: RunInputs,
-        loader: "TextLoader",
+        loader: Loader,
         trainer: "BaseTrainer",
-    ) -> Iterator["Run"]:
+    ) -> Iterator["TrainingRun"]:
         """When the block ends, the run is finished and its HTML report is written."""
         from charrnn.training.logs import FolderLogs, TensorBoardLog
-        from charrnn.training.run import Run
+        from charrnn.training.run import TrainingRun
 
         def emit(event: Event) -> None:
             try:
@@ -112,8 +114,9 @@ class Job(ExitStack):
 
         with closing(TensorBoardLog()) as tensorboard, StopRequest() as stop:
             listeners: list[Callback] = [FolderLogs(self._folder), tensorboard, self._callback]
-            run = Run(config, inputs, loader, trainer, emit, stop)
+            run = TrainingRun(config, inputs, loader, trainer, emit, stop)
             with run.running(start_up=lambda: time.monotonic() - self._began):
+                self.has_started = True
                 yield run
             self.best = run.best
             with suppress(StopTraining):
@@ -125,7 +128,7 @@ class Job(ExitStack):
         self._is_locked = True
 
     def _start_devices(
-        self, options: TrainOptions, cell: Cell, identity: dict[str, object]
+        self, options: TrainOptions, cell: Cell, identity: dict[str, object], measures_speed: bool
     ) -> tuple[TrainOptions, Hardware]:
         """Importing Keras takes seconds, so this is called after the text has passed its checks."""
         if self._cluster.is_chief:
@@ -144,13 +147,12 @@ class Job(ExitStack):
         self.enter_context(failures_explained(self._cluster, devices.on_gpu))
         self.callback(devices.release)
         self.enter_context(devices.scope())
-        if "seed" not in options.given:
-            options = options.replace(seed=devices.all_gather(options.seed)[0])
+        options = options.with_defaults(seed=devices.all_gather(secrets.randbelow(1_000_000))[0])
         self._require_agreement(options, identity)
         hardware = Hardware(
             devices.replicas, devices.on_gpu, devices.all_gather(devices.threads)[0]
         )
-        if options.minutes and not self._is_resumed:
+        if options.minutes and measures_speed:
             speed = measure_flops_per_second(options, cell, devices)
             seconds = max(
                 60 * options.minutes - (time.monotonic() - self._began), 30 * options.minutes
@@ -158,8 +160,9 @@ class Job(ExitStack):
             hardware = hardware._replace(flops=devices.all_gather(speed * seconds)[0])
         return options, hardware
 
-    def _try_starts(self, starts: list[RunInputs], hardware: Hardware) -> list[float]:
-        return trial_losses(starts, self.devices, hardware)
+    def _loss_of(self, inputs: RunInputs) -> float:
+        self.train(trial := TrialJob(inputs, self))
+        return trial.run.best_loss
 
     def _require_agreement(self, options: TrainOptions, identity: dict[str, object]) -> None:
         """This also keeps the chief from writing the folder until every worker has read it."""
@@ -173,26 +176,22 @@ class Job(ExitStack):
             )
 
 
-class StopRequest:
-    """Turns Ctrl-C and SIGTERM into a request, which the loop answers between two steps."""
+class TrialJob:
+    """What train.py's function gets in place of a job, to try one choice of initial weights."""
 
-    BY_CALLBACK = 1000  # This replaces a signal's number when a callback asks for the stop.
+    run: "TrialRun"
 
-    def __init__(self) -> None:
-        self.signal = 0
-        self._previous_handlers: dict[int, Any] = {}
+    def __init__(self, inputs: RunInputs, job: Job) -> None:
+        self._inputs, self.devices, self.make_trainer = inputs, job.devices, job.make_trainer
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():  # Only it can set handlers.
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous_handlers[number] = signal.signal(number, self._handle)
-        return self
+    def resolve_config(self) -> tuple[RunConfig, RunInputs]:
+        return self._inputs.config, self._inputs
 
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous_handlers.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+    @contextmanager
+    def start_run(
+        self, config: RunConfig, inputs: RunInputs, loader: Loader, trainer: "BaseTrainer"
+    ) -> Iterator["TrialRun"]:
+        from charrnn.training.trial_run import TrialRun
 
-    def _handle(self, number: int, _frame: object) -> None:
-        if self.signal and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self.signal = number
+        self.run = TrialRun(inputs, loader, trainer)
+        yield self.run

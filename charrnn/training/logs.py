@@ -16,6 +16,7 @@ from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from charrnn.cells.builtin import BUILTIN
 from charrnn.data.splits import History
 from charrnn.events import Event, Sampled, Started, Stepped
 from charrnn.files import write_bytes
@@ -47,9 +48,14 @@ class RunWriter:
         if moved := folder.move_aside():
             log.info("The run that was in %s is now in %s.", folder.path, moved)
         folder.write_split(inputs.split, History.of(inputs.corpus, inputs.split, inputs.history))
-        if inputs.network.is_edited:
+        self.keep_texts()
+        if inputs.edited_network:
             folder.checkpoints.mkdir()
-            write_bytes(folder.network_copy, inputs.network.content)
+            write_bytes(folder.network_copy, inputs.edited_network.content)
+
+    def keep_texts(self) -> None:
+        if self._writes:
+            self.folder.keep_texts([self._inputs.corpus, *self._inputs.earlier_texts])
 
     def load_best(self) -> None:
         """The model file may be newer than the checkpoint that a run resumes from."""
@@ -58,16 +64,17 @@ class RunWriter:
             self.best = read_model(path)[0].with_private(config) if path.exists() else None
         except DamagedFileError:
             log.warning("%s is damaged; the best model from here on replaces it.", path)
-        if self.best and self._writes and config.data_version < 3:
+        if self.best and self._writes and not self.record.id:
             write_model(path, self.best)  # This drops the private parts that older formats stored.
 
-    def keep_if_best(self, model: SavedModel, anyway: bool = False) -> None:
-        """Make it the model file, unless that is known to be better."""
+    def keep_if_best(self, model: SavedModel, anyway: bool = False) -> bool:
+        """Make it the model file, unless that is known to be better. Return whether it now is."""
         to_beat = self.best.val_loss if self.best else None
         if anyway or to_beat is None or (model.val_loss is not None and model.val_loss <= to_beat):
             if self._writes:
                 write_model(self.folder.model, model)
             self.best = model
+        return self.best is model
 
     def checkpoint(
         self, model: SavedModel, tensors: dict[str, np.ndarray], state: TrainState
@@ -95,13 +102,16 @@ def _new_record(inputs: RunInputs) -> RunRecord:
         dataclasses.replace(run, config=run.config.with_absolute_paths(), ancestors=[])
         for run in inputs.ancestors
     ]
+    cell, is_changed = inputs.architecture.cell, inputs.network_probe is not None
     return RunRecord(
         config=inputs.config,
+        chosen=inputs.chosen,
         data_sha256=inputs.corpus.sha256,
         validation=inputs.validation_hash(),
         started=started,
-        network=None if inputs.network_probe is None else inputs.network.digest,
+        network=inputs.network.digest if inputs.network and is_changed else None,
         network_probe=inputs.network_probe,
+        equations=None if cell.standard or cell == BUILTIN.get(cell.name) else cell.digest,
         start=inputs.origin,
         name=f"{Path(inputs.config.save_dir).resolve().name[:150]}-{started}",
         id=secrets.token_hex(8),

@@ -10,13 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from charrnn.arrays import Floats, Ints, Weights
-from charrnn.cells import Cell
 from charrnn.data.corpus import Stream
 from charrnn.data.tokenizer import END, LABEL, Tokenizer, find_lookalikes, to_utf8
-from charrnn.inference.numpy_model import Network, NumpyNetwork, log_softmax, token_log_probs
+from charrnn.inference.network import Network, log_softmax, token_log_probs
+from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.model_card import FineTuningRecipe
-from charrnn.options import TrainOptions
-from charrnn.store.lookup import pretrained_models
 from charrnn.store.model_file import SavedModel
 
 OUT_OF_DOMAIN = 1.4  # Random weights have never won a trial below this domain gap.
@@ -37,21 +35,9 @@ class Start(NamedTuple):
     domain_gap: float | None = None
 
 
-def ruled_out_by(options: TrainOptions, cell: Cell) -> str | None:
-    """Name what the user asked for that a pretrained model can't provide."""
-    names = sorted(options.given.intersection(options.names("architecture")))
-    if options.from_scratch:
-        names.append("from_scratch")
-    if options.tokens == "word":
-        names.append("tokens")
-    if names:
-        return " and ".join(f"--{name}" for name in names)
-    return None if cell.standard == "lstm" else "the edit to the LSTM"
-
-
-def best_start(tokenizer: Tokenizer, text: Stream) -> Start:
-    """Of the package's models, return the one with the lowest loss on a sample of the text."""
-    models, frequencies = pretrained_models(), text.frequencies(len(tokenizer), _MAX_COUNTED)
+def best_start(models: dict[str, SavedModel], tokenizer: Tokenizer, text: Stream) -> Start:
+    """Of the pretrained models, return the one with the lowest loss on a sample of the text."""
+    frequencies = text.frequencies(len(tokenizer), _MAX_COUNTED)
     unigram_losses = {}
     for name, model in models.items():
         known = np.pad(_own_frequencies(model), (0, 1)) + _UNKNOWN_FREQUENCY

@@ -5,13 +5,13 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from charrnn.arrays import Ints, Weights
 from charrnn.backends.base import BaseTrainer, StepResult
 from charrnn.data.corpus import preview
+from charrnn.data.loader import Loader
 from charrnn.errors import CharRNNError
 from charrnn.events import LEARNT_BELOW, Callback, Sampled, Saved, Size, Started, Stepped, Stopped
 from charrnn.export.html import write_report
@@ -21,16 +21,13 @@ from charrnn.store import checkpoints
 from charrnn.store.checkpoints import TrainState
 from charrnn.store.model_file import SavedModel
 from charrnn.training.blending import blend
-from charrnn.training.config import small_data_warning
+from charrnn.training.checks import small_data_warning
 from charrnn.training.defaults import WARMUP_STEPS, scheduled_rate
-from charrnn.training.evaluation import Evaluator, validation_loss
+from charrnn.training.evaluation import Evaluator
 from charrnn.training.fine_tuning import transfer_weights
 from charrnn.training.inputs import RunInputs
 from charrnn.training.logs import RunWriter
-
-if TYPE_CHECKING:
-    from charrnn.standard.utils import TextLoader
-    from charrnn.training.job import StopRequest
+from charrnn.training.signals import StopRequest
 
 REPORT_EVERY = 10  # Reading the loss makes the host wait for the device, so not every step does.
 
@@ -39,7 +36,7 @@ class DivergedError(CharRNNError):
     pass
 
 
-class Run:
+class TrainingRun:
     """In a cluster every worker has one, and only the chief's writes to the folder."""
 
     stopped: Stopped  # This is the last event. It exists once the run is over.
@@ -48,10 +45,10 @@ class Run:
         self,
         config: RunConfig,
         inputs: RunInputs,
-        loader: "TextLoader",
+        loader: Loader,
         trainer: BaseTrainer,
         emit: Callback,
-        stop: "StopRequest",
+        stop: StopRequest,
     ) -> None:
         self._config, self._inputs, self._loader, self._trainer = config, inputs, loader, trainer
         self._emit, self._stop, self._devices = emit, stop, trainer.devices
@@ -66,8 +63,12 @@ class Run:
         self._pretrained: Weights = {}  # The last validation blends these in.
         if inputs.checkpoint:
             self._pretrained = checkpoints.pretrained_of(inputs.checkpoint.extras)
-        elif config.recipe and self._has_validation:
+        is_new = not inputs.checkpoint or inputs.checkpoint.is_extended
+        if is_new and config.recipe and self._has_validation and not self._pretrained:
             self._pretrained = trainer.weights()
+            if inputs.checkpoint and (original := inputs.checkpoint.pretrained):
+                fresh = self._pretrained
+                self._pretrained = transfer_weights(original, fresh, inputs.tokenizer, warns=False)
         self._evaluator = Evaluator(inputs, trainer, self._writer.record.id)
         self._evaluator.check_network()
 
@@ -127,9 +128,7 @@ class Run:
         if state.step:
             self._require_finite()
         if self._has_validation:
-            loss = self._devices.all_gather(
-                validation_loss(self._trainer, self._inputs.splits.val)
-            )[0]
+            loss = self._evaluator.validation_loss()
             if not math.isfinite(loss):
                 raise self._diverged()
             improved = state.best_val_loss is None or loss < state.best_val_loss
@@ -138,7 +137,8 @@ class Run:
             if state.validations_since_best == self._config.patience:
                 state.ended = state.ended or "patience"
         self._validated = self._evaluator.snapshot(state.step, loss)
-        self._writer.keep_if_best(self._validated, anyway=self._best_has_learnt_nothing())
+        if self._writer.keep_if_best(self._validated, anyway=self._best_has_learnt_nothing()):
+            state.best_is_blend = False
         if state.ended and self._pretrained and loss is not None:
             self._try_blends(loss)
 
@@ -199,16 +199,20 @@ class Run:
                 self._writer.mark("stopped", diverged=isinstance(error, DivergedError))
             raise
         self._writer.record.test_loss = self.stopped.test_loss
-        self._writer.mark("finished" if self._state.ended else "stopped")
+        self._writer.mark("stopped")  # It counts as finished only once it has its report.
         if self._devices.cluster.is_chief:
+            self._writer.keep_texts()  # This links the index for copies, which is built later.
             write_report(self._writer.folder, self.best)
+        if self._state.ended:
+            self._writer.mark("finished")
 
     def _try_blends(self, loss: float) -> None:
         """A blend can become the best model, but the checkpoint keeps the trained weights."""
         trainer, trained = self._trainer, self._trainer.weights()
-        blended_loss = blend(trainer, self._pretrained, self._inputs.splits.val, loss)
+        blended_loss = blend(trainer, self._pretrained, self._evaluator.validation_loss, loss)
         if blended_loss < loss:
-            self._writer.keep_if_best(self._evaluator.snapshot(self.step, blended_loss))
+            blended = self._evaluator.snapshot(self.step, blended_loss)
+            self._state.best_is_blend |= self._writer.keep_if_best(blended)
             trainer.set_weights(trained)
         self._pretrained = {}
 
@@ -225,6 +229,7 @@ class Run:
         fresh = {} if self._state.has_optimizer else self._trainer.tensors()
         self._trainer.restore(fresh | checkpoint.extras.tensors)
         self._writer.load_best()
+        self._writer.keep_texts()
         if not (start and checkpoint.is_extended):
             self._writer.mark("running")
             return
@@ -281,7 +286,6 @@ class Run:
     def _started(self) -> Started:
         inputs, (train, val, test) = self._inputs, self._inputs.splits
         sizes = [Size(part.chars, part.records) for part in inputs.splits]
-        loader_source = f"{type(self._loader).__name__} in {inputs.loader.path}"
         return Started(
             options=self._config,
             train=sizes[0],
@@ -294,9 +298,10 @@ class Run:
             parameters=self._trainer.parameters,
             start=inputs.origin,
             shortfall=small_data_warning(inputs),
-            changed_network=inputs.network.path if inputs.network.is_edited else None,
-            network_source=str(inputs.network.path or "the standard network"),
-            loader_source=loader_source if inputs.loader.is_edited else "",
+            network_file=inputs.network.path if inputs.network else None,
+            changed_network=inputs.edited_network.path if inputs.edited_network else None,
+            loader_file=inputs.loader.path,
+            changed_loader=type(self._loader).__name__ if inputs.loader.is_edited else None,
             device=self._devices.description,
             kernel=self._devices.kernel,
             steps_per_epoch=self._loader.num_batches,
@@ -315,7 +320,7 @@ class Run:
         test_loss = None
         if state.ended and len(test) > 1:
             self._trainer.set_weights(best.weights)
-            test_loss = validation_loss(self._trainer, test)
+            test_loss = evaluator.validation_loss(test)
         samples = evaluator.sample(best, self._config.seed or 0, 400) if state.ended else []
         by_callback = self._signal == self._stop.BY_CALLBACK
         metrics = self._writer.folder.metrics.read()
@@ -332,6 +337,7 @@ class Run:
             quoted=evaluator.text.quoted(samples) if samples else None,
             unigram_loss=evaluator.unigram_loss(val) if self._has_validation else None,
             val_losses={row["step"]: row["val_loss"] for row in metrics if "val_loss" in row},
+            is_blend=state.best_is_blend,
             signal=0 if by_callback else self._signal,
         )
 

@@ -1,26 +1,50 @@
-"""Trying several starts on a text that is unlike what the pretrained models have read.
+"""Choosing between a pretrained model and random weights.
 
-Each start is trained as its real run would be, but writes nothing. No formula predicts the result:
-pretrained weights win on code and lose on folk tunes of the same size.
+On a text that is unlike the pretraining text, train.py's loop runs once from each, and writes
+nothing. No formula predicts the result: pretrained weights win on code and lose on folk tunes of
+the same size.
 """
 
+import dataclasses
+import logging
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 from charrnn.data.corpus import RecordStream, Splits, Stream
 from charrnn.data.loader import count_batches
-from charrnn.training.defaults import Hardware, scheduled_rate
-from charrnn.training.fine_tuning import transfer_weights
-from charrnn.training.inputs import RunInputs
+from charrnn.options import TrainOptions
+from charrnn.training.defaults import Hardware, default_width
+from charrnn.training.inputs import Environment, RunInputs
+from charrnn.training.pretrained import OUT_OF_DOMAIN, Start
 
-if TYPE_CHECKING:
-    from charrnn.backends.base import BaseDevices
+log = logging.getLogger(__name__)
 
 _MIN_SCORED_TOKENS, _MAX_SCORED_FRACTION = 2500, 0.15
 _MAX_FLOPS = 7e12  # This allows the whole default run on 100,000 characters.
 _TIME_BUDGET_FRACTION = 0.1
 _MAX_COPIED_TOKENS = 10_000_000  # No trial reads more than this.
-MIN_TOKENS = 500  # With less text, the losses are only noise.
+_MIN_TOKENS = 500  # With less text, the losses are only noise.
+
+
+def suits(start: Start, environment: Environment, text: Stream, hardware: Hardware) -> bool:
+    """It doesn't if --minutes allows a wider network, or if an edited one is mostly new."""
+    weights, architecture = start.model.weights, start.model.architecture
+    if hardware.flops and default_width(len(text), hardware.flops) > architecture.rnn_size:
+        return False
+    if environment.network.is_edited and environment.start_devices:
+        from charrnn.network.user_code import weight_shapes
+
+        shapes = weight_shapes(environment.network, architecture)
+        fitting = [name for name in weights if shapes.get(name) == weights[name].shape]
+        if 2 * sum(weights[name].size for name in fitting) < sum(map(math.prod, shapes.values())):
+            return False
+    return True
+
+
+def is_needed(start: Start, options: TrainOptions, splits: Splits) -> bool:
+    batch_tokens = (options.batch_size or 1) * (options.seq_length or 1)
+    is_large_enough = len(splits.train) >= max(_MIN_TOKENS, 4 * batch_tokens)
+    return is_large_enough and (start.domain_gap or 0) >= OUT_OF_DOMAIN
 
 
 def trial_splits(splits: Splits) -> Splits:
@@ -39,14 +63,21 @@ def trial_splits(splits: Splits) -> Splits:
     return splits._replace(train=Stream(head), val=Stream(train[-wanted:]))
 
 
-def trial_losses(
-    starts: list[RunInputs], devices: "BaseDevices", hardware: Hardware
-) -> list[float]:
+def choose(
+    starts: Sequence[RunInputs], hardware: Hardware, loss_of: Callable[[RunInputs], float]
+) -> RunInputs:
     """If the runs would take long, all of them are shortened by the same factor."""
+    log.info("This text is unlike the pretraining text, so random weights are tried too.")
     flops = max(_steps(start) * _flops_per_step(start) for start in starts)
     budget = min(_MAX_FLOPS, _TIME_BUDGET_FRACTION * (hardware.flops or math.inf))
-    fraction = min(budget / flops, 1)
-    return [_train(start, math.ceil(fraction * _steps(start)), devices) for start in starts]
+    losses = []
+    for start in starts:
+        steps = math.ceil(min(budget / flops, 1) * _steps(start))
+        config = start.config.replace(max_steps=steps, num_epochs=None)
+        losses.append(loss_of(dataclasses.replace(start, config=config)))
+    name = starts[0].config.init_from
+    log.info("In the trial, %s reached a loss of %.3f, and random weights %.3f.", name, *losses)
+    return starts[losses.index(min(losses))]
 
 
 def _steps(inputs: RunInputs) -> int:
@@ -58,32 +89,3 @@ def _steps(inputs: RunInputs) -> int:
 
 def _flops_per_step(inputs: RunInputs) -> int:
     return inputs.architecture.flops_per_token * inputs.config.batch_size * inputs.config.seq_length
-
-
-def _train(inputs: RunInputs, steps: int, devices: "BaseDevices") -> float:
-    """Return the best validation loss, since that is the model that a run keeps."""
-    from charrnn.backends.devices import Trainer
-    from charrnn.training.blending import blend
-    from charrnn.training.evaluation import validation_loss
-
-    config, losses = inputs.config, [math.inf]
-    loader = inputs.TextLoader(inputs.text, config.batch_size, config.seq_length)
-    trainer = Trainer(
-        config, devices.build_model(inputs.Model, inputs.architecture, config), devices
-    )
-    if inputs.start:
-        trainer.set_weights(
-            transfer_weights(inputs.start, trainer.weights(), inputs.tokenizer, warns=False)
-        )
-    first_weights = trainer.weights()
-    for step in range(steps):
-        loader.seek(step)
-        keep_state = loader.state_mask()
-        rate = scheduled_rate(config, step, step // loader.num_batches, step / steps)
-        trainer.step(*loader.next_batch(), keep_state, step, rate)
-        if step + 1 in (steps // 2, steps * 3 // 4, steps):
-            losses.append(validation_loss(trainer, inputs.splits.val))
-    if config.recipe:
-        last_loss = devices.all_gather(losses[-1])[0]
-        losses.append(blend(trainer, first_weights, inputs.splits.val, last_loss))
-    return devices.all_gather(min(loss for loss in losses if not math.isnan(loss)))[0]

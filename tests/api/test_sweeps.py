@@ -4,7 +4,7 @@ import gc
 import json
 from pathlib import Path
 
-from helpers import TINY, contents, flags, record, stop_after
+from helpers import TINY, contents, edited, flags, record, stop_after
 
 import charrnn
 from charrnn.kernel.layer import FusedLayer
@@ -56,3 +56,17 @@ def test_the_layers_of_a_run_are_freed_before_the_next_run(text_file):
     runs = charrnn.sweep(data=text_file, callbacks=[count], **options)
     assert [run.rank for run in runs] == [1, 2]
     assert held[0] == held[1] > 0
+
+
+def test_all_runs_of_a_sweep_start_alike(text_file):
+    runs = charrnn.sweep(data=text_file, num_layers=[1, 2], max_steps=1)
+    assert [run.start for run in runs] == ["scratch"] * 2
+    assert "rnn_size" not in runs[0].settings
+
+
+def test_networks_that_differ_in_their_cell_are_named(cli, text_file):
+    networks = edited({}, "a.py"), edited({"output_gate * tanh(c)": "output_gate * c"}, "b.py")
+    options = flags(**TINY, max_steps=1)
+    table = cli("sweep", "--data", text_file, *options, "--network", *networks).out
+    assert [run.settings["network"] for run in charrnn.runs("sweep")] == ["a.py", "b.py"]
+    assert table.count("equations=") == 1

@@ -138,7 +138,7 @@ def test_training_and_sampling_work_without_tensorflow(text_file):
         from charrnn.cells.builtin import gru
         biased = charrnn.cells.cell(3, 2, initial_biases=(1, 2, 3))(lambda x, r, h: gru(x, r, h))
         from charrnn.network import Architecture
-        from charrnn.network.model import Model
+        from charrnn.network.reference import Reference as Model
         bias = Model(Architecture(biased, 1, 1, 2)).named_weights()["layer0.bias"]
         assert bias.tolist() == [[1, 2, 3], [0, 0, 0]]
         charrnn.train(data="story.txt", init_from="starter", max_steps=2, device="cpu")

@@ -13,7 +13,6 @@ from charrnn.backends.cluster import Cluster
 from charrnn.backends.devices import working_devices
 from charrnn.backends.tensorflow import Devices, Trainer
 from charrnn.cells.builtin import BUILTIN, lstm
-from charrnn.network.model import Model
 from charrnn.options import TrainOptions
 
 pytestmark = pytest.mark.skipif(
@@ -164,18 +163,11 @@ def test_a_step_takes_int32_and_int64_ids_without_tracing_again():
     assert trainer.traced_step.experimental_get_tracing_count() == 1
 
 
-def test_only_another_model_class_stores_generators_and_restoring_does_not_need_them():
-    class Subclass(Model):
-        pass
-
-    saved = random_model()
-    standard = trainer_for(saved, batch_size=4)
-    options, devices = standard.options, standard.devices
-    other = Trainer(options, devices.build_model(Subclass, saved.architecture, options), devices)
-    tensors = standard.tensors()
-    assert other.tensors().keys() - tensors.keys() == {"generator.0", "generator.1"}
-    other.restore(tensors)
-    standard.restore(other.tensors())
+def test_restoring_does_not_need_the_generators_that_older_checkpoints_lack():
+    trainer = trainer_for(random_model(), batch_size=4)
+    tensors = trainer.tensors()
+    del tensors["generator.0"], tensors["generator.1"]
+    trainer.restore(tensors)
     del tensors["loss_scale"]
     with pytest.raises(charrnn.CharRNNError, match="loss_scale is missing"):
-        other.restore(tensors)
+        trainer.restore(tensors)

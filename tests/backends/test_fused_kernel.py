@@ -15,6 +15,7 @@ from random_cells import any_cell, tame_model
 from charrnn.backends.tensorflow import SeededMasks
 from charrnn.backends.tensorflow_ops import FusedKernel
 from charrnn.inference import compiled_model
+from charrnn.inference.fastest import fastest
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.kernel import codegen
 from charrnn.kernel import loss as fused_loss
@@ -23,7 +24,7 @@ from charrnn.kernel.matmul import compiled_matmul, pack
 from charrnn.kernel.team import Team
 from charrnn.kernel.threads import Threads
 from charrnn.network import Dropout
-from charrnn.network.model import Model
+from charrnn.network.reference import Reference as Model
 
 
 def with_tile(vectors):
@@ -108,12 +109,12 @@ def test_bulk_inference_matches_numpy_on_any_number_of_threads(monkeypatch, vect
 def test_only_a_large_job_is_compiled():
     saved = tame_model("lstm", 128)
     plain = NumpyNetwork(saved.architecture, saved.weights)
-    assert plain.select_backend(1, 500) is plain
+    assert fastest(plain, 1, 500) is plain
     for rows, steps in [(1, 100_000), (100, 500)]:
-        assert isinstance(plain.select_backend(rows, steps), compiled_model.CompiledNetwork)
+        assert isinstance(fastest(plain, rows, steps), compiled_model.CompiledNetwork)
     saved = tame_model("lstm", 384)
     wide = NumpyNetwork(saved.architecture, saved.weights)
-    assert wide.select_backend(1, 100_000, generating=True) is wide
+    assert fastest(wide, 1, 100_000, generating=True) is wide
 
 
 def test_the_loss_is_the_same_in_many_blocks(monkeypatch):

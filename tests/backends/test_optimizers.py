@@ -7,7 +7,7 @@ import pytest
 from charrnn.backends.optimizers import make_optimizer, optimizer_variables, rule_of, suits_muon
 from charrnn.kernel.optimizer import FusedOptimizer
 from charrnn.kernel.threads import Threads
-from charrnn.options import TrainOptions
+from charrnn.options import RunConfig
 
 SHAPES = {"wide": (12, 37), "tall": (21, 5), "idle": (3, 8), "embedding": (7, 12), "bias": (37,)}
 RATE, STEPS = 0.01, 11
@@ -41,7 +41,7 @@ def run_keras(optimizer, clip):
     ("name", "interval"), [("muon", 1), ("muon", 4), ("muon", 16), ("adamw", 16), ("adam", 16)]
 )
 def test_the_fused_optimizer_has_the_weights_and_the_state_of_the_one_for_keras(name, interval):
-    options = TrainOptions(optimizer=name, muon_interval=interval, learning_rate=RATE)
+    options = RunConfig(optimizer=name, muon_interval=interval, learning_rate=RATE)
     reference = make_optimizer(options)
     expected = run_keras(reference, options.grad_clip)
     matrices = [key for key, weight in expected.items() if name == "muon" and suits_muon(weight)]
@@ -63,7 +63,7 @@ def test_an_interval_of_1_is_standard_muon_and_a_longer_one_is_not():
     )
     expected = run_keras(standard, 5)
     same, other = (
-        run_keras(make_optimizer(TrainOptions(muon_interval=interval, learning_rate=RATE)), 5)
+        run_keras(make_optimizer(RunConfig(muon_interval=interval, learning_rate=RATE)), 5)
         for interval in (1, 16)
     )
     for name in SHAPES:
@@ -72,7 +72,7 @@ def test_an_interval_of_1_is_standard_muon_and_a_longer_one_is_not():
 
 
 def test_a_reused_orthogonalizer_gives_an_update_of_the_same_size():
-    options = TrainOptions(weight_decay=0, muon_interval=16)
+    options = RunConfig(weight_decay=0, muon_interval=16)
     fused, weights = FusedOptimizer(SHAPES, ["wide"], rule_of(options), Threads(1)), arrays(0)
     sizes = []
     for step in range(18):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, flags, random_model, record, saved, stop_after, text_of, write
+from helpers import ROOT, TINY, classic_model, flags, record, saved, stop_after, text_of, write
 
 import charrnn
 from charrnn.cli import evaluate
@@ -30,14 +30,14 @@ def test_an_empty_list_of_files_is_not_the_example():
 
 
 def test_resuming_a_bare_model_points_to_init_from(refused):
-    saved(random_model())
+    saved(classic_model())
     assert "--init_from save" in refused("train", "--resume")
 
 
 @posix_only
 @pytest.mark.parametrize("command", [["sample"], ["export", "--format", "html"]], ids=str)
 def test_output_is_written_through_a_link_a_pipe_or_a_device(cli, command):
-    saved(random_model())
+    saved(classic_model())
     Path("link").symlink_to(write("target", "old"))
     cli(*command, "--output", "link")
     assert Path("link").is_symlink()
@@ -105,7 +105,7 @@ def test_a_full_disk_under_the_cache_says_where_and_how_to_move_it(
 
 
 def test_a_closed_standard_output_is_a_message(capsys, monkeypatch):
-    saved(random_model())
+    saved(classic_model())
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", None)
         assert main(["sample"]) == 2
@@ -130,12 +130,12 @@ def test_an_absurd_number_is_refused_by_its_flag_s_name(refused, command, flag, 
 
 
 def test_a_beam_too_wide_for_the_vocabulary_is_refused(refused):
-    saved(random_model(chars="".join(map(chr, range(0x4E00, 0x4E00 + 10_000)))))
+    saved(classic_model(chars="".join(map(chr, range(0x4E00, 0x4E00 + 10_000)))))
     assert "at most 2,000" in refused("sample", "--beam_width", 10_000)
 
 
 def test_many_samples_take_no_more_memory_than_some():
-    model = charrnn.LanguageModel(random_model(chars="".join(map(chr, range(0x4E00, 0x5E00)))))
+    model = charrnn.LanguageModel(classic_model(chars="".join(map(chr, range(0x4E00, 0x5E00)))))
 
     def peak(count):
         tracemalloc.start()

@@ -1,6 +1,5 @@
 """The summaries at the start and at the end of a run."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +8,10 @@ from helpers import TINY, flags, stop_after, write
 
 from charrnn.cli.summary import end_summary, start_summary
 from charrnn.events import Size, Started, Stopped
-from charrnn.options import TrainOptions
+from charrnn.options import RunConfig
 
 STARTED = Started(
-    options=TrainOptions.of({"data": "t.txt", "max_steps": 100}),
+    options=RunConfig.of({"data": "t.txt", "max_steps": 100}),
     train=Size(9000, None),
     val=Size(1000, None),
     test=None,
@@ -24,8 +23,9 @@ STARTED = Started(
     start="scratch",
     shortfall=None,
     changed_network=None,
-    network_source="the standard network",
-    loader_source="",
+    network_file=None,
+    loader_file=Path("other/utils.py"),
+    changed_loader=None,
     device="CPU",
     kernel="fused",
     steps_per_epoch=10,
@@ -57,28 +57,26 @@ def row(name, **fields):
 def test_the_source_of_the_network_is_always_named():
     assert row("Network") == "the standard network"
     path = write("model.py", "").resolve()
-    assert row("Network", network_source=str(path)) == "model.py, the standard network"
-    assert row("Network", network_source="model.py", changed_network=path) == "model.py, edited"
+    assert row("Network", network_file=path) == "model.py, the standard network"
+    assert row("Network", network_file=path, changed_network=path) == "model.py, edited"
 
 
 def test_an_unused_model_file_in_the_current_folder_is_pointed_out():
     write("model.py", "")
     assert row("Network").startswith("the standard network, not ./model.py")
     other = write("other/model.py", "")
-    assert row("Network", network_source=str(other), changed_network=other) == (
+    assert row("Network", network_file=other, changed_network=other) == (
         f"{other}, edited, not ./model.py (to use it, add --network model.py)"
     )
 
 
-def test_an_edited_loader_is_named_and_an_unused_one_is_pointed_out(monkeypatch):
+def test_an_edited_loader_is_named_and_an_unused_one_is_pointed_out():
     assert row("Loader") is None
     path = write("utils.py", "").resolve()
     assert row("Loader") == "the standard TextLoader, not ./utils.py"
-    assert row("Loader", loader_source=f"Mine in {path}") == "Mine in utils.py"
-    other = f"Mine in {Path('other/utils.py')}"
-    assert row("Loader", loader_source=other) == f"{other}, not ./utils.py"
-    monkeypatch.setattr(sys, "argv", [str(write("train.py", ""))])
-    assert row("Loader") is None
+    assert row("Loader", loader_file=path, changed_loader="Mine") == "Mine in utils.py"
+    assert row("Loader", changed_loader="Mine") == f"Mine in {STARTED.loader_file}, not ./utils.py"
+    assert row("Loader", loader_file=path) is None
 
 
 @pytest.mark.parametrize(

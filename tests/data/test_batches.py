@@ -12,7 +12,7 @@ import charrnn
 from charrnn.data.corpus import Passages, Stream
 from charrnn.data.loader import TextSource, buffered_shuffle
 from charrnn.data.tokenizer import END, Tokenizer
-from charrnn.options import TrainOptions
+from charrnn.options import RunConfig
 from utils import TextLoader
 
 
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
 
 def loader_of(stream, loader_class=TextLoader, **options):
-    options = TrainOptions(**options)
+    options = RunConfig(**options)
     source = TextSource.for_training(options, stream, Tokenizer("ab"))
     return loader_class(source, options.batch_size, options.seq_length)
 

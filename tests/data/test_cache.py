@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from charrnn.arrays import count_values, look_up
-from charrnn.data import cache
+from charrnn.data import cache, stored
 from charrnn.options import DataOptions
 
 
@@ -32,7 +32,7 @@ def test_the_cache_is_used_until_the_text_or_the_options_change(monkeypatch):
     assert text_in("d", lowercase=True) == "xyz"
 
 
-@pytest.mark.parametrize("name", [cache.IDS, cache.VOCAB, cache.STAMP])
+@pytest.mark.parametrize("name", [stored.IDS, stored.VOCAB, stored.STAMP])
 def test_a_damaged_cache_is_rebuilt(name):
     write("d/input.txt", "abc")
     text_in("d")
@@ -125,12 +125,12 @@ def test_hdf5_tokens_never_replace_a_json_corpus(refused):
     assert Path("poems.json").read_text() == '["a poem"]'
 
 
-def test_the_cache_is_rebuilt_for_another_data_version():
+def test_the_cache_is_rebuilt_for_other_readers(monkeypatch):
     write("d/input.txt", "abc")
-    for version in 1, 3:
-        text_in("d", data_version=version)
-        stamp = json.loads(Path("d", cache.STAMP).read_text())
-        assert stamp["made_from"]["data_version"] == version
+    for version in 1, 2:
+        monkeypatch.setattr(cache, "_READERS_VERSION", version)
+        text_in("d")
+        assert json.loads(Path("d", stored.STAMP).read_text())["made_from"]["readers"] == version
 
 
 @pytest.mark.parametrize("size", [3, 256, 300])

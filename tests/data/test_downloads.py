@@ -11,9 +11,9 @@ from helpers import TINY, flags, records_of, stop_after, story, text_of, write
 from servers import TEXT
 
 from charrnn import CharRNNError
-from charrnn.data.download import downloaded
-from charrnn.data.files import find_files
+from charrnn.data.reader import find_files
 from charrnn.options import DataOptions
+from charrnn.readers.download import downloaded
 from charrnn.urls import redact
 
 PAGE = {"Content-Type": "text/html"}
@@ -55,7 +55,6 @@ def test_a_url_is_revalidated(server, old, new, statuses):
     url = server.offer("t.txt", b"old", old)
     assert text_of(url) == text_of(url) == "old"
     server.offer("t.txt", b"new", new)
-    assert text_of(url, data_version=2) == "old"
     assert text_of(url) == "new"
     assert server.statuses == statuses
 
@@ -170,7 +169,7 @@ def test_the_charset_of_a_response_is_used_unless_the_text_is_utf8(server, encod
 
 
 def test_a_stall_is_called_a_timeout(server, monkeypatch):
-    monkeypatch.setattr("charrnn.data.download.TIMEOUT", 0.3)
+    monkeypatch.setattr("charrnn.readers.download.TIMEOUT", 0.3)
     server.seconds_before_closing = 1
     with pytest.raises(CharRNNError, match="timed out"):
         text_of(server.offer("t.txt", b"a" * 9000, {"Content-Length": 99_000}))

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from made_files import xlsx
 
 from charrnn import CharRNNError
-from charrnn.data import archives
-from charrnn.data.formats.records import SeenHashes
+from charrnn.data.reader import SeenHashes
+from charrnn.readers import archives
 
 ROWS = ["one, two", 'say "hi";\nthen go', "three"]
 CSV = 'id,Text\n1,"one, two"\n2,"say ""hi"";\nthen go"\n3,three\n'
@@ -86,7 +86,6 @@ def test_a_list_with_no_header_loses_no_row(refused, rows):
     for path in write("t.csv", "\n".join(rows)), xlsx("t.xlsx", a=[[row] for row in rows]):
         assert "or --field 1 if it is not" in refused("prepare", "--data", path)
         assert records_of(path, field="1") == rows
-    assert records_of("t.csv", data_version=2)[-1] == rows[-1]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +116,6 @@ def test_a_first_row_with_one_cell_is_a_title_only_above_an_empty_row():
 def test_an_unquoted_line_break_is_refused(refused, content, delimiter):
     path = write("t.csv", content.replace(",", delimiter))
     assert "line 3 may be the rest of the row on line 2" in refused("prepare", "--data", path)
-    assert records_of(path, data_version=2)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +233,7 @@ def test_records_and_continuous_text_do_not_mix(refused):
 
 
 def test_a_record_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("charrnn.data.formats.records.MAX_RECORD_CHARS", 10)
+    monkeypatch.setattr("charrnn.readers.records.MAX_RECORD_CHARS", 10)
     with pytest.raises(CharRNNError, match="more than 10 characters"):
         corpus_of(write("t.txt", "a" * 11), records="line")
 

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 import os
 import shutil
@@ -10,10 +11,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import text_of, write, zipped
+from helpers import TINY, flags, record, text_of, write, zipped
 
-from charrnn.data import archives
-from charrnn.data.files import FABLES
+from charrnn.readers import archives
 
 
 @pytest.fixture
@@ -107,7 +107,6 @@ def test_an_incomplete_tar_is_refused(refused, damage):
     assert text_of("whole.tar") == "a\nb\nc"
     for path in write("t.tar", content), write("t.tar.gz", gzip.compress(content)):
         assert "truncated or damaged" in refused("prepare", "--data", path)
-    assert text_of("t.tar", data_version=2).startswith("a")
 
 
 def test_a_zip_that_is_cut_after_a_zip_inside_it_is_refused(refused):
@@ -130,7 +129,7 @@ def test_a_zip_that_is_cut_after_a_zip_inside_it_is_refused(refused):
 def test_a_document_that_cannot_be_read_is_never_skipped(refused, name, content):
     write("texts/a.txt", "a"), write(f"texts/{name}", content)
     assert name in refused("prepare", "--data", "texts")
-    assert text_of("texts", members="a.txt") == text_of("texts", data_version=2) == "a"
+    assert text_of("texts", members="a.txt") == "a"
 
 
 def test_an_archive_inside_an_archive_is_never_skipped(refused):
@@ -152,10 +151,15 @@ def test_linked_folders_are_read_once(refused):
     for link, target in links.items():
         Path(link).symlink_to(Path(target).absolute())
     assert text_of("texts") == "b\na"
-    assert text_of("texts", members="real") == text_of("texts", data_version=2) == "a"
+    assert text_of("texts", members="real") == "a"
     shutil.rmtree("elsewhere")
     assert "linked is a broken link" in refused("prepare", "--data", "texts")
 
 
-def test_the_example_is_found_at_the_path_that_older_runs_stored():
-    assert text_of(FABLES.parents[1] / "sources" / "fables.txt") == text_of(FABLES)
+def test_the_example_is_found_wherever_an_older_run_stored_it(cli):
+    cli("train", *flags(**TINY, max_steps=1))
+    stored = record()
+    stored["plan"]["data"] = ["/elsewhere/charrnn/sources/fables.txt"]
+    write("save/run.json", json.dumps(stored))
+    shutil.rmtree("save/texts")
+    assert "gone" not in cli("sample").err

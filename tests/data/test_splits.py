@@ -136,12 +136,15 @@ def test_a_model_of_an_earlier_release_validates_on_what_its_run_held_out():
     options = {"data": write("t.txt", prose(200)), "max_steps": 1, "val_spread": False}
     charrnn.train(**TINY, **options)
     Path("save/.charrnn-split.npz").unlink()
-    write("save/run.json", json.dumps(record() | {"data_version": 2}))
+    write("save/run.json", json.dumps(record() | {"positional_split": True}))
+    shutil.rmtree("save/texts")
     stored = RunFolder("save").read_record().config
     assert positional_split(prepare(stored), stored).starts.tolist() == [0, 13_300]
     write("t.txt", prose(10, 1) + prose(200))
-    assert lines_of(init_from="save")[1] == set(prose(200).splitlines()[190:])
-    assert lines_of(init_from="save")[1] == set()  # Now the cache no longer has the old text.
+    assert lines_of(init_from="save", data="t.txt")[1] == set(prose(200).splitlines()[190:])
+    assert (
+        lines_of(init_from="save", data="t.txt")[1] == set()
+    )  # Now the cache no longer has the old text.
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from charrnn import CharRNNError
-from charrnn.data import archives, cleaning, preprocess
+from charrnn.data import cleaning, preprocess
 from charrnn.data.cleaning import Cleaning
 from charrnn.data.tokenizer import UNKNOWN
+from charrnn.readers import archives
 
 CLEAN = "Café  naïve \n\n\tback\\slash 한글\n"
 

@@ -15,6 +15,7 @@ from charrnn.data.loader import read_corpus
 from charrnn.data.preprocess import open_text
 from charrnn.data.tokenizer import END, record_hash
 from charrnn.options import DataOptions
+from charrnn.project import find_file
 from utils import TextLoader
 
 THIRTY = "".join(map(chr, range(65, 95)))
@@ -115,7 +116,9 @@ class OpensPath(TextLoader):
 
 
 def read(loader_class, key="edited", **options):
-    return read_corpus(loader_class, DataOptions.of(options), loader_key=key)
+    file = find_file("utils.py")
+    file.digest, file.names = key or None, {"TextLoader": loader_class}
+    return read_corpus(file, DataOptions.of(options))
 
 
 def decoded(corpus):
@@ -133,7 +136,7 @@ def test_an_edit_changes_the_text_and_has_its_own_cache():
     edited = read(editing(str.upper), data=data)
     assert decoded(edited) == "A"
     assert decoded(read(editing(pytest.fail), data=data)) == "A"  # The cache is used.
-    assert cache.find_cached(DataOptions.of({"data": data}), edited.sha256)
+    assert cache.recover(DataOptions.of({"data": data}), edited.sha256)
     assert decoded(read(TextLoader, key="", data=data)) == "a"
 
 
@@ -210,3 +213,13 @@ def test_an_edit_that_cannot_work_is_refused(loader_class, options, message):
     write("t.txt", "maß\nja"), write("v.txt", "nein"), zipped("t.zip", {"t.txt": "ja"})
     with pytest.raises(CharRNNError, match=message):
         read(loader_class, **{"data": "t.txt", **options})
+
+
+def test_the_class_and_the_flag_share_one_cache(cli):
+    write("d/input.txt", "abcabd" * 20)
+    loader = TextLoader("d", 2, 3)
+    inode = Path("d/data.npy").stat().st_ino
+    cli("prepare", "--data_dir", "d")
+    assert Path("d/data.npy").stat().st_ino == inode
+    assert TextLoader("d", 2, 3).chars == loader.chars
+    assert Path("d/data.npy").stat().st_ino == inode

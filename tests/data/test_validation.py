@@ -7,7 +7,6 @@ from helpers import TINY, corpus_of, noisy_words, record, resolve, story, write
 
 import charrnn
 from charrnn.store.run_folder import RunFolder
-from charrnn.training.fine_tuning import split_of
 
 
 @pytest.fixture(autouse=True)
@@ -55,9 +54,9 @@ def test_fine_tuning_validates_on_what_the_model_has_not_read(spread):
 def test_a_run_that_stores_no_val_spread_has_the_end_held_out(cli):
     cli("train", "--data", "works.txt", "--rnn_size", 8, "--max_steps", 1)
     stored = record()
-    del stored["plan"]["val_spread"], stored["data_version"]
+    del stored["plan"]["val_spread"], stored["positional_split"]
     write("save/run.json", json.dumps(stored))
 
     folder, corpus = RunFolder("save"), corpus_of("works.txt")
-    split = split_of(folder, folder.read_record(), corpus)
+    split = folder.split_of(folder.read_record(), corpus)
     assert split.starts.tolist() == [0, 190_000]

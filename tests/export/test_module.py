@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import playwright
 import pytest
-from helpers import labelled_model, random_model, saved, searching_model, write
+from helpers import labelled_model, random_model, saved, write
 
 import charrnn
-from charrnn.inference.numpy_model import NumpyNetwork, log_softmax
+from charrnn.inference.network import log_softmax
+from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.potentials import Repetition
 from charrnn.store.lookup import pretrained_models
 
@@ -33,7 +34,7 @@ def evaluate(cli):
 
 
 def test_the_module_can_be_imported(cli):
-    cli("export", "--save_dir", saved(searching_model()), "--format", "js")
+    cli("export", "--save_dir", saved(random_model()), "--format", "js")
     script = """import { generate, stream } from "./model.mjs";
         const pieces = [...stream("ab", { seed: 1, n: 900 })];
         console.log(JSON.stringify([pieces, generate("ab", { seed: 1, n: 900 }), generate("ab", { n: 30, temperature: 0 })]));
@@ -74,11 +75,11 @@ def test_the_penalty_for_repetition_is_the_same_as_in_python(evaluate):
     for char in text:
         state, log_factor = repetition.advance(state, char, -0.05)
         expected.append(log_factor)
-    assert evaluate(searching_model(), penalties) == pytest.approx(expected)
+    assert evaluate(random_model(), penalties) == pytest.approx(expected)
 
 
 def test_a_default_sample_ends_with_a_sentence(evaluate):
-    text = evaluate(searching_model("ab .\n"), 'generate("", { seed: 1 })')
+    text = evaluate(random_model(chars="ab .\n"), 'generate("", { seed: 1 })')
     assert 400 <= len(text) < 800 and text[0] != "\n"
 
 

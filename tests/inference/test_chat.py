@@ -4,7 +4,7 @@ import random
 import sys
 
 import pytest
-from helpers import saved, searching_model, text_of, write
+from helpers import random_model, saved, text_of, write
 
 import charrnn
 from charrnn import CharRNNError
@@ -80,4 +80,4 @@ def test_the_command_line_replies(echo_chat, cli, monkeypatch):
 
 
 def test_a_model_of_other_text_says_how_to_get_replies(refused):
-    assert "--chat" in refused("sample", "--save_dir", saved(searching_model()), "--speaker", "Ann")
+    assert "--chat" in refused("sample", "--save_dir", saved(random_model()), "--speaker", "Ann")

@@ -4,7 +4,7 @@ import math
 import random
 
 import pytest
-from helpers import flags, random_model, record, saved, write
+from helpers import ROOT, flags, random_model, record, saved, write
 
 import charrnn
 from charrnn.cells import cell
@@ -55,5 +55,7 @@ def test_a_model_that_has_learnt_nothing_is_not_the_one_kept(cli):
 def test_no_conclusion_is_drawn_from_a_few_characters(cli, held_out):
     data = write("t.txt", "A cat sat on the mat, and then it ran off: quick, jazz")
     stderr = cli("train", "--data", data, *flags(seed=1, max_steps=30, **held_out)).err
-    assert not [word for word in ("overfitted", "Nothing beat", "still falling") if word in stderr]
+    source = (ROOT / "charrnn/cli/summary.py").read_text("utf-8")
+    for conclusion in "overfitted", "did not improve", "counting characters", "still falling":
+        assert conclusion in source and conclusion not in stderr
     assert (record()["best_val_loss"] is None) == (not held_out)

@@ -7,7 +7,7 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, random_model, saved, write
+from helpers import ROOT, classic_model, saved, write
 
 import charrnn
 from charrnn import CharRNNError, LanguageModel
@@ -17,7 +17,7 @@ from charrnn.data.tokenizer import UNKNOWN
 
 @pytest.fixture
 def model():
-    return charrnn.load(saved(random_model()))
+    return charrnn.load(saved(classic_model()))
 
 
 def most_likely(model, text):
@@ -32,7 +32,7 @@ def test_the_prompt_appears_once_and_n_characters_follow(cli, model, prompt):
 
 
 def test_an_empty_prompt_starts_from_the_most_frequent_character():
-    text = LanguageModel(random_model(chars="xy")).generate(n=5)
+    text = LanguageModel(classic_model(chars="xy")).generate(n=5)
     assert (text[0], len(text)) == ("x", 6)
 
 
@@ -65,7 +65,7 @@ def test_stop_ends_a_sample_at_its_first_match_after_the_prompt(model):
 
 def test_prompts_are_cleaned_and_the_unknown_token_is_never_sampled():
     cleaning = Cleaning(lowercase=True)
-    model = LanguageModel(random_model(chars=f"{UNKNOWN}éb", cleaning=cleaning))
+    model = LanguageModel(classic_model(chars=f"{UNKNOWN}éb", cleaning=cleaning))
     assert model.generate("E\u0301B", 0) == "éb"
     assert set(model.generate(n=200, temperature=50)) == {"é", "b"}
 
@@ -101,7 +101,7 @@ def test_the_prompt_and_the_output_can_be_files(cli, model, monkeypatch):
 
 
 def test_a_model_of_bytes_writes_bytes(cli):
-    saved(random_model(chars="\xc3\xa9\xff", cleaning=Cleaning(raw_bytes=True)))
+    saved(classic_model(chars="\xc3\xa9\xff", cleaning=Cleaning(raw_bytes=True)))
     cli("sample", "--prime", "é", "-n", 200, "--temperature", 50, "--output", "o.bin")
     written = Path("o.bin").read_bytes()
     assert (written[:2], len(written), set(written[:-1])) == ("é".encode(), 203, {0xC3, 0xA9, 0xFF})
@@ -115,12 +115,12 @@ def test_streaming_takes_no_more_memory_for_more_text(model):
         tracemalloc.stop()
         return peak_bytes
 
-    peak(1)  # The first call builds the network.
-    assert peak(14_000) < peak(7000) + 5000
+    peak(10_000)  # The first call builds and compiles the network.
+    assert peak(20_000) < peak(10_000) + 5000
 
 
 def test_a_closed_pipe_is_no_error_and_a_pipe_gets_utf8(spawn):
-    saved(random_model(chars="中文"))
+    saved(classic_model(chars="中文"))
     process = spawn("sample", "-n", 1_000_000, env={"PYTHONIOENCODING": "ascii"})
     assert set(process.stdout.read(30).decode()) <= {"中", "文"}
     process.stdout.close()
@@ -153,7 +153,7 @@ class TestRecords:
 
     @pytest.fixture
     def model(self):
-        model = random_model(chars="ab", records=self.CORPUS)
+        model = classic_model(chars="ab", records=self.CORPUS)
         saved(model)
         return charrnn.LanguageModel(model)
 
@@ -188,7 +188,7 @@ class TestRecords:
 
 
 def test_a_wide_beam_matches_exhaustive_search_and_a_narrow_one_is_greedy():
-    model = LanguageModel(random_model(chars="abc"))
+    model = LanguageModel(classic_model(chars="abc"))
     every = {"a" + text: model.score("a" + text).log_prob for text in strings("abc", [5])}
     ranked = sorted(every, key=every.get, reverse=True)
     found = model.generate("a", 5, beam_width=81, num_samples=10)

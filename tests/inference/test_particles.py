@@ -8,10 +8,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import TINY, random_model, searching_model, story, write
+from helpers import TINY, random_model, story, write
 
 import charrnn
 from charrnn import CharRNNError, LanguageModel
+from charrnn.data.cleaning import Cleaning
 from charrnn.inference.potentials import Repetition
 
 TEXTS = ["a" + "".join(chars) for chars in itertools.product("abc", repeat=4)]
@@ -65,7 +66,7 @@ def test_the_particles_approach_the_distribution_that_a_check_has_weighted():
 
 
 def test_a_check_has_the_last_word_on_a_finished_text():
-    model, seen = LanguageModel(searching_model()), []
+    model, seen = LanguageModel(random_model()), []
 
     def has_even_count(text, is_finished):
         seen.append(text)
@@ -89,11 +90,11 @@ def test_a_check_has_the_last_word_on_a_finished_text():
 )
 def test_a_check_that_fails_gets_a_message(check, message):
     with pytest.raises(CharRNNError, match=message):
-        LanguageModel(searching_model()).generate(n=10, check=check)
+        LanguageModel(random_model()).generate(n=10, check=check)
 
 
 def test_a_seed_repeats_the_text_and_it_streams():
-    model = LanguageModel(searching_model())
+    model = LanguageModel(random_model())
     pieces = list(model.stream("ab", 1500, seed=3))
     assert (
         "".join(pieces) == model.generate("ab", 1500, seed=3) != model.generate("ab", 1500, seed=4)
@@ -102,7 +103,7 @@ def test_a_seed_repeats_the_text_and_it_streams():
 
 
 def test_memory_does_not_grow_with_the_length_of_a_stream():
-    model = LanguageModel(searching_model())
+    model = LanguageModel(random_model())
 
     def peak(length):
         tracemalloc.start()
@@ -118,10 +119,10 @@ def test_memory_does_not_grow_with_the_length_of_a_stream():
 @pytest.mark.parametrize(
     ("model", "request_"),
     [
-        (random_model(), {}),
+        (random_model(cleaning=Cleaning(verbatim=True)), {}),
         (random_model(settings={"preset": "classic"}), {}),
-        (searching_model(), {"sample": 1}),
-        (searching_model(records=[]), {}),
+        (random_model(), {"sample": 1}),
+        (random_model(records=[]), {}),
     ],
     ids=["char-rnn-tensorflow", "classic", "sample flag", "list"],
 )

@@ -3,7 +3,7 @@ import re
 from collections import Counter
 
 import pytest
-from helpers import random_model, saved
+from helpers import classic_model, saved
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -11,8 +11,8 @@ from charrnn import CharRNNError, LanguageModel
 from charrnn.inference.constraints.regex import START, compile_dfa
 
 CHARS = "abÉ \n"
-TEXT = LanguageModel(random_model(chars=CHARS))
-RECORDS = LanguageModel(random_model(chars=CHARS, records=[]))
+TEXT = LanguageModel(classic_model(chars=CHARS))
+RECORDS = LanguageModel(classic_model(chars=CHARS, records=[]))
 SHORT = ["".join(chars) for n in range(5) for chars in itertools.product(CHARS, repeat=n)]
 
 PIECES = st.sampled_from(r"a b é z . [ab] [^a] \w \s \W \n \b \B ^ $ \Z".split())  # noqa: SIM905
@@ -85,7 +85,7 @@ def test_every_record_matches_at_the_first_attempt(pattern):
 
 
 def test_lookahead_approximates_the_distribution_of_the_matches():
-    model, pattern = LanguageModel(random_model(chars="abc", records=[], size=4)), "[abc]{1,4}cb"
+    model, pattern = LanguageModel(classic_model(chars="abc", records=[], size=4)), "[abc]{1,4}cb"
     every = ("".join(chars) for n in range(3, 7) for chars in itertools.product("abc", repeat=n))
     wanted = [text for text in every if re.fullmatch(pattern, text)]
     probs = [2.718281828**score.log_prob for score in model.score(wanted)]
@@ -139,7 +139,7 @@ def test_stream_and_generate_give_the_same_match():
     ids=lambda value: str(value)[:20],
 )
 def test_an_impossible_pattern_is_refused_with_the_reason(refused, flags, message):
-    saved(random_model(chars=CHARS))
+    saved(classic_model(chars=CHARS))
     assert message in refused("sample", "--pattern", *flags)
 
 

@@ -3,14 +3,14 @@
 import re
 
 import pytest
-from helpers import random_model, saved, searching_model, word_model
+from helpers import random_model, saved, word_model
 from hypothesis import given
 from hypothesis import strategies as st
 
 import charrnn
 from charrnn import CharRNNError, LanguageModel
 
-MODEL = LanguageModel(searching_model("abcA .,'\n"))
+MODEL = LanguageModel(random_model(chars="abcA .,'\n"))
 WORDS = st.text("abc", min_size=1, max_size=3)
 SEARCHES = st.sampled_from([{"particles": 1}, {"particles": 4}, {"beam_width": 3}])
 
@@ -98,14 +98,14 @@ def test_an_impossible_request_names_the_part_that_failed(request_, message):
 
 
 def test_samples_of_one_line_have_no_separator(cli):
-    saved(searching_model())
+    saved(random_model())
     out = cli("sample", "--lines", 1, "--num_samples", 10, "--particles", 2).out
     assert (len(out.splitlines()), "-" in out) == (10, False)
     assert cli("sample", "--lines", 2, "--num_samples", 3, "--particles", 2).out.count("-\n") == 2
 
 
 def test_a_long_line_ends_with_a_sentence():
-    model = LanguageModel(searching_model("ab .\n"))
+    model = LanguageModel(random_model(chars="ab .\n"))
     model._saved.weights["head.bias"][-1] = -50  # The model never ends a line.
     text = model.generate(lines=1, particles=1, seed=1)
     assert (2000 <= len(text) < 4000, text[-1]) == (True, ".")
@@ -118,4 +118,4 @@ def test_sampling_uses_one_blas_thread(cli, monkeypatch):
         yield str({pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"})
 
     monkeypatch.setattr(LanguageModel, "stream", stream)
-    assert cli("sample", "--save_dir", saved(searching_model())).out == "{1}\n"
+    assert cli("sample", "--save_dir", saved(random_model())).out == "{1}\n"

@@ -3,8 +3,8 @@ import pytest
 
 from charrnn.data.tokenizer import Tokenizer
 from charrnn.inference import sampling
-from charrnn.inference.numpy_model import log_softmax
-from charrnn.options import SampleOptions
+from charrnn.inference.network import log_softmax
+from charrnn.options import GenerationConfig
 
 LOGITS = np.log([[0.2, 0.4, 0.1, 0.3]])
 
@@ -48,7 +48,7 @@ def test_each_filter_gives_the_expected_probabilities(apply, value, weights):
 def test_samples_follow_the_filtered_distribution(options, weights):
     rows = 20_000
     sampler = sampling.TokenSampler(
-        SampleOptions(**options), np.random.default_rng(0), rows, Tokenizer("abcd")
+        GenerationConfig(**options), np.random.default_rng(0), rows, Tokenizer("abcd")
     )
     counts = np.bincount(
         sampler.sample(LOGITS.repeat(rows, 0).astype(np.float32), None), minlength=4

@@ -4,7 +4,7 @@ import itertools
 import re
 
 import pytest
-from helpers import saved, searching_model, write
+from helpers import random_model, saved, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,7 +22,7 @@ RHYMES = {
 STRESSES = {word: stresses for words in RHYMES.values() for word, stresses in words.items()}
 RHYME_OF = {word: rhyme for rhyme, words in RHYMES.items() for word in words}
 TEXT = " ".join(STRESSES)
-MODEL = LanguageModel(searching_model("abcdefghijklmnopqrstuvwxyzäü ,.\n"))
+MODEL = LanguageModel(random_model(chars="abcdefghijklmnopqrstuvwxyzäü ,.\n"))
 
 
 def poem(text=TEXT, prompt="", **request):

@@ -68,7 +68,10 @@ def test_constraints_combine(options, pattern):
 
 def test_a_word_list_gives_its_words_in_any_case_that_the_model_has():
     listed = write("list.txt", "\ufeffAbba\r\ncab,zebra\r\n")
-    assert words_of(MODEL.generate(" ", 300, word_list=listed, temperature=9)) == {"abba", "cab"}
+    assert words_of(MODEL.generate(" ", 300, word_list=listed, temperature=9, particles=1)) == {
+        "abba",
+        "cab",
+    }
     cased = LanguageModel(random_model(chars="abAB "))
     text = cased.generate(" ", 300, word_list=write("list.txt", "ab"), temperature=9)
     assert words_of(text) == {"ab", "Ab", "AB"}
@@ -123,8 +126,9 @@ def test_the_run_finds_its_text_or_says_that_it_is_gone(cli, refused, monkeypatc
     assert not ngrams_of(limited["text"], 26) & ngrams_of(text, 26)
 
     Path("t.txt").rename("moved.txt")
-    cli("sample", "--real_words")  # The text comes from the cache.
     monkeypatch.setenv("CHARRNN_CACHE_DIR", str(tmp_path / "empty"))
+    cli("sample", "--real_words")
+    shutil.rmtree("save/texts")
     assert "t.txt' is gone" in refused("sample", "--real_words")
     assert json.loads(cli("sample", "--json").out)["quoted"] is None
     shutil.copy("save/model.safetensors", "alone.safetensors")
@@ -138,7 +142,9 @@ def test_memory_does_not_grow_with_the_number_of_samples():
 
     def peak(count):
         tracemalloc.start()
-        assert sum(1 for _ in model.samples(num_samples=count, pattern="a.{3}")) == count
+        assert (
+            sum(1 for _ in model.samples(num_samples=count, pattern="a.{3}", particles=1)) == count
+        )
         _, peak_bytes = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return peak_bytes

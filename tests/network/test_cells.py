@@ -20,7 +20,7 @@ from charrnn.cells.builtin import BUILTIN, lstm
 from charrnn.export.onnx import to_onnx
 from charrnn.inference.compiled_model import CompiledNetwork
 from charrnn.inference.numpy_model import NumpyNetwork
-from charrnn.network.model import Model
+from charrnn.network.reference import Reference as Model
 from charrnn.store import model_file
 
 

@@ -86,12 +86,12 @@ def test_a_regulariser_counts(spawn, text_file, backend):
         ("layers.py", "return ops.mean(ops.sparse", "return 2 * ops.mean(ops.sparse"),
         ("layers.py", "vectors = super().call(ids)", "vectors = 2 * super().call(ids)"),
         ("layers.py", "layer_class(width,", "layer_class(width, activation='relu',"),
-        ("model.py", "self.head(x)", "self.head(ops.relu(x))"),
+        ("reference.py", "self.head(x)", "self.head(ops.relu(x))"),
     ],
 )
 def test_an_edit_inside_the_package_is_refused(text_file, name, old, new):
     shutil.copytree(ROOT / "charrnn", "charrnn", ignore=shutil.ignore_patterns("*.safetensors"))
-    for script in "train.py", "model.py":
+    for script in "train.py", "model.py", "utils.py":
         shutil.copy(ROOT / script, script)
     path = Path("charrnn/network", name)
     source = path.read_text("utf-8")

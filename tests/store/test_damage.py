@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 
 import charrnn
 from charrnn import CharRNNError
-from charrnn.data import cleaning
 from charrnn.store import checkpoints, model_file
 
 ODD_VALUES = [None, True, -1, 0, 10**30, 0.5, math.nan, math.inf, "", "(", "../x", "Ω", "\ud900"]
@@ -112,7 +111,7 @@ def test_a_mutated_model_works_or_is_refused(version, data):
     ],
 )
 def test_each_value_of_a_model_is_checked(refused, monkeypatch, header, tensors, message):
-    monkeypatch.setattr(cleaning, "MAX_MATCH_SECONDS", (0.1, 0))
+    monkeypatch.setattr("charrnn.strings.MAX_MATCH_SECONDS", (0.1, 0))
     values, arrays = read_parts(ROOT / "tests/format_2/run/model.safetensors")
     for path, value in header.items():
         set_at(values, path, value)

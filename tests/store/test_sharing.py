@@ -1,5 +1,6 @@
 """The files that people pass on hold only what generating and the charts need."""
 
+import base64
 import dataclasses
 import json
 import re
@@ -130,7 +131,9 @@ def test_what_is_made_from_an_old_model_leaves_its_private_parts_behind(cli, rel
         assert "record_hashes" not in safetensors.numpy.load_file(name)
         assert charrnn.load(name).has_records
     data = page_data("clean.html")
-    assert "recordHashes" not in data
+    hashes = read_model(ROOT / "tests" / release / "run/model.safetensors")[0].record_hashes
+    assert base64.b64encode(hashes.tobytes()).decode() not in Path("clean.html").read_text("utf-8")
+    assert data["weights"].keys() == charrnn.load("run").weights.keys()
     assert "<polyline" in Path("clean.html").read_text("utf-8")
     assert not data["samples"]  # Those were never checked.
 

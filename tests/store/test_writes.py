@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, contents, flags, random_model, saved, story, text_of, write
+from helpers import ROOT, TINY, classic_model, contents, flags, saved, story, text_of, write
 
 import charrnn
 from utils import TextLoader
@@ -35,7 +35,7 @@ def test_an_output_never_replaces_an_input_or_a_file_of_the_run(cli, refused):
 
 
 def test_a_named_output_is_replaced_and_keeps_its_permissions(cli):
-    saved(random_model())
+    saved(classic_model())
     write("out.txt", "old").chmod(0o600)
     cli("sample", "--output", "out.txt", "-n", 9)
     assert len(Path("out.txt").read_bytes()) == 11
@@ -44,7 +44,7 @@ def test_a_named_output_is_replaced_and_keeps_its_permissions(cli):
 
 @pytest.mark.parametrize("kind", ["html", "onnx"])
 def test_an_export_s_default_name_replaces_only_an_export(cli, refused, kind):
-    saved(random_model())
+    saved(classic_model())
     for _ in range(2):
         cli("export", "--format", kind)
     write(f"model.{kind}", "mine")
@@ -110,6 +110,7 @@ def test_whatever_holds_the_text_is_private_to_its_user():
     caches = [charrnn.prepare(data_dir="d").cache, charrnn.prepare(data="d/input.txt").cache]
     charrnn.train(texts=story(2000).splitlines(), max_steps=1, **TINY)
     files = [cache / name for cache in caches for name in ("data.npy", "vocab.pkl")]
-    files += [Path("save/run.json"), *Path("save/texts").iterdir(), *Path("save").glob(".*.npz")]
+    files += [Path("save/run.json"), *Path("save").glob(".*.npz")]
+    files += filter(Path.is_file, Path("save/texts").rglob("*"))
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
-    assert stat.S_IMODE(caches[1].parent.stat().st_mode) == 0o700
+    assert stat.S_IMODE(caches[1].stat().st_mode) == 0o700

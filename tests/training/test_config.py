@@ -1,12 +1,16 @@
 """Which settings a run gets. None of this needs TensorFlow."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from helpers import resolve, story, write
 
 from charrnn import CharRNNError
 from charrnn.cells.builtin import lstm
-from charrnn.options import TrainOptions
+from charrnn.cli.flags import describe_default
+from charrnn.options import RunConfig, TrainOptions
+from charrnn.options.base import declared
 from charrnn.training.defaults import Facts, Hardware, derive_defaults, scheduled_rate
 
 
@@ -16,11 +20,8 @@ def config_for(length=200_000, **given):
 
 
 def derived(chars, hardware=None, **given):
-    names = (
-        set(TrainOptions.names()) - given.keys() - ({"max_steps"} if "minutes" in given else set())
-    )
     facts = Facts(chars, 70, lstm, hardware or Hardware())
-    return derive_defaults(TrainOptions.of(given), names, facts)
+    return derive_defaults(TrainOptions.of(given), facts)
 
 
 def test_the_classic_preset_is_the_original_s_recipe():
@@ -65,7 +66,7 @@ def test_weight_dropout_follows_the_final_dropout():
 
 
 def test_the_linear_schedule_warms_up_holds_and_falls():
-    config = TrainOptions(learning_rate=1)
+    config = RunConfig(learning_rate=1)
     rates = np.array([scheduled_rate(config, step, 0, step / 1000) for step in range(1000)])
     np.testing.assert_allclose(rates[[0, 29, 300, 650, 999]], [1 / 30, 1, 1, 0.5, 1 / 700])
 
@@ -132,3 +133,37 @@ def test_a_derived_batch_can_be_shared_by_the_replicas():
 def test_a_mistake_is_refused_before_any_work(refused, text_file, flags, message):
     assert message in refused("train", "--data", text_file, *flags.split())
     assert [path.name for path in text_file.parent.iterdir()] == [text_file.name]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [option for option in declared(TrainOptions) if describe_default(option) not in ("", "auto")],
+    ids=lambda option: option.name,
+)
+def test_typing_the_default_that_the_help_shows_changes_nothing(option):
+    sentences = "It was late in the evening, and nobody had thought of going home yet. " * 9
+    data = write("t.txt", sentences)
+    default = resolve(data=data, seed=1)
+    assert default.origin == "starter"
+    assert resolve(data=data, seed=1, **{option.name: option.default}).config == default.config
+
+
+def test_a_size_keeps_the_pretrained_model_only_if_it_fits():
+    data = write("t.txt", story(3000))
+    origins = {size: resolve(data=data, rnn_size=size).origin for size in (128, 256, 384)}
+    assert origins == {128: "scratch", 256: "scratch", 384: "starter"}
+    assert resolve(data=data, num_layers=3).origin == "scratch"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_refused"),
+    [
+        ("[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64}|-{20}", False),
+        ("a{999}b{999}c{999}", False),
+        ("((a{999}){999}){999}", True),
+        ("(?:x|(?=(b{2000})+)){2000}", True),
+    ],
+)
+def test_only_nested_counts_multiply(pattern, is_refused):
+    with pytest.raises(CharRNNError, match="counted repeats") if is_refused else nullcontext():
+        assert TrainOptions(remove=pattern).remove == (pattern,)

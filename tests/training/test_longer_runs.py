@@ -16,7 +16,7 @@ from helpers import (
 )
 
 import charrnn
-from charrnn.data.files import FABLES
+from charrnn.data.examples import FABLES
 from charrnn.store.model_file import read_model
 
 
@@ -86,7 +86,7 @@ def test_a_longer_run_from_the_pretrained_model_gets_a_long_run_s_defaults(cli, 
 def test_a_finished_run_keeps_one_checkpoint_without_an_optimizer_and_can_be_extended(text_file):
     charrnn.train(data=text_file, rnn_size=8, max_steps=20, save_minutes=1e-9, verbose=False)
     (last,) = Path("save/checkpoints").iterdir()
-    assert set(read_model(last)[1].tensors) == {"state", "loss_scale"}
+    assert set(read_model(last)[1].tensors) == {"state", "loss_scale", "generator.0", "generator.1"}
     _, history = charrnn.train(resume=True, max_steps=60, verbose=False)
     losses = [row["train_loss"] for row in history]
     assert history[-1]["step"] == 60 and losses[-1] < losses[1]

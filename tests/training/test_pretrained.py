@@ -23,12 +23,12 @@ from helpers import (
 
 import charrnn
 from charrnn.data.corpus import Stream
-from charrnn.data.files import FABLES
+from charrnn.data.examples import FABLES
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.model_card import FineTuningRecipe, ModelCard, pretrained_files
 from charrnn.store.checkpoints import by_step, load_newest, pretrained_of
 from charrnn.store.model_file import read_model, write_model
-from charrnn.training.config import small_data_warning
+from charrnn.training.checks import small_data_warning
 from charrnn.training.defaults import Hardware
 from charrnn.training.pretrained import domain_gap
 from charrnn.training.trial import trial_splits
@@ -61,10 +61,10 @@ def test_a_folder_of_that_name_comes_first(refused):
     [
         {"from_scratch": True},
         {"preset": "classic"},
-        {"model": "lstm"},
-        {"rnn_size": 384},
-        {"num_layers": 2},
-        {"skip_connections": True},
+        {"model": "gru"},
+        {"rnn_size": 256},
+        {"num_layers": 3},
+        {"skip_connections": False},
         {"encoding": "bytes"},
     ],
     ids=str,
@@ -154,7 +154,9 @@ def test_a_new_file_is_all_that_another_pretrained_model_needs(tiny_models, refu
 def test_on_an_unfamiliar_text_the_start_with_the_lower_loss_is_taken(
     tiny_models, monkeypatch, cli, losses
 ):
-    monkeypatch.setattr("charrnn.training.job.trial_losses", lambda *_: losses)
+    monkeypatch.setattr(
+        "charrnn.training.job.Job._loss_of", lambda _, inputs: losses[not inputs.start]
+    )
     said = cli("train", "--data", write("t.txt", story(2000)), "--max_steps", 2).err
     assert "latin reached a loss of {:.3f}, and random weights {:.3f}".format(*losses) in said
     assert record()["start"] == ("starter" if losses[0] < losses[1] else "scratch")
@@ -162,7 +164,7 @@ def test_on_an_unfamiliar_text_the_start_with_the_lower_loss_is_taken(
 
 def test_a_trial_finds_the_better_start_and_leaves_no_trace_in_the_run(tiny_models, cli):
     words = "train", *flags(data=write("t.txt", story(3000)), seed=1, max_steps=30)
-    assert "two starts are tried" in cli(*words).err
+    assert "random weights are tried too" in cli(*words).err
     assert "two starts" not in cli(*words, "--from_scratch", "--save_dir", "plain").err
     assert_same_weights(last_weights(), last_weights("plain"))
 
@@ -180,7 +182,7 @@ def test_a_trial_scores_enough_text_and_does_not_train_on_it(records):
 def test_a_familiar_text_needs_no_trial(cli):
     said = cli("train", "--data", write("t.txt", ENGLISH[:3000]), "--max_steps", 1).err
     assert "two starts" not in said
-    assert "the pretrained model starter; for random weights, add --from_scratch" in said
+    assert "the pretrained model starter; --from_scratch gives random weights" in said
 
 
 def test_unknown_letters_start_with_different_weights():

@@ -12,10 +12,12 @@ import pytest
 from helpers import (
     TINY,
     assert_same_weights,
+    before_step,
     contents,
     flags,
     last_weights,
     metrics,
+    noisy_words,
     random_model,
     record,
     resolve,
@@ -25,13 +27,14 @@ from helpers import (
 )
 
 import charrnn
+from charrnn.data.examples import FABLES
 from charrnn.store import checkpoints
 from charrnn.store.checkpoints import TrainState
 from charrnn.store.run_folder import RunFolder
 from charrnn.training import run
-from charrnn.training.job import StopRequest
 from charrnn.training.logs import RunWriter
-from charrnn.training.run import Run
+from charrnn.training.run import TrainingRun as Run
+from charrnn.training.signals import StopRequest
 
 RUN = TINY | {"max_steps": 90, "dropout": 0.2, "weight_dropout": 0.2, "val_every": 30, "threads": 2}
 
@@ -207,3 +210,34 @@ def test_a_run_inside_its_corpus_resumes_after_a_move_and_without_its_record(
     assert "at step 12" in said
     assert "--save_dir" not in said
     assert record()["state"] == "finished"
+
+
+def test_ctrl_c_before_the_run_begins_says_that_nothing_was_saved(cli, text_file, monkeypatch):
+    cli("train", "--data", text_file, *flags(**TINY, max_steps=1))
+    before = contents("save")
+    before_step(monkeypatch, 1, lambda _: signal.default_int_handler(0, None))  # in the trial
+    data = write("t.txt", noisy_words(1200))
+    assert "nothing was saved" in cli("train", "--data", data, "--max_steps", 4, status=130).err
+    assert contents("save") == before
+
+
+def test_a_run_that_is_killed_before_its_report_writes_it_on_resume(cli, text_file, monkeypatch):
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "write_report", killed)
+        cli("train", "--data", text_file, *flags(**TINY, max_steps=2), status=130)
+    assert "Finished 2 steps" in cli("train", "--resume").err
+    report = Path("save/report.html").read_bytes()
+    Path("save/report.html").unlink()
+    assert "has finished" in cli("train", "--resume").err
+    assert Path("save/report.html").read_bytes() == report
+
+
+def test_an_extended_run_blends_with_the_pretrained_weights(cli, monkeypatch):
+    blended_with, blend = [], run.blend
+    monkeypatch.setattr(run, "blend", lambda *args: blended_with.append(args[1]) or blend(*args))
+    cli("train", "--data", FABLES, "--max_chars", 4000, "--max_steps", 1)
+    cli("train", "--resume", "--max_steps", 2)
+    assert_same_weights(*blended_with)

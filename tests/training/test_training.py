@@ -28,7 +28,7 @@ from charrnn.data.corpus import Stream
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.score import Scorer
 from charrnn.store.run_folder import RunFolder
-from charrnn.training.evaluation import validation_loss
+from charrnn.training.evaluation import mean_loss
 from charrnn.training.logs import RecordWriter
 
 
@@ -238,7 +238,7 @@ def test_validation_in_rows_scores_every_character_once(kernel):
     for length in (2, 101, 1002, 20_123):
         ids = np.random.default_rng(0).integers(5, size=length)
         exact = scorer.stream([saved.tokenizer.decode(ids)]).loss
-        assert validation_loss(trainer, Stream(ids)) == pytest.approx(exact, abs=2e-6)
+        assert mean_loss(trainer.scorer, Stream(ids)) == pytest.approx(exact, abs=2e-6)
 
 
 def test_training_outlives_its_tensorboard_log(cli, text_file, monkeypatch):
