@@ -11,11 +11,10 @@ from charrnn.errors import CharRNNError, StopTraining
 
 if TYPE_CHECKING:
     from charrnn import cells, events
-    from charrnn.api.corpora import Prepared, clear_cache, prepare
+    from charrnn.api.corpora import Datasets, Prepared, clear_cache, datasets, prepare
     from charrnn.api.model import LanguageModel, load
     from charrnn.api.runs import runs
     from charrnn.api.sweeps import sweep
-    from charrnn.api.tf_data import Datasets, datasets
     from charrnn.api.training import TrainResult, train
     from charrnn.inference.pipeline import Sample
     from charrnn.inference.score import Score
@@ -48,8 +47,7 @@ __all__ = [
 _LAZY_NAMES = {
     "api.model": ("LanguageModel", "load"),
     "api.training": ("TrainResult", "train"),
-    "api.corpora": ("Prepared", "clear_cache", "prepare"),
-    "api.tf_data": ("Datasets", "datasets"),
+    "api.corpora": ("Datasets", "Prepared", "clear_cache", "datasets", "prepare"),
     "api.runs": ("runs",),
     "store.comparison": ("Run",),
     "api.sweeps": ("sweep",),

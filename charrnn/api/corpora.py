@@ -1,15 +1,16 @@
-"""Working with a corpus without training: its statistics and its cache."""
+"""Working with a corpus without training: its statistics, its cache and its splits as datasets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 
 from charrnn.api.keywords import DataFlags, PathName, takes_flags
+from charrnn.arrays import Ints
 from charrnn.data import cache, words
-from charrnn.data.corpus import Corpus, count_ids, preview, write_text
+from charrnn.data.corpus import Corpus, Stream, count_ids, preview, write_text
 from charrnn.data.examples import with_example
 from charrnn.data.hdf5 import check_output, write_hdf5
 from charrnn.data.loader import read_corpus
@@ -17,8 +18,14 @@ from charrnn.data.splits import choose_split
 from charrnn.errors import CharRNNError
 from charrnn.events import Callback, Event, Size, ignore
 from charrnn.files import check_write
-from charrnn.options import DataOptions
+from charrnn.framework import start_keras
+from charrnn.options import DataOptions, RunConfig
 from charrnn.project import errors_located_in, find_file
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_BLOCK_IDS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ def prepare(
             raise CharRNNError("The HDF5 format stores only characters. Remove --hdf5 or --tokens.")
         check_output(Path(hdf5))
         options = options.with_defaults(val_spread=False)  # torch-rnn holds out the text's end.
-    corpus = read_with_loader(options, on_event)
+    corpus = _read_corpus(options, on_event)
     for name in filter(None, (output, hdf5)):
         check_write(Path(name), named=True, inputs=cache.files_of(options))
     split = choose_split(corpus, options)
@@ -81,7 +88,49 @@ def clear_cache(**flags: Unpack[DataFlags]) -> list[Path]:
     return cache.clear(with_example(DataOptions.of(flags)))
 
 
-def read_with_loader(options: DataOptions, on_event: Callback = ignore) -> Corpus:
+def _read_corpus(options: DataOptions, on_event: Callback = ignore) -> Corpus:
     file = find_file("utils.py")
     with errors_located_in(file.path if file.is_edited else None):
         return read_corpus(file, options, on_event)
+
+
+class Datasets(NamedTuple):
+    """Each split is a `tf.data.Dataset` of (x, y) windows, in order and not yet batched."""
+
+    train: "tf.data.Dataset"
+    val: "tf.data.Dataset"
+    test: "tf.data.Dataset"
+    vocabulary: tuple[str, ...]  # the tokens by id
+
+
+@takes_flags(DataOptions)
+def datasets(*, seq_length: int = 50, **flags: Unpack[DataFlags]) -> Datasets:
+    """Return the splits as datasets. `flags` are those of `charrnn prepare`, such as `data`."""
+    options, length = DataOptions.of(flags), RunConfig(seq_length=seq_length).seq_length
+    if not options.sources:
+        raise CharRNNError("Name the text with data= or data_dir=.")
+    corpus = _read_corpus(options)
+    split = choose_split(corpus, options)
+    start_keras("tensorflow")
+    tokenizer = words.tokenizer_for(corpus, split, options)
+    splits = words.splits_for(corpus, split, tokenizer)
+    train, val, test = (_windows(stream, length) for stream in splits)
+    return Datasets(train, val, test, tokenizer.names)
+
+
+def _windows(stream: Stream, seq_length: int) -> "tf.data.Dataset":
+    """Cut a split into consecutive (x, y) pairs of int64 ids."""
+    import tensorflow as tf
+
+    count = max(len(stream) - 1, 0) // seq_length
+    per_block = max(_BLOCK_IDS // seq_length, 1)
+
+    def blocks() -> Iterator[tuple[Ints, Ints]]:
+        for first in range(0, count, per_block):
+            starts = np.arange(first, min(first + per_block, count)) * seq_length
+            ids = stream.take(starts[:, None] + np.arange(seq_length + 1)).astype(np.int64)
+            yield ids[:, :-1], ids[:, 1:]
+
+    block = tf.TensorSpec([None, seq_length], tf.int64)
+    dataset = tf.data.Dataset.from_generator(blocks, output_signature=(block, block))
+    return dataset.unbatch().apply(tf.data.experimental.assert_cardinality(count))

@@ -18,7 +18,7 @@ from charrnn.errors import CharRNNError, describe
 from charrnn.files import replacing
 from charrnn.inference import chat, rollouts
 from charrnn.inference.config import resolve
-from charrnn.inference.inputs import FoundText, find_training_text, input_files, open_for_scoring
+from charrnn.inference.inputs import find_training_text, input_files, open_for_scoring
 from charrnn.inference.network import Network, finite_logits, log_softmax
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.pipeline import Pipeline, Sample
@@ -60,7 +60,7 @@ class LanguageModel:
     ) -> None:
         self._saved, self._source = saved, source
         self._network_file = None if network is None else str(Path(network).expanduser().absolute())
-        self._texts: dict[tuple[str, ...], FoundText] = {}  # The key is the value of `data`.
+        self._texts: dict[tuple[str, ...], TrainingText] = {}  # The key is the value of `data`.
         self._speakers: dict[tuple[str, ...], tuple[str, ...]] = {}  # It has the same keys.
         self.conversation: list[chat.Turn] = []  # `reply` remembers these turns.
 
@@ -72,12 +72,12 @@ class LanguageModel:
 
         saved, network = snapshot_of(model, chars)
         wrapped = cls(saved)
-        if saved.changes:
+        if saved.is_changed:
             wrapped._network = network
         return wrapped
 
     def __repr__(self) -> str:
-        sizes, changed = self._saved.architecture, " (changed)" if self._saved.changes else ""
+        sizes, changed = self._saved.architecture, " (changed)" if self._saved.is_changed else ""
         return (
             f"<charrnn model: {sizes.num_layers} x {sizes.rnn_size} {sizes.model}{changed}, "
             f"{sizes.vocab_size:,} tokens, {self._saved.parameters:,} parameters>"
@@ -217,7 +217,7 @@ class LanguageModel:
 
     def quoted(self, text: str, data: PathName | Sequence[PathName] | None = None) -> float:
         """Return the fraction of `text` that is copied from the training text."""
-        return self._find_text(SampleOptions.of({"data": data}).data).require_exact().quoted([text])
+        return self._find_text(SampleOptions.of({"data": data}).data).require_own().quoted([text])
 
     def input_files(self, data: PathName | Sequence[PathName] | None = None) -> Iterator[Path]:
         """Yield the model's training files and those in `data`. Outputs never overwrite them."""
@@ -355,7 +355,7 @@ class LanguageModel:
     @cached_property
     def _network(self) -> Network:
         saved = self._saved
-        if not saved.changes:
+        if not saved.is_changed:
             return NumpyNetwork(saved.architecture, saved.weights)
         from charrnn.project import find_file, wrong_network
 
@@ -377,18 +377,18 @@ class LanguageModel:
         options = resolve(SampleOptions.of(flags), saved, has_check=bool(check))
         needs_records = options.novel and saved.record_hashes is None
         if needs_records or options.real_words or options.max_quote:
-            text = self._find_text(options.data).require_exact()
+            text = self._find_text(options.data).require_own()
         elif options.allow_copies and not options.poem:
             text = TrainingText(saved, [])
         else:
-            text = self._find_text(options.data).text
+            text = self._find_text(options.data)
         return Pipeline(saved, self._network, options, text, check=check, context=context)
 
     def _find_speakers(self, data: tuple[str, ...]) -> tuple[str, ...]:
         if self.has_records:
             return ()
         if data not in self._speakers:
-            text = self._find_text(data).text
+            text = self._find_text(data)
             chunks = text.chunks() if text else [rollouts.example_text(self._saved, self._network)]
             self._speakers[data] = chat.find_speakers(chunks)
         return self._speakers[data]
@@ -410,7 +410,7 @@ class LanguageModel:
         speaker = speaker or next((name for name in candidates if name != sender), candidates[0])
         return speaker, sender or next((name for name in candidates if name != speaker), speaker)
 
-    def _find_text(self, data: tuple[str, ...]) -> FoundText:
+    def _find_text(self, data: tuple[str, ...]) -> TrainingText:
         data = tuple(name if is_url(name) else str(Path(name).absolute()) for name in data)
         if data not in self._texts:
             self._texts[data] = find_training_text(self._saved, self._source, data)

@@ -5,9 +5,7 @@ import itertools
 import json
 import math
 import os
-import shutil
 import signal
-import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -18,7 +16,7 @@ from charrnn.api.model import LanguageModel, load
 from charrnn.api.notebook import NotebookProgress, is_in_notebook
 from charrnn.errors import CharRNNError, NotAPathError
 from charrnn.events import Callback, Event, Stepped, Stopped
-from charrnn.files import replacing, require_writable_folder
+from charrnn.files import require_writable_folder, write_bytes
 from charrnn.options import TrainOptions
 from charrnn.options.base import Flags
 from charrnn.project import split_cell
@@ -118,16 +116,11 @@ def _is_missing(value: object) -> bool:
 
 def _store(lines: Iterable[str], folder: Path, suffix: str) -> Path:
     """The file is named by its content, so that an earlier run in the folder keeps its own."""
-    with tempfile.TemporaryFile() as spool:
-        spool.writelines(line.encode() for line in lines)
-        if not spool.tell():
-            raise CharRNNError("texts= is empty.")
-        spool.seek(0)
-        path = folder / f"texts-{hashlib.file_digest(spool, 'sha256').hexdigest()[:12]}{suffix}"
-        spool.seek(0)
-        folder.mkdir(parents=True, exist_ok=True)
-        with replacing(path, private=True) as file:
-            shutil.copyfileobj(spool, file)
+    if not (content := "".join(lines).encode()):
+        raise CharRNNError("texts= is empty.")
+    path = folder / f"texts-{hashlib.sha256(content).hexdigest()[:12]}{suffix}"
+    folder.mkdir(parents=True, exist_ok=True)
+    write_bytes(path, content, private=True)
     return path
 
 

@@ -126,12 +126,10 @@ def _build(
         reader = Hdf5Reader(files, options, on_event)
     else:
         reader = PartsReader(parts, on_event)
-    text = TextInput(
-        reader, files, max_vocab=options.max_char_vocab, detects_edits=bool(key.loader)
-    )
+    text = TextInput(reader, files, options.max_char_vocab)
     with reader, closing(text):
         preprocess(text, folder / VOCAB, folder / IDS)
-    stats = text.stats_if_unedited(folder / VOCAB, folder / IDS) or _measure_edited(text, folder)
+    stats = text.stats if text.stats and not key.loader else _measure_edited(text, folder)
 
     if reader.has_records:
         with replacing(folder / HASHES, private=True) as file:

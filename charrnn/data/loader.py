@@ -35,6 +35,9 @@ class Loader(Protocol):
     """What a run needs from a `TextLoader`."""
 
     num_batches: int
+    batch_size: int
+    seq_length: int
+    sampling: str
 
     def seek(self, step: int) -> None: ...
     def state_mask(self) -> Floats: ...
@@ -124,18 +127,7 @@ def read_corpus(file: SourceFile, options: DataOptions, on_event: Callback = ign
     return corpus
 
 
-class BatchOptions(Protocol):
-    """`RunConfig` and `TextLoader` both have these attributes."""
-
-    @property
-    def batch_size(self) -> int: ...
-    @property
-    def seq_length(self) -> int: ...
-    @property
-    def sampling(self) -> str: ...
-
-
-def count_batches(length: int, options: BatchOptions) -> int:
+def count_batches(length: int, options: RunConfig | Loader) -> int:
     """Return the number of batches in an epoch, or raise an error if there is none."""
     batch_tokens = options.batch_size * options.seq_length
     # Random windows never wrap around, so the last one needs one more token as its target.

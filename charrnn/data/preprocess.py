@@ -14,7 +14,6 @@ import numpy as np
 
 from charrnn.arrays import Ints, count_values, look_up
 from charrnn.data.reader import BaseReader, Labels, Reader
-from charrnn.data.stored import fingerprint
 from charrnn.data.stored import read_ids as read_ids  # utils.py imports it from here.
 from charrnn.data.tokenizer import END, LABEL, UNKNOWN, Tokenizer, code_points, to_utf8
 from charrnn.errors import CharRNNError, describe
@@ -37,26 +36,16 @@ class TextStats(NamedTuple):
 class TextInput:
     """An opened corpus, which `TextLoader.preprocess` reads and then writes as ids.
 
-    With `detects_edits`, it also finds out whether the text that was written is the text that was
-    read. `named` says that the user chose the names of the two output files.
+    `named` says that the user chose the names of the two output files.
     """
 
     def __init__(
-        self,
-        reader: BaseReader,
-        files: list[Path],
-        *,
-        max_vocab: int | None = None,
-        detects_edits: bool = False,
-        named: bool = False,
+        self, reader: BaseReader, files: list[Path], max_vocab: int | None, *, named: bool = False
     ) -> None:
-        self.reader, self._files, self._max_vocab = reader, files, max_vocab
-        self._detects_edits, self._named = detects_edits, named
+        self.reader, self._files, self._max_vocab, self._named = reader, files, max_vocab, named
         self.is_fully_read = False
+        self.stats: TextStats | None = None  # of the text that `write_ids` got
         self._chunks: Generator[str, None, None] | None = None
-        self._read_digest = hashlib.sha256()
-        self._stats: TextStats | None = None
-        self._written_fingerprint = ""
 
     def chunks(self) -> Iterator[str]:
         """Yield the cleaned text in pieces. A special character follows each record."""
@@ -69,11 +58,7 @@ class TextInput:
         return self._chunks
 
     def _read(self) -> Generator[str, None, None]:
-        for chunk in self.reader.chunks():
-            if self._detects_edits:
-                self._read_digest.update(to_utf8(chunk))
-            yield chunk
-        self._read_digest.update(self.reader.labels.names_as_bytes())
+        yield from self.reader.chunks()
         self.is_fully_read = True
 
     def write_ids(self, chunks: Iterable[str], vocab_file: PathName, tensor_file: PathName) -> None:
@@ -81,34 +66,19 @@ class TextInput:
         outputs = Path(vocab_file), Path(tensor_file)
         for path in outputs:
             check_write(path, named=self._named, inputs=self._files)
-        self._stats = _write_ids(
+        self.stats = _write_ids(
             chunks,
             *outputs,
             labels=self.reader.labels,
             max_vocab=self._max_vocab,
             named=self._named,
         )
-        if not self._stats:
-            names = describe([str(path) for path in self._files], 3)
-            editor = ", TextLoader.preprocess" if self._detects_edits else ""
+        if not self.stats:
             problem = (
-                f"There is no text in {names}: it is empty, "
-                f"or --skip, --where{editor} or the cleaning flags removed everything."
+                f"There is no text in {describe(list(map(str, self._files)), 3)}: it is empty, or "
+                "--skip, --where, TextLoader.preprocess or the cleaning flags removed everything."
             )
             raise CharRNNError(" ".join([problem, *self.reader.notes]))
-        if self._detects_edits:
-            self._written_fingerprint = fingerprint(("", path) for path in outputs)
-
-    def stats_if_unedited(self, vocab_file: Path, ids_file: Path) -> TextStats | None:
-        """Return the text's statistics if the two files hold exactly the text that was read."""
-        if not self._stats or not self.is_fully_read:
-            return None
-        if self._detects_edits:
-            if self._stats.sha256 != self._read_digest.hexdigest():
-                return None
-            if self._written_fingerprint != fingerprint([("", vocab_file), ("", ids_file)]):
-                return None
-        return self._stats
 
     def close(self) -> None:
         if self._chunks:
@@ -132,7 +102,7 @@ def open_text(input_file: PathName, encoding: str) -> Iterator[TextInput]:
             files = [Path(input_file)]
             options = DataOptions(data_dir=str(files[0].parent), encoding=encoding, format="text")
             reader = stack.enter_context(Reader(files, options))
-            input_file = stack.enter_context(closing(TextInput(reader, files, named=True)))
+            input_file = stack.enter_context(closing(TextInput(reader, files, None, named=True)))
         yield input_file
 
 

@@ -19,7 +19,7 @@ def export_model(
     path = Path(options.output or "")
     if options.chosen_format == "safetensors":
         return {path: model_bytes(model)}
-    if model.changes:
+    if model.is_changed:
         raise CharRNNError(
             "This model has a changed network, which can't be exported to ONNX, HTML or "
             "JavaScript.\nAny custom cell can be exported, so make the change in a cell if you can."

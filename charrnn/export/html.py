@@ -48,7 +48,7 @@ def write_report(folder: RunFolder, model: SavedModel) -> None:
 
 def fits_in_report(model: SavedModel) -> bool:
     """Return whether the report that every run writes can include this model's weights."""
-    return model.parameters <= MAX_REPORT_PARAMETERS and not model.changes
+    return model.parameters <= MAX_REPORT_PARAMETERS and not model.is_changed
 
 
 def render_page(model: SavedModel, folder: RunFolder | None, title: str | None) -> bytes:

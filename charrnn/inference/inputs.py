@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from charrnn.data.corpus import Corpus
 from charrnn.errors import CharRNNError, describe
@@ -23,19 +23,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class FoundText(NamedTuple):
-    text: TrainingText  # It may be empty, or have only the texts of earlier runs.
-    problem: str | None  # why the model's own text is missing
-
-    def require_exact(self) -> TrainingText:
-        if self.problem:
-            raise CharRNNError(
-                f"This needs the training text, but {self.problem}. Give its location with --data."
-            )
-        return self.text
-
-
-def find_training_text(model: SavedModel, source: Path | None, data: tuple[str, ...]) -> FoundText:
+def find_training_text(
+    model: SavedModel, source: Path | None, data: tuple[str, ...]
+) -> TrainingText:
     """`source` is where the model was loaded from, and `data` is the value of --data."""
     own, earlier, problem = None, [], "a model file does not contain it"
     around = RunFolder.around(source) if source else None
@@ -52,8 +42,8 @@ def find_training_text(model: SavedModel, source: Path | None, data: tuple[str, 
     named = _prepare_as_trained(model, data) if data else None
     if own and named and own.sha256 == named.sha256:
         named = None
-    text = TrainingText(model, list(filter(None, [own, named, *earlier])))
-    return FoundText(text, None if own or named else problem)
+    corpora = list(filter(None, [own, named, *earlier]))
+    return TrainingText(model, corpora, None if own or named else problem)
 
 
 def _prepare_as_trained(model: SavedModel, data: tuple[str, ...]) -> Corpus:

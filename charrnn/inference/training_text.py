@@ -29,15 +29,24 @@ _QUOTE_CHARS, _QUOTE_IDEOGRAPHS, _LARGE_VOCABULARY = 30, 10, 1000
 
 class TrainingText:
     """`corpora` has the model's own corpus first, then those of the runs that it was fine-tuned
-    from. It is empty if the text is not available."""
+    from. If its own is missing, `problem` says why."""
 
-    def __init__(self, model: SavedModel, corpora: Sequence[Corpus]) -> None:
-        self._model, self._corpora = model, corpora
+    def __init__(
+        self, model: SavedModel, corpora: Sequence[Corpus], problem: str | None = None
+    ) -> None:
+        self._model, self._corpora, self.problem = model, corpora, problem
         self._size = sum(len(corpus.ids) for corpus in corpora)
         self._exact_indexes: dict[int, NgramIndex] = {}  # The key is the length of the n-grams.
 
     def __bool__(self) -> bool:
         return bool(self._corpora)
+
+    def require_own(self) -> "TrainingText":
+        if self.problem:
+            raise CharRNNError(
+                f"This needs the training text, but {self.problem}. Give its location with --data."
+            )
+        return self
 
     @cached_property
     def words(self) -> Counter[str]:

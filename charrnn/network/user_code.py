@@ -28,7 +28,7 @@ from charrnn.network import BaseModel, Dropout
 from charrnn.network.base import cudnn_allowed, seeded, to_floats
 from charrnn.network.reference import Reference
 from charrnn.project import SourceFile, errors_located_in
-from charrnn.store.model_file import Changes, SavedModel
+from charrnn.store.model_file import SavedModel
 
 _GPU_TOLERANCE = 5e-3  # Format 2 could store a GPU's logits, which have about three digits.
 
@@ -54,10 +54,11 @@ class KerasNetwork(Network):
     def load(cls, file: SourceFile, saved: SavedModel) -> "KerasNetwork | None":
         """None unless the file computes the logits that were stored with the model."""
         network = cls.of(file, saved.architecture)
-        if not saved.changes or _shapes(network.model) != _shapes_of(saved.weights):
+        shapes = {name: weight.shape for name, weight in saved.weights.items()}
+        if saved.probe is None or _shapes(network.model) != shapes:
             return None
         network.set_weights(saved.weights)
-        logits, stored = network.probe(), saved.changes.probe
+        logits, stored = network.probe(), saved.probe
         tolerance = _GPU_TOLERANCE * np.abs(logits).max()
         is_same = logits.shape == stored.shape and np.allclose(logits, stored, 0, tolerance)
         return network if is_same else None
@@ -125,7 +126,7 @@ def snapshot_of(model: BaseModel, chars: Iterable[str]) -> tuple[SavedModel, Ker
         network = KerasNetwork(type(model)(model.architecture))
         network.set_weights(saved.weights)
         if not network.is_standard(_fixed_inputs(model)[1]):
-            saved = dataclasses.replace(saved, changes=Changes(network.probe()))
+            saved = dataclasses.replace(saved, probe=network.probe())
         saved.check()
     except (TypeError, ValueError) as error:
         raise CharRNNError(f"The model and its characters can't be used: {error}.") from error
@@ -169,10 +170,6 @@ def _value_and_gradients(
         value = objective()
     gradients = tape.gradient(value, weights, unconnected_gradients="zero")
     return value, list(map(tf.convert_to_tensor, gradients))
-
-
-def is_same_probe(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=1e-5)
 
 
 @_on_cpu()
@@ -231,7 +228,3 @@ def _shifted(ids: Ints) -> tuple[Tensor, Tensor]:
 
 def _shapes(model: BaseModel) -> dict[str, tuple[int, ...]]:
     return {name: tuple(variable.shape) for name, variable in model.named_variables().items()}
-
-
-def _shapes_of(weights: Weights) -> dict[str, tuple[int, ...]]:
-    return {name: weight.shape for name, weight in weights.items()}

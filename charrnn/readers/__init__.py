@@ -8,22 +8,9 @@
 The readers know nothing of flags, cleaning, tokens or the cache. formats.py lists the formats.
 """
 
+# ruff: noqa: F401
 from charrnn.readers.archives import is_archive
 from charrnn.readers.paths import find
 from charrnn.readers.reading import Document, Inputs, Name, detect, read
 from charrnn.readers.records import Record, in_batches, split_records
 from charrnn.readers.spec import Spec
-
-__all__ = [
-    "Document",
-    "Inputs",
-    "Name",
-    "Record",
-    "Spec",
-    "detect",
-    "find",
-    "in_batches",
-    "is_archive",
-    "read",
-    "split_records",
-]

@@ -23,6 +23,7 @@ from charrnn.store.model_file import (
     SavedModel,
     read_model,
     require_finite_floats,
+    require_shapes,
     write_model,
 )
 from charrnn.store.run_folder import RunRecord
@@ -129,10 +130,7 @@ def _check(model: SavedModel, extras: Extras) -> None:
         shapes |= {PRETRAINED + name: w.shape for name, w in model.weights.items()}
     if not state_of(extras).has_optimizer:
         shapes = {name: shapes[name] for name in shapes if not name.startswith("optimizer.")}
-    for name, shape in shapes.items():
-        found = extras.tensors[name].shape if name in extras.tensors else "missing"
-        if found != shape:
-            raise ValueError(f"the tensor {name} is {found}, and should be {shape}")
+    require_shapes(extras.tensors, shapes)
     for name, tensor in extras.tensors.items():
         if not name.startswith(("generator.", "optimizer.iterations")):
             require_finite_floats(name, tensor)

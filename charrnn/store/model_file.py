@@ -6,7 +6,7 @@ import re
 import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Self
 
 import msgspec
 import numpy as np
@@ -43,12 +43,6 @@ class DamagedFileError(CharRNNError):
     """Only this error is a reason to fall back on an older file."""
 
 
-class Changes(NamedTuple):
-    """A model of a changed network recognises its model.py by the logits for a fixed input."""
-
-    probe: Floats
-
-
 @dataclass(frozen=True, eq=False)
 class SavedModel:
     architecture: Architecture
@@ -60,11 +54,15 @@ class SavedModel:
     longest_record: int = 0
     step: int = 0
     val_loss: float | None = None
-    changes: Changes | None = None  # This is None for the standard network.
+    probe: Floats | None = None  # A changed network recognises its model.py by these logits.
     run_id: str = ""  # It recognises its own run.json by this random name.
     # [layers, parts, H]. This is the mean state before a paragraph of its continuous text.
     start_state: Floats | None = None
     card: ModelCard | None = None  # Only a pretrained model has one.
+
+    @property
+    def is_changed(self) -> bool:
+        return self.probe is not None
 
     @property
     def has_records(self) -> bool:
@@ -117,7 +115,7 @@ class SavedModel:
             longest_record=self.longest_record,
             step=self.step,
             val_loss=self.val_loss,
-            changes=self.changes,
+            probe=self.probe,
             run_id=self.run_id,
             start_state=self.start_state,
             card=self.card,
@@ -148,18 +146,14 @@ class SavedModel:
         return bool(self.settings.get("record_separator") or self.settings.get("record_start"))
 
     def check(self) -> None:
-        shapes = {} if self.changes else self.architecture.weight_shapes()
-        for name, shape in shapes.items():
-            found = self.weights[name].shape if name in self.weights else "missing"
-            if found != shape:
-                raise ValueError(f"the tensor {name} is {found}, and should be {shape}")
+        require_shapes(self.weights, {} if self.is_changed else self.architecture.weight_shapes())
         for name, weight in self.weights.items():
             require_finite_floats(name, weight)
-        if self.changes:
-            require_finite_floats(_PROBE, self.changes.probe)
+        if self.probe is not None:
+            require_finite_floats(_PROBE, self.probe)
         if (state := self.start_state) is not None:
             layers, parts, _, width = self.architecture.state_shape(1)
-            fits = state.ndim == 3 if self.changes else state.shape == (layers, parts, width)
+            fits = state.ndim == 3 if self.is_changed else state.shape == (layers, parts, width)
             if not fits:
                 raise ValueError(f"the tensor {_START_STATE} doesn't fit the network")
             require_finite_floats(_START_STATE, state)
@@ -170,10 +164,17 @@ class SavedModel:
             raise ValueError("it models bytes, but its vocabulary has a wider character")
         if not self.tokenizer.chars or re.search("[\ud800-\udfff]", "".join(self.tokenizer.chars)):
             raise ValueError("its vocabulary is not text")
-        if self.card and (len(self.card.frequencies) != len(self.tokenizer) or self.changes):
+        if self.card and (len(self.card.frequencies) != len(self.tokenizer) or self.is_changed):
             raise ValueError("its card doesn't fit the network")
         if len(self.tokenizer) != self.architecture.vocab_size:
             raise ValueError("the vocabulary doesn't fit the weights")
+
+
+def require_shapes(tensors: dict[str, np.ndarray], shapes: dict[str, tuple[int, ...]]) -> None:
+    for name, shape in shapes.items():
+        found = tensors[name].shape if name in tensors else "missing"
+        if found != shape:
+            raise ValueError(f"the tensor {name} is {found}, and should be {shape}")
 
 
 def require_finite_floats(name: str, tensor: np.ndarray) -> None:
@@ -227,7 +228,7 @@ def write_model(path: Path, model: SavedModel, extras: Extras | None = None) -> 
 
 def model_bytes(model: SavedModel, extras: Extras | None = None) -> bytes:
     model, extras = model.shared(), extras or Extras()
-    optional = {_PROBE: model.changes and model.changes.probe, _START_STATE: model.start_state}
+    optional = {_PROBE: model.probe, _START_STATE: model.start_state}
     tensors = {
         name: np.require(tensor, requirements="C")
         for name, tensor in {**model.weights, **extras.tensors, **optional}.items()
@@ -244,7 +245,7 @@ def model_bytes(model: SavedModel, extras: Extras | None = None) -> bytes:
         val_loss=model.val_loss,
         training=extras.values,
         cell=model.architecture.cell,
-        network=_ChangedNetwork(list(model.weights)) if model.changes else None,
+        network=_ChangedNetwork(list(model.weights)) if model.is_changed else None,
         has_records=model.has_records,
         run_id=model.run_id,
         card=model.card,
@@ -319,7 +320,7 @@ def _pop_model(header: _Header, tensors: dict[str, np.ndarray]) -> SavedModel:
         longest_record=header.longest_record,
         step=header.step,
         val_loss=header.val_loss,
-        changes=Changes(tensors.pop(_PROBE)) if header.network else None,
+        probe=tensors.pop(_PROBE) if header.network else None,
         run_id=header.run_id,
         card=header.card,
         start_state=_pop_floats(tensors, _START_STATE) if _START_STATE in tensors else None,

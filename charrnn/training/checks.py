@@ -1,6 +1,8 @@
 """Refusing a run that can't work, and warning about one that will disappoint."""
 
 import logging
+import math
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -12,15 +14,16 @@ from charrnn.errors import CharRNNError
 from charrnn.options import RunConfig, TrainOptions
 from charrnn.options.train import PRETRAINED
 from charrnn.project import SourceFile, wrong_network
-from charrnn.store.run_folder import RunFolder
+from charrnn.store.model_file import SavedModel
+from charrnn.store.run_folder import RunFolder, RunRecord
 from charrnn.training.defaults import Hardware
-from charrnn.training.fine_tuning import Parent
-from charrnn.training.inputs import Environment, RunInputs
+from charrnn.training.inputs import RunInputs
 from charrnn.training.pretrained import OUT_OF_DOMAIN
 
 log = logging.getLogger(__name__)
 
 _MIN_CHARS = 10
+_is_close = partial(math.isclose, rel_tol=1e-5)
 
 
 def check_text(options: TrainOptions, splits: Splits, has_history: bool) -> None:
@@ -91,30 +94,28 @@ def small_data_warning(inputs: RunInputs) -> str | None:
     return f"{chars:,} characters are few for {start}, so its samples will be poor. {advice}."
 
 
-def probe_network(
-    environment: Environment, architecture: Architecture, parent: Parent | None
-) -> float | None:
-    """Return the network's training probe. The `parent`'s changed network must not get lost."""
-    network = environment.network
-    if network.is_edited and not environment.start_devices:
-        return None
-    probe = probe_if_changed(network, architecture)
-    is_lost = bool(parent and probe is None and parent.runs and parent.runs[0].network)
-    if parent and parent.model.changes:
-        from charrnn.network.user_code import KerasNetwork
+def require_same_network(
+    file: SourceFile, model: SavedModel, run: RunRecord | None, path: Path
+) -> None:
+    """A changed network must not get lost. The file's results decide that, and not its text."""
+    if not (model.is_changed or (run and run.network)):
+        return
+    from charrnn.network.user_code import KerasNetwork, training_probe
 
-        is_lost = KerasNetwork.load(network, parent.model) is None
-    if parent and is_lost:
-        path = Path(parent.name)
-        raise wrong_network(path, network, RunFolder.around(path).network_copy)
-    return probe
+    copy = RunFolder.around(path).network_copy
+    is_same = file.is_edited and not (model.is_changed and KerasNetwork.load(file, model) is None)
+    is_copy = copy.is_file() and copy.read_bytes() == file.content
+    if is_same and run and run.network_probe is not None and not is_copy:  # Format 2 has no probe.
+        is_same = _is_close(training_probe(file, model.architecture), run.network_probe)
+    if not is_same:
+        raise wrong_network(path, file, copy)
 
 
 def probe_if_changed(file: SourceFile, architecture: Architecture) -> float | None:
     """The file's training probe, or None if it trains exactly as the reference does."""
     if not file.is_edited:
         return None
-    from charrnn.network.user_code import is_same_probe, training_probe
+    from charrnn.network.user_code import training_probe
 
     probe = training_probe(file, architecture)
-    return None if is_same_probe(probe, training_probe(None, architecture)) else probe
+    return None if _is_close(probe, training_probe(None, architecture)) else probe

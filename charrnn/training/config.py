@@ -5,10 +5,11 @@ preset's, and the default that defaults.py derives. Below this file, code sees o
 here writes to the run's folder, so a mistake costs no files.
 """
 
-import dataclasses
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 
 from charrnn.architecture import Architecture
 from charrnn.cells import Cell
@@ -25,7 +26,7 @@ from charrnn.options.train import PRESETS, PRETRAINED
 from charrnn.project import find_cell
 from charrnn.store.lookup import pretrained_models
 from charrnn.training import checks, fine_tuning, pretrained, trial
-from charrnn.training.defaults import Facts, architecture_of, derive_defaults
+from charrnn.training.defaults import Facts, Hardware, architecture_of, derive_defaults
 from charrnn.training.fine_tuning import Parent
 from charrnn.training.inputs import Environment, RunInputs
 from charrnn.training.pretrained import Start
@@ -91,9 +92,9 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
         found = pool.submit(candidate, options)
         if not is_waiting:  # --minutes measures the devices' speed, which must not be disturbed.
             found.result()
-        options, hardware = environment.hardware_for(
-            options, cell, corpus, parent and parent.model, measures_speed=bool(options.minutes)
-        )
+        hardware = Hardware()
+        if start_devices := environment.start_devices:
+            options, hardware = start_devices(options, cell, corpus, parent and parent.model)
     start, obstacle = found.result()
 
     # 4. The remaining options are derived, for the initial weights that are given or chosen.
@@ -131,9 +132,13 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
         starts = derive(start, *short), derive(None, *short)
         start = start if trial.choose(starts, hardware, environment.loss_of).start else None
     inputs = derive(start, options, splits)
-    may_replace = not parent or options.network is not None
-    probe = checks.probe_network(environment, inputs.architecture, None if may_replace else parent)
-    return dataclasses.replace(inputs, network_probe=probe)
+    if not environment.start_devices:  # Comparing networks would start Keras.
+        return inputs
+    network = environment.network
+    if parent and options.network is None:  # Only --network may replace the parent's network.
+        run = next(iter(parent.runs), None)
+        checks.require_same_network(network, parent.model, run, Path(parent.name))
+    return replace(inputs, network_probe=checks.probe_if_changed(network, inputs.architecture))
 
 
 def _merge(below: Flags, above: Flags) -> dict[str, Setting]:

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -18,11 +17,12 @@ from charrnn.inference.prompt import mean_state, paragraph_contexts
 from charrnn.inference.rollouts import preview
 from charrnn.inference.training_text import TrainingText
 from charrnn.network.user_code import KerasNetwork, check_package_layers
-from charrnn.store.model_file import Changes, SavedModel
+from charrnn.store.model_file import SavedModel
 from charrnn.training.inputs import RunInputs
 
 _ROWS, _STEPS = 20, 100  # This is the shape of a validation batch.
 _WARMUP, _MIN_ROW_LENGTH = 200, 500
+_BLENDS = 0.15, 0.3, 0.45  # the pretrained weights' shares, in the order in which they are tried
 _CHECKED_STEPS = 8
 _MAX_COUNTED = 1_000_000
 
@@ -76,30 +76,44 @@ class Evaluator:
         loss = mean_loss(self._scorer, self._inputs.splits.val if text is None else text)
         return self._trainer.devices.all_gather(loss)[0]
 
+    def blend(self, pretrained: Weights, loss: float) -> float:
+        """Move the weights back towards the pretrained ones while their `loss` falls. Return it.
+
+        Fine-tuning forgets some of the language, so a point between the two sets of weights often
+        beats both (Wortsman et al., 2022, call this WiSE-FT).
+        """
+        best = tuned = self._trainer.weights()
+        for share in _BLENDS:
+            mixed: Weights = {name: w + share * (pretrained[name] - w) for name, w in tuned.items()}
+            self._trainer.set_weights(mixed)
+            if not (mixed_loss := self.validation_loss()) < loss:
+                break
+            best, loss = mixed, mixed_loss
+        self._trainer.set_weights(best)
+        return loss
+
     def first_losses(self, rows: int = _ROWS) -> Floats:
         """A quick look at the training text: the losses [B, T] of its first tokens."""
         return self._scorer(rows)(self._first_ids[:rows])
 
     def unigram_loss(self, text: Stream) -> float:
         """The loss of a model that only counts the training text's tokens."""
-        smoothed, counts = (
-            self._train_counts + 0.5,
-            text.count(len(self._inputs.tokenizer), _MAX_COUNTED),
-        )
+        size, train = len(self._inputs.tokenizer), self._inputs.splits.train
+        smoothed, counts = train.count(size, _MAX_COUNTED) + 0.5, text.count(size, _MAX_COUNTED)
         loss = -np.log(smoothed / smoothed.sum()) @ counts / counts.sum()
         return float(loss) / text.chars_per_token
 
     def snapshot(self, step: int, val_loss: float | None = None) -> SavedModel:
         weights = self._trainer.weights()
         network = self._network(weights)
-        changes = Changes(network.probe()) if network is self._edited else None
+        probe = network.probe() if network is self._edited else None
         start_state = None if self._contexts is None else mean_state(network, self._contexts)
         return dataclasses.replace(
             self._template,
             weights=weights,
             step=step,
             val_loss=val_loss,
-            changes=changes,
+            probe=probe,
             start_state=start_state,
         )
 
@@ -148,7 +162,3 @@ class Evaluator:
                 return -token_log_probs(network.forward(ids[:, :-1], state), ids[:, 1:])
 
         return score
-
-    @cached_property
-    def _train_counts(self) -> Ints:
-        return self._inputs.splits.train.count(len(self._inputs.tokenizer), _MAX_COUNTED)

@@ -76,7 +76,9 @@ class Parent(NamedTuple):
         """A model that came from a pretrained one is fine-tuned by that one's recipe."""
         if PRETRAINED not in self.origin:
             return Start(self.name, self.model)
-        if self.model.changes:  # NumPy can't run it, so a pretrained model's own gap is measured.
+        if (
+            self.model.is_changed
+        ):  # NumPy can't run it, so a pretrained model's own gap is measured.
             best = pretrained.best_start(pretrained_models(), tokenizer, text)
             return best._replace(name=self.name, model=self.model)
         stored = self.runs[0].config.recipe if self.runs else None
@@ -138,10 +140,6 @@ def sizes_of(architecture: Architecture) -> dict[str, Setting]:
     return {name: getattr(architecture, name) for name in names}
 
 
-def is_same_cell(first: Cell, second: Cell) -> bool:
-    return first == second or bool(first.standard and first.standard == second.standard)
-
-
 def cell_in(network: SourceFile, name: str) -> Cell | None:
     """Return the cell of this name that an edited model.py defines."""
     found = network.names.get(name) if network.is_edited else None
@@ -150,7 +148,7 @@ def cell_in(network: SourceFile, name: str) -> Cell | None:
 
 def require_same_cell(model: SavedModel, path: str, asked: Cell) -> None:
     own = model.architecture.cell
-    if not is_same_cell(asked, own):
+    if asked.digest != own.digest:
         has = "a cell of that name with other equations" if asked.name == own.name else own.name
         raise differs(f"--model is {asked.name}", path, has)
 

@@ -21,11 +21,8 @@ from charrnn.training.defaults import Hardware
 if TYPE_CHECKING:
     from charrnn.network import BaseModel
 
-# This starts the devices for these options, on which all workers of a cluster must agree, as they
-# must on the further values. It may change an option, such as --precision, and it can measure the
-# devices' speed.
 StartDevices = Callable[
-    [TrainOptions, Cell, dict[str, object], bool], tuple[TrainOptions, Hardware]
+    [TrainOptions, Cell, Corpus, SavedModel | None], tuple[TrainOptions, Hardware]
 ]
 
 
@@ -36,29 +33,13 @@ class Environment(NamedTuple):
     loader: SourceFile
     cell: Cell | None = None  # Python callers may pass a cell in place of its name.
     on_event: Callback = ignore
-    start_devices: StartDevices | None = None  # Without it, a CPU is assumed and Keras stays idle.
+    # This may change an option, such as --precision. Without it, a CPU is assumed and Keras idles.
+    start_devices: StartDevices | None = None
     # This runs train.py's loop without writing anything, and returns the best validation loss.
     loss_of: Callable[["RunInputs"], float] | None = None
 
     def read_corpus(self, options: TrainOptions) -> Corpus:
         return read_corpus(self.loader, options, self.on_event)
-
-    def hardware_for(
-        self,
-        options: TrainOptions,
-        cell: Cell,
-        corpus: Corpus,
-        start: SavedModel | None,
-        measures_speed: bool = False,
-    ) -> tuple[TrainOptions, Hardware]:
-        if not self.start_devices:
-            return options, Hardware()
-        identity: dict[str, object] = {
-            "the data": [corpus.sha256, self.loader.digest],
-            "the network": [cell.operations, self.network.digest],
-            "the starting step": start and start.step,
-        }
-        return self.start_devices(options, cell, identity, measures_speed)
 
 
 class Checkpoint(NamedTuple):

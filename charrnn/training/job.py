@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from charrnn.backends.cluster import cluster_from_environment
 from charrnn.backends.select import choose_backends
 from charrnn.cells import Cell
+from charrnn.data.corpus import Corpus
 from charrnn.data.loader import Loader
 from charrnn.errors import CharRNNError, StopTraining
 from charrnn.events import Callback, Event
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from charrnn.backends.base import BaseDevices, BaseTrainer
     from charrnn.network import BaseModel
     from charrnn.training.run import TrainingRun
-    from charrnn.training.trial_run import TrialRun
 
 log = logging.getLogger(__name__)
 
@@ -73,12 +73,11 @@ class Job(ExitStack):
         self._backends = choose_backends(hardware, self._cluster)
         prefer(self._backends)
 
-        network, loader = find_file("model.py", options.network), find_file("utils.py")
-        self.enter_context(
-            errors_located_in(*(file.path for file in (network, loader) if file.is_edited))
-        )
+        files = find_file("model.py", options.network), find_file("utils.py")
+        self._network, self._loader = files
+        self.enter_context(errors_located_in(*(file.path for file in files if file.is_edited)))
         environment = Environment(
-            network, loader, self._cell, self._callback, self._start_devices, self._loss_of
+            *files, self._cell, self._callback, self._start_devices, self._loss_of
         )
         if record:
             inputs = resume_config(self._flags, record, environment)
@@ -95,11 +94,7 @@ class Job(ExitStack):
 
     @contextmanager
     def start_run(
-        self,
-        config: RunConfig,
-        inputs: RunInputs,
-        loader: Loader,
-        trainer: "BaseTrainer",
+        self, config: RunConfig, inputs: RunInputs, loader: Loader, trainer: "BaseTrainer"
     ) -> Iterator["TrainingRun"]:
         """When the block ends, the run is finished and its HTML report is written."""
         from charrnn.training.logs import FolderLogs, TensorBoardLog
@@ -128,7 +123,7 @@ class Job(ExitStack):
         self._is_locked = True
 
     def _start_devices(
-        self, options: TrainOptions, cell: Cell, identity: dict[str, object], measures_speed: bool
+        self, options: TrainOptions, cell: Cell, corpus: Corpus, start: SavedModel | None
     ) -> tuple[TrainOptions, Hardware]:
         """Importing Keras takes seconds, so this is called after the text has passed its checks."""
         if self._cluster.is_chief:
@@ -148,11 +143,13 @@ class Job(ExitStack):
         self.callback(devices.release)
         self.enter_context(devices.scope())
         options = options.with_defaults(seed=devices.all_gather(secrets.randbelow(1_000_000))[0])
-        self._require_agreement(options, identity)
+        code = [cell.operations, self._network.digest]
+        identity = {"the data": [corpus.sha256, self._loader.digest], "the network": code}
+        self._require_agreement(options, {**identity, "the starting step": start and start.step})
         hardware = Hardware(
             devices.replicas, devices.on_gpu, devices.all_gather(devices.threads)[0]
         )
-        if options.minutes and measures_speed:
+        if options.minutes and not isinstance(options, RunConfig):  # A resumed run has its sizes.
             speed = measure_flops_per_second(options, cell, devices)
             seconds = max(
                 60 * options.minutes - (time.monotonic() - self._began), 30 * options.minutes
@@ -161,8 +158,10 @@ class Job(ExitStack):
         return options, hardware
 
     def _loss_of(self, inputs: RunInputs) -> float:
-        self.train(trial := TrialJob(inputs, self))
-        return trial.run.best_loss
+        from charrnn.training.trial_run import TrialJob
+
+        self.train(trial := TrialJob(inputs, self.devices))
+        return trial.best_loss
 
     def _require_agreement(self, options: TrainOptions, identity: dict[str, object]) -> None:
         """This also keeps the chief from writing the folder until every worker has read it."""
@@ -174,24 +173,3 @@ class Job(ExitStack):
                 f"The workers disagree on {', '.join(sorted(differing))}. "
                 "Give them all the same command, the same text and one shared --save_dir."
             )
-
-
-class TrialJob:
-    """What train.py's function gets in place of a job, to try one choice of initial weights."""
-
-    run: "TrialRun"
-
-    def __init__(self, inputs: RunInputs, job: Job) -> None:
-        self._inputs, self.devices, self.make_trainer = inputs, job.devices, job.make_trainer
-
-    def resolve_config(self) -> tuple[RunConfig, RunInputs]:
-        return self._inputs.config, self._inputs
-
-    @contextmanager
-    def start_run(
-        self, config: RunConfig, inputs: RunInputs, loader: Loader, trainer: "BaseTrainer"
-    ) -> Iterator["TrialRun"]:
-        from charrnn.training.trial_run import TrialRun
-
-        self.run = TrialRun(inputs, loader, trainer)
-        yield self.run

@@ -14,21 +14,16 @@ from charrnn.model_card import FineTuningRecipe, pretrained_files
 from charrnn.options import RUN_LENGTHS, RunConfig, TrainOptions
 from charrnn.options.base import Flags
 from charrnn.options.train import PRETRAINED
-from charrnn.project import SourceFile, find_cell, wrong_network
+from charrnn.project import SourceFile, find_cell
 from charrnn.store import checkpoints, tf1
 from charrnn.store.lookup import load_model, pretrained_models
 from charrnn.store.model_file import DamagedFileError, SavedModel
 from charrnn.store.run_folder import Metrics, RunFolder, RunRecord
 from charrnn.training import pretrained
-from charrnn.training.checks import check_fits, probe_if_changed
+from charrnn.training.checks import check_fits, probe_if_changed, require_same_network
 from charrnn.training.config import resolve_config
 from charrnn.training.defaults import Facts, derive_defaults
-from charrnn.training.fine_tuning import (
-    cell_in,
-    is_same_cell,
-    parent_name,
-    require_same_cell,
-)
+from charrnn.training.fine_tuning import cell_in, parent_name, require_same_cell
 from charrnn.training.inputs import Checkpoint, Environment, RunInputs
 from charrnn.urls import is_url, redact
 
@@ -95,7 +90,7 @@ def resume_config(typed: Flags, record: RunRecord, environment: Environment) -> 
     if "model" in typed:
         other = environment.cell or find_cell(asked.model, environment.network, cell)
         require_same_cell(model, asked.save_dir, other)
-    elif (edited := cell_in(environment.network, cell.name)) and not is_same_cell(edited, cell):
+    elif (edited := cell_in(environment.network, cell.name)) and edited.digest != cell.digest:
         log.warning("The cell %s has changed, but this run keeps its own equations.", cell.name)
     chosen = record.chosen | (typed.keys() & {"save_every"})
     if is_extended:
@@ -139,7 +134,8 @@ def resume_config(typed: Flags, record: RunRecord, environment: Environment) -> 
     if is_extended:
         config = _extended(inputs, record, asked.pick(RUN_LENGTHS))
         original = _pretrained_model(inputs)
-    on_devices, hardware = environment.hardware_for(config, cell, corpus, model)
+    assert environment.start_devices
+    on_devices, hardware = environment.start_devices(config, cell, corpus, model)
     config = config.replace(**on_devices.pick(_FREE))
     check_fits(config, model.architecture, len(inputs.splits.train), hardware)
     resumed = dataclasses.replace(record, config=config, chosen=chosen)
@@ -239,31 +235,17 @@ def _same_network(
     model: SavedModel, record: RunRecord, asked: TrainOptions, file: SourceFile
 ) -> SourceFile | None:
     """The file must train as the run's own did. None stands for the reference network."""
-    folder = RunFolder(asked.save_dir)
-    copy = folder.network_copy
-    if not (record.network or model.changes):
-        if probe_if_changed(file, model.architecture) is None:
-            return file
+    if record.network or model.is_changed:
+        require_same_network(file, model, record, Path(asked.save_dir))
+    elif probe_if_changed(file, model.architecture) is not None:
         if asked.network is not None:
             raise CharRNNError(
                 f"This run has the standard network, and {file.path} defines another. "
                 f"Remove --network, or {_USE_INIT_FROM}."
             )
-        log.warning(
-            "%s has changed, but this run continues with the network that it has.", file.path
-        )
+        log.warning("%s has changed, but this run keeps the network that it has.", file.path)
         return None
-    if file.is_edited:
-        from charrnn.network.user_code import KerasNetwork, is_same_probe, training_probe
-
-        # Only a file's results show a change in what it imports. An earlier release has no probe.
-        is_same = not model.changes or KerasNetwork.load(file, model) is not None
-        is_copy = copy.is_file() and copy.read_bytes() == file.content
-        if is_same and record.network_probe is not None and not is_copy:
-            is_same = is_same_probe(training_probe(file, model.architecture), record.network_probe)
-        if is_same:
-            return file
-    raise wrong_network(folder.path, file, copy)
+    return file
 
 
 def _pretrained_model(inputs: RunInputs) -> SavedModel | None:

@@ -20,7 +20,6 @@ from charrnn.options import RUN_LENGTHS, RunConfig
 from charrnn.store import checkpoints
 from charrnn.store.checkpoints import TrainState
 from charrnn.store.model_file import SavedModel
-from charrnn.training.blending import blend
 from charrnn.training.checks import small_data_warning
 from charrnn.training.defaults import WARMUP_STEPS, scheduled_rate
 from charrnn.training.evaluation import Evaluator
@@ -149,6 +148,7 @@ class TrainingRun:
         state.train_loss = float(self._result.loss) / chars_per_token
         if not math.isfinite(state.train_loss):
             raise self._diverged()
+        batch_chars = config.batch_size * config.seq_length * chars_per_token
         step_time, (seconds_left, total_steps) = self._timer.recent(), self._eta()
         self._emit(
             Stepped(
@@ -159,10 +159,7 @@ class TrainingRun:
                 val_loss=validated.val_loss if validated else None,
                 learning_rate=self._rate,
                 gradient_norm=float(self._result.gradient_norm),
-                chars_per_second=config.batch_size
-                * config.seq_length
-                * chars_per_token
-                / step_time,
+                chars_per_second=batch_chars / step_time,
                 seconds=state.seconds,
                 seconds_left=seconds_left,
                 seconds_per_step=step_time,
@@ -209,7 +206,7 @@ class TrainingRun:
     def _try_blends(self, loss: float) -> None:
         """A blend can become the best model, but the checkpoint keeps the trained weights."""
         trainer, trained = self._trainer, self._trainer.weights()
-        blended_loss = blend(trainer, self._pretrained, self._evaluator.validation_loss, loss)
+        blended_loss = self._evaluator.blend(self._pretrained, loss)
         if blended_loss < loss:
             blended = self._evaluator.snapshot(self.step, blended_loss)
             self._state.best_is_blend |= self._writer.keep_if_best(blended)
@@ -311,13 +308,8 @@ class TrainingRun:
         )
 
     def _finish(self) -> Stopped:
-        state, best, evaluator, (_, val, test) = (
-            self._state,
-            self.best,
-            self._evaluator,
-            self._inputs.splits,
-        )
-        test_loss = None
+        state, best, evaluator = self._state, self.best, self._evaluator
+        (_, val, test), test_loss = self._inputs.splits, None
         if state.ended and len(test) > 1:
             self._trainer.set_weights(best.weights)
             test_loss = evaluator.validation_loss(test)

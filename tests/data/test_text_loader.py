@@ -126,8 +126,7 @@ def decoded(corpus):
 
 
 def summary(corpus):
-    hashes = None if corpus.record_hashes is None else corpus.record_hashes.tolist()
-    return decoded(corpus), corpus.sha256, corpus.counts, hashes, corpus.longest_record
+    return decoded(corpus), corpus.counts, corpus.records, corpus.longest_record
 
 
 def test_an_edit_changes_the_text_and_has_its_own_cache():

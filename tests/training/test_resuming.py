@@ -32,6 +32,7 @@ from charrnn.store import checkpoints
 from charrnn.store.checkpoints import TrainState
 from charrnn.store.run_folder import RunFolder
 from charrnn.training import run
+from charrnn.training.evaluation import Evaluator
 from charrnn.training.logs import RunWriter
 from charrnn.training.run import TrainingRun as Run
 from charrnn.training.signals import StopRequest
@@ -236,8 +237,10 @@ def test_a_run_that_is_killed_before_its_report_writes_it_on_resume(cli, text_fi
 
 
 def test_an_extended_run_blends_with_the_pretrained_weights(cli, monkeypatch):
-    blended_with, blend = [], run.blend
-    monkeypatch.setattr(run, "blend", lambda *args: blended_with.append(args[1]) or blend(*args))
+    blended_with, blend = [], Evaluator.blend
+    monkeypatch.setattr(
+        Evaluator, "blend", lambda *args: blended_with.append(args[1]) or blend(*args)
+    )
     cli("train", "--data", FABLES, "--max_chars", 4000, "--max_steps", 1)
     cli("train", "--resume", "--max_steps", 2)
     assert_same_weights(*blended_with)
