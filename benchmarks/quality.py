@@ -44,7 +44,7 @@ def train(folder: Path, flags: list[object]) -> tuple[Finished, dict[Path, float
     places = "--save_dir", folder, "--log_dir", folder
     copies, began = {}, time.perf_counter()
     with ThreadPoolExecutor(1) as pool:
-        process = pool.submit(run, *CHARRNN, "train", *places, "--from_scratch", *flags)
+        process = pool.submit(run, *CHARRNN, "train", *places, "--from_scratch", "--public", *flags)
         while not process.done():
             time.sleep(0.5)
             for path in folder.glob("checkpoints/step-*"):

@@ -112,6 +112,7 @@ class Stopped:
     unigram_loss: float | None  # on the validation text, of a model that only counts characters
     val_losses: dict[int, float]  # by step, over the whole run
     signal: int = 0
+    recited: tuple[str, ...] = ()  # what that model recites of a text that is not --public
     is_blend: bool = False  # The model that was kept is a blend with the pretrained weights.
 
 

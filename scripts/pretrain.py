@@ -28,6 +28,7 @@ PIECE_CHARS = 3000  # Pieces are shuffled, so that each row of a batch meets man
 # about 10 English words, 4 Russian words or 16 Chinese characters.
 SHINGLE, STRIDE = 40, 8
 TRAINING = {
+    "public": True,
     "num_layers": 2,
     "batch_size": 80,
     "seq_length": 100,

@@ -75,6 +75,7 @@ class TrainFlags(DataFlags, total=False):
     init_from: PathName | None
     from_scratch: bool | None
     preset: str | None
+    public: bool | None
     seed: int | None
     save_every: int | None
     save_minutes: float | None

@@ -316,16 +316,24 @@ class LanguageModel:
         return {name: weight.copy() for name, weight in self._saved.weights.items()}
 
     def export(
-        self, path: PathName, format: str | None = None, title: str | None = None
+        self,
+        path: PathName,
+        format: str | None = None,
+        title: str | None = None,
+        *,
+        public: bool = False,
     ) -> list[Path]:
         """Save as "html", "js", "onnx" or "safetensors". Without `format`, the extension decides.
 
+        A model that recites its training text is refused, unless you say that the text is `public`.
         Return the paths of the files. ONNX has a second one, for the vocabulary.
         """
         from charrnn.export import export_model
 
         options = ExportOptions.of({"format": format, "output": path, "title": title})
         files = export_model(self._saved, self._source, options)
+        if not public:
+            self._refuse_recital()
         with ExitStack() as stack:  # If one file is refused, none is replaced.
             for output, content in files.items():
                 file = stack.enter_context(replacing(output, named=True, inputs=self.input_files()))
@@ -337,10 +345,33 @@ class LanguageModel:
         from charrnn.api.notebook import to_iframe
         from charrnn.export.html import fits_in_report, render_page
 
+        try:
+            self._refuse_recital()
+        except CharRNNError:  # Notebooks are shared with their outputs.
+            return None
         if not fits_in_report(self._saved):
             return None
         folder = RunFolder(self._source) if self._source else None
         return to_iframe(render_page(self._saved, folder, None))
+
+    def _refuse_recital(self) -> None:
+        from charrnn.inference.recital import find_recitals
+
+        saved, source = self._saved, self._source
+        record = RunFolder.around(source).record_of(saved) if source else None
+        if saved.card or (record and record.is_public):
+            return
+        text, advice = self._find_text(()), "If your text is public, add --public."
+        if record and text.problem:
+            raise CharRNNError(f"The model may recite its text, but {text.problem}. {advice}")
+        if not text:
+            log.warning("Without its run's folder, the model can't be checked for recitals.")
+        elif recited := find_recitals(saved, self._network, text):
+            examples = describe([passage[:100] for passage in recited], 3)
+            raise CharRNNError(
+                f"Anyone who gets this model can make it recite your text, for example: {examples}"
+                f"\nRemove such text and train again. {advice}"
+            )
 
     def _encode(self, texts: Sequence[object]) -> tuple[list[list[int]], list[Ints]]:
         """Return each text's prefix, which includes its most likely label, and each text's ids."""

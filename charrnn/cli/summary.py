@@ -110,7 +110,8 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
         location += ["--network", _shorten(network)]
     if end.reason == "signal":
         resume = format_command(prog, "train", ["--resume", *location])
-        return f"\nStopped and saved at step {end.step:,}. To resume:\n  {resume}"
+        stopped = f"Stopped and saved at step {end.step:,}. To resume:\n  {resume}"
+        return "\n".join(["", *_describe_recital(run, end), stopped])
 
     lines = [f"\nFinished {end.step:,} steps in {format_duration(end.seconds)}."]
     if end.reason == "patience":
@@ -148,10 +149,23 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
         sample_flags += ["--num_samples", "10"]
     if run.labels:
         sample_flags.append(f"--label={run.labels[0]}")
-    action = "See the run" if network else "Try the model"
+    lines += _describe_recital(run, end)
+    action = "See the run" if network or end.recited else "Try the model"
     lines.append(f"{action} in a browser:  {Path(options.save_dir, 'report.html')}")
     lines.append(f"Generate more:  {format_command(prog, 'sample', sample_flags)}")
     return "\n".join(lines)
+
+
+def _describe_recital(run: Started, end: Stopped) -> list[str]:
+    if not end.recited:
+        return []
+    return [
+        f"Anyone who gets {Path(run.options.save_dir, 'model.safetensors')} can make it recite "
+        "your text, for example:",
+        *(f"  {format_preview(passage)}" for passage in end.recited[:3]),
+        "So the report can't generate. If your text is public, `charrnn export --public` writes a "
+        "page that can.\n",
+    ]
 
 
 def _diagnose(run: Started, end: Stopped) -> list[str]:

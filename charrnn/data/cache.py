@@ -59,13 +59,13 @@ def prepare(
 
 
 def recover(options: DataOptions, text_hash: str) -> Corpus | None:
-    """Look for the text of a run that has no copy of it: in the cache, and then in its files."""
+    """Look for the text of a run that has no copy of it: in the cache, and then in its files, which
+    may hold another text by now."""
     with suppress(CharRNNError):
-        if cached := stored.find(cache_folder(options), text_hash):
+        if options.sources and (cached := stored.find(cache_folder(options), text_hash)):
             return cached
-        if not any(map(is_url, options.all_sources)):
-            corpus = prepare(options)
-            return corpus if corpus.sha256 == text_hash else None
+        if options.sources and not any(map(is_url, options.all_sources)):
+            return prepare(options)
     return None
 
 

@@ -3,6 +3,7 @@
 import itertools
 import mmap
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,15 +15,48 @@ from numpy.typing import DTypeLike
 
 from charrnn.arrays import Floats, Ints
 from charrnn.data.cleaning import Cleaning
+from charrnn.data.sensitive import Secrets
 from charrnn.data.tokenizer import END, LABEL, UNKNOWN, Tokenizer
 from charrnn.files import replacing
 from charrnn.options import DataOptions
 
 QUOTE_INDEX = ".charrnn-quotes.npz"  # The cache of a large corpus also has this file.
 MAX_LIST_ITEM_CHARS = 40  # Records that are all this short, such as names, are a list.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _SCAN_BLOCK = 1 << 22
 _DECODE_BLOCK = 1 << 18
 _PREVIEW_LINES, _PREVIEW_LINE_CHARS, _PREVIEW_SCAN_CHARS = 3, 200, 100_000
+
+
+class Decoys(NamedTuple):
+    """Random letters and digits that take the place of a text's secrets in training.
+
+    They differ at every position and in every epoch, so the model learns only a secret's shape.
+    """
+
+    spans: Ints  # [N, 2], as in `Secrets`
+    choices: Ints  # [V, 256]: for each id, ids of the same kind, such as digits or capitals
+    salt: int = 0
+
+    @classmethod
+    def of(cls, corpus: "Corpus") -> Self | None:
+        if not len(corpus.secrets.spans):
+            return None
+        tokens, counts = corpus.tokenizer.tokens, np.array(corpus.counts, float)
+        kinds = np.array([unicodedata.category(token[0]) for token in tokens])
+        counts[kinds == "Nd"] = 1  # The digits' frequencies could come from the secrets.
+        choices, rng = np.empty((len(tokens), 256), corpus.ids.dtype), np.random.default_rng(0)
+        for is_kind in (kinds == kind for kind in np.unique(kinds)):
+            weights = (counts + 1e-9) * is_kind
+            choices[is_kind] = rng.choice(len(tokens), 256, p=weights / weights.sum())
+        return cls(corpus.secrets.spans, choices)
+
+    def apply(self, ids: Ints, positions: Ints) -> Ints:
+        is_secret = self.spans.ravel().searchsorted(positions, side="right") % 2 == 1
+        with np.errstate(over="ignore"):
+            hashes = (np.asarray(positions, np.uint64) + np.uint64(self.salt)) * _MIXER
+            hashes = (hashes ^ hashes >> np.uint64(32)) * _MIXER >> np.uint64(56)
+        return np.where(is_secret, self.choices[ids, hashes], ids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +66,7 @@ class Stream:
     ids: Ints
     id_map: Ints | None = None  # It maps the cache's ids to the ids of an existing model.
     chars_in_words: int | None = None  # the length in characters, if the tokens are words
+    decoys: Decoys | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -85,12 +120,15 @@ class Stream:
         return counts / counts.sum()
 
     def take(self, positions: Ints) -> Ints:
-        ids = self.ids[self._file_positions(positions)]
+        ids = self.ids[in_file := self._file_positions(positions)]
+        ids = self.decoys.apply(ids, in_file) if self.decoys else ids
         return (ids if self.id_map is None else self.id_map[ids]).astype(np.int32)
 
     def shuffled(self, rng: np.random.Generator) -> Self:
-        """Return the records in a random order. Continuous text keeps its order."""
-        return self
+        """Return an epoch's text. Records come in a random order, and any decoys are new."""
+        if not self.decoys:
+            return self
+        return replace(self, decoys=self.decoys._replace(salt=int(rng.integers(2**62))))
 
     def _file_positions(self, positions: Ints) -> Ints:
         return positions
@@ -142,7 +180,7 @@ class RecordStream(Passages):
     def shuffled(self, rng: np.random.Generator) -> Self:
         order = np.arange(self.records, dtype=self.starts.dtype)
         rng.shuffle(order)
-        return self.select(order)
+        return super().shuffled(rng).select(order)
 
     def _file_positions(self, positions: Ints) -> Ints:
         # The END at position 0 is read from the last record.
@@ -216,6 +254,10 @@ class Corpus:
     def record_stream(self) -> RecordStream:
         assert self.tokenizer.end_id is not None
         return find_records(self.ids, self.tokenizer.end_id, self._specials)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets.of(map(self.tokenizer.decode_fast, Stream(self.ids).blocks()))
 
     def given_sizes(self, options: DataOptions) -> tuple[int, int | None]:
         """Return the sizes of the text that can be split and of a separate validation text.

@@ -7,6 +7,7 @@ evaluated on text that it was trained on. Runs store the keys, so the hashes mus
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple, Self
 
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charrnn.arrays import Ints, look_up
-from charrnn.data.corpus import Corpus, Passages, Splits, Stream, unmap_pages
+from charrnn.data.corpus import Corpus, Decoys, Passages, Splits, Stream, unmap_pages
 from charrnn.options import DataOptions
 
 TRAIN, VAL, TEST, UNASSIGNED = range(4)
@@ -61,7 +62,12 @@ class Split(NamedTuple):
     def part_at(self, positions: Ints) -> Ints:
         return self.parts[self.starts.searchsorted(positions, side="right") - 1]
 
-    def streams(self, corpus: Corpus) -> Splits:
+    def streams(self, corpus: Corpus, decoys: Decoys | None = None) -> Splits:
+        """Only the training part gets the `decoys`, so every reported loss is on the real text."""
+        splits = self._streams(corpus, bool(decoys))
+        return splits._replace(train=replace(splits.train, decoys=decoys))
+
+    def _streams(self, corpus: Corpus, keeps_positions: bool) -> Splits:
         if corpus.tokenizer.has_records:
             records = corpus.record_stream
             parts = self.part_at(records.starts)
@@ -70,7 +76,7 @@ class Split(NamedTuple):
 
         def stream(part: int) -> Stream:
             starts, sizes = self.starts[self.parts == part], lengths[self.parts == part]
-            if len(starts) > 1:
+            if len(starts) > 1 or (keeps_positions and len(starts)):
                 return Passages(corpus.ids, starts=starts, lengths=sizes)
             return Stream(corpus.ids[starts.sum() :][: sizes.sum()])
 

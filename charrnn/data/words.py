@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
-from charrnn.data.corpus import Corpus, Splits, Stream, find_records
+from charrnn.data.corpus import Corpus, Decoys, Splits, Stream, find_records
 from charrnn.data.tokenizer import END, LABEL, SPELL, Tokenizer
 from charrnn.options import DataOptions
 
@@ -134,7 +134,9 @@ def cut_between_words(chunks: Iterable[str]) -> Iterator[str]:
     yield pending
 
 
-def tokenizer_for(corpus: Corpus, split: "Split", options: DataOptions) -> Tokenizer:
+def tokenizer_for(
+    corpus: Corpus, split: "Split", options: DataOptions, decoys: Decoys | None = None
+) -> Tokenizer:
     """Return the tokenizer that --tokens selects.
 
     The words are counted in the training split only. A word that occurs once is spelt out, which
@@ -144,7 +146,7 @@ def tokenizer_for(corpus: Corpus, split: "Split", options: DataOptions) -> Token
     if options.tokens == "char":
         return chars
     pattern, counts = re.compile(token_pattern(chars.tokens)), Counter[str]()
-    for text in _texts(split.streams(corpus).train, chars):
+    for text in _texts(split.streams(corpus, decoys).train, chars):
         counts.update(pattern.findall(text))
     del counts[END], counts[LABEL]
     max_vocab = options.max_vocab or DEFAULT_MAX_VOCAB
@@ -158,9 +160,11 @@ def tokenizer_for(corpus: Corpus, split: "Split", options: DataOptions) -> Token
     return WordTokenizer([*words, *(spelling or [f"{SPELL} "]), *special], chars.has_records)
 
 
-def splits_for(corpus: Corpus, split: "Split", tokenizer: Tokenizer) -> Splits:
+def splits_for(
+    corpus: Corpus, split: "Split", tokenizer: Tokenizer, decoys: Decoys | None = None
+) -> Splits:
     """Return the splits in this tokenizer's ids. Their text doesn't depend on the tokenizer."""
-    splits = split.streams(corpus)
+    splits = split.streams(corpus, decoys)
     if not tokenizer.has_words:
         return splits.renumbered(corpus.tokenizer, tokenizer)
     return Splits(*(_as_words(part, corpus.tokenizer, tokenizer) for part in splits))

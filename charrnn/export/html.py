@@ -36,13 +36,20 @@ _PAGE_SCRIPTS = "playground.js", "inspector.js", "main.js"
 _MAX_SAMPLES = 50
 
 
-def write_report(folder: RunFolder, model: SavedModel) -> None:
+def write_report(folder: RunFolder, model: SavedModel, *, recites: bool) -> None:
+    """The report has no weights if they recite the training text."""
     title, navigation, name = None, "", folder.path.name
     with suppress(CharRNNError):  # The run of a sweep is named after the flags that set it apart.
         if (sweep := SweepFolder(folder.path.parent).read()) and name in sweep.runs:
             title = f"Sweep: {_sweep_label(name, sweep)[0]}"
             navigation = '<nav><a href="../report.html">All runs of this sweep</a></nav>'
-    page = _render(model, folder, title, with_weights=fits_in_report(model), navigation=navigation)
+    reasons = {
+        "recites": recites,
+        "changed": model.is_changed,
+        "too-large": model.parameters > MAX_REPORT_PARAMETERS,
+    }
+    withheld = next(filter(reasons.get, reasons), None)
+    page = _render(model, folder, title, withheld=withheld, navigation=navigation, is_report=True)
     write_bytes(folder.report, page)
 
 
@@ -52,7 +59,7 @@ def fits_in_report(model: SavedModel) -> bool:
 
 
 def render_page(model: SavedModel, folder: RunFolder | None, title: str | None) -> bytes:
-    return _render(model, folder, title, with_weights=True)
+    return _render(model, folder, title)
 
 
 def _render(
@@ -60,11 +67,12 @@ def _render(
     folder: RunFolder | None,
     title: str | None,
     *,
-    with_weights: bool,
+    withheld: str | None = None,  # the section that says why the page has no weights
+    is_report: bool = False,
     navigation: str = "",
 ) -> bytes:
     record = folder.record_of(model) if folder else None
-    data = model_data(model, with_weights)
+    data = model_data(model, with_weights=not withheld) | {"withheld": withheld}
     data |= {"run": None, "samples": [], "isBest": bool(model.val_loss)}
     chart_svg = ""
     if folder and record:
@@ -75,7 +83,7 @@ def _render(
         samples = [
             {**row, "chartX": chart.x(row["step"])}
             for row in folder.samples.read()
-            if row.get("checked") and row["step"] <= model.step
+            if row.get("redacted") and row["step"] <= model.step
         ]
         data["run"] = {
             "steps": record.step,
@@ -87,16 +95,16 @@ def _render(
         if model.val_loss:
             data["isBest"] = all(loss > model.val_loss - 1e-4 for loss in val_losses)
 
-    engine, script = engine_script(), join_scripts(_PAGE_SCRIPTS)
+    engine, script = f"{engine_script()}\n{read_asset('worker.js')}", join_scripts(_PAGE_SCRIPTS)
     kind = "word-level" if model.tokenizer.has_words else "character"
     fields = {
         "title": escape(title or f"A {kind} RNN"),
         "navigation": navigation,
+        "open": "open" if is_report else "",
         "style": read_asset("style.css"),
         "chart": chart_svg,
         "data": to_json(data),
         "engine": engine,
-        "worker": read_asset("worker.js"),
         "script": script,
         "script_hashes": " ".join(map(_csp_hash, (engine, script))),
     }

@@ -68,7 +68,6 @@ def model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
     return {
         "cell": sizes.pop("cell"),
         "architecture": {"model": model.architecture.model, **sizes},
-        "isChanged": model.is_changed,
         "parameters": model.parameters,
         "vocabulary": tokenizer.names,
         "labels": tokenizer.labels,

@@ -30,7 +30,7 @@ def resolve(options: SampleOptions, model: SavedModel, has_check: bool = False) 
     continues_plainly = particles == 1 and bool(options.prime or options.template)
     config = options.with_defaults(
         temperature=_TEMPERATURE if particles > 1 and not is_list else 1.0,
-        allow_copies=model.is_classic or not options.is_random,
+        allow_copies=model.is_classic,
     ).as_class(
         GenerationConfig,
         particles=particles,

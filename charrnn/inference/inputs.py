@@ -38,6 +38,7 @@ def find_training_text(
                 log.warning(
                     "The training text is gone, so samples may copy it. Name it with --data."
                 )
+                earlier.append(folder.text(record, or_changed=True))  # It is better than none.
             break
     named = _prepare_as_trained(model, data) if data else None
     if own and named and own.sha256 == named.sha256:

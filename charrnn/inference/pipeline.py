@@ -4,32 +4,39 @@ The pipeline reads the prompt, chooses the search, and runs the loop of generate
 whole samples that do not fit the flags, and generates others instead.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from charrnn.data.tokenizer import record_hash
+from charrnn.data.tokenizer import Tokenizer, record_hash
 from charrnn.errors import CharRNNError
 from charrnn.inference import rollouts
+from charrnn.inference.config import resolve
+from charrnn.inference.constraints.base import Constraints
 from charrnn.inference.fastest import fastest
 from charrnn.inference.generate import Hypothesis, Search, complete, stream
-from charrnn.inference.network import Network
+from charrnn.inference.network import Network, token_log_probs
 from charrnn.inference.particles import BeamSearch, ParticleSearch, Target
 from charrnn.inference.potentials import CheckFunction, Potential, Repetition, UserCheck
 from charrnn.inference.prompt import prefill, readable
 from charrnn.inference.request import Request
+from charrnn.inference.rewinding import MAX_ATTEMPTS, CopyCheck, without_copies
 from charrnn.inference.sampling import PlainSampling
 from charrnn.inference.training_text import TrainingText
-from charrnn.options import GenerationConfig
+from charrnn.options import GenerationConfig, SampleOptions
 from charrnn.store.model_file import SavedModel
+
+log = logging.getLogger(__name__)
 
 # These limits keep memory from growing with the number of samples.
 _MAX_BATCH_SIZE, _MAX_BATCH_LOGITS, _MAX_BATCH_TOKENS = 1024, 1 << 20, 1 << 24
 # The pipeline gives up after this many failures in a row.
 _MAX_FAILED_RECORDS, _MAX_FAILED_TEXTS, _MAX_FAILED_SEARCHES = 2000, 100, 4
+_REREAD_CHARS = 1000  # A search that starts again reads this much of the text before it.
 
 
 class Sample(str):
@@ -43,6 +50,20 @@ class Sample(str):
         sample = super().__new__(cls, text)
         sample.log_prob, sample.label = log_prob, label
         return sample
+
+
+class _Position(NamedTuple):
+    """A place in a sample, from which a search can start."""
+
+    history: str  # the end of all that the model has read
+    constraints: Constraints
+    tokenizer: Tokenizer
+
+    def after(self, text: str) -> Self:
+        constraints = self.constraints.after(self.tokenizer.encode(text).tolist())
+        return self._replace(
+            history=(self.history + text)[-_REREAD_CHARS:], constraints=constraints
+        )
 
 
 class Pipeline:
@@ -65,9 +86,9 @@ class Pipeline:
         self._rejections = Counter[str]()  # These are counted since the last accepted sample.
         self._accepted_hashes = set[int]()
 
-        self._history = readable(model, context) + request.prompt
+        history = readable(model, context) + request.prompt
         self._prefill = prefill(
-            model, network, self._history, options.label, starts_paragraph=options.starts_paragraph
+            model, network, history, options.label, starts_paragraph=options.starts_paragraph
         )
         rows, steps = options.beam_width or options.num_samples, request.expected_tokens
         if options.particles > 1:
@@ -77,52 +98,113 @@ class Pipeline:
             partial(rollouts.bigram_probs, model, self._network, self._prefill),
             partial(rollouts.example_text, model, self._network),
         )
+        self._start = _Position(history, self._constraints, model.tokenizer)
+        self._copies = None
+        if text and not options.allow_copies:
+            self._copies = CopyCheck(text, history, request.typed, not options.max_quote)
+
+    @property
+    def _is_judged_whole(self) -> bool:
+        options = self._options
+        return bool(
+            self._model.has_records or options.beam_width or options.template or self._check
+        )
 
     def stream(self) -> Iterator[str]:
         """Yield one sample in pieces. If it can't be judged before its end, it is one piece."""
-        options = self._options
-        if self._model.has_records or options.beam_width or options.template or self._check:
+        if self._is_judged_whole:
             yield from map(str, self.samples())
             return
-        search = self._new_search(1, is_streamed=True)
         yield self._request.shown_prompt
-        yield from stream(self._network, search)
-        if not search.results():
-            raise self._constraints.unsatisfiable_error()
+        draft = self._write_from(self._start)
+        if self._copies:
+            draft = without_copies(draft, self._start, self._rewrite_from, self._copies)
+        yield from draft
 
     def samples(self) -> Iterator[Sample]:
-        options, template = self._options, self._request.template
+        wanted, template = self._options.num_samples, self._request.template
         found = failures = 0
-        while found < options.num_samples:
+        while found < wanted:
             # The batch grows with the failures, so that an impossible request fails quickly.
-            search = self._new_search(options.num_samples - found + failures)
-            results = complete(self._network, search)
+            results = complete(self._network, self._new_search(wanted - found + failures))
             failures += max(len(results), 1)
-            for result in results:
-                if found < options.num_samples and self._accepts(result):
+            for draft in results:
+                if found < wanted and self._accepts(draft) and (result := self._uncopied(draft)):
                     found, failures = found + 1, 0
                     self._remember(result)
                     text = template.as_typed(result.text) if template else result.text
                     yield Sample(self._request.shown_prompt + text, result.log_prob, result.label)
-            if found < options.num_samples and failures >= self._max_failures():
+            is_copying = self._rejections["copies"] or self._rejections["in the corpus"]
+            if found < wanted and is_copying and not self._options.novel and self._make_random():
+                failures = 0
+            if found < wanted and failures >= self._max_failures():
                 raise self._too_few_samples_error(found)
 
-    def _new_search(self, num_samples: int, is_streamed: bool = False) -> Search:
+    def _uncopied(self, draft: Hypothesis) -> Hypothesis | None:
+        """Rewrite the copies in a finished sample, or reject it if it can't be changed in part."""
+        if not self._copies or self._copies.find(draft.text) is None:
+            return draft
+        if self._is_judged_whole:
+            self._rejections["copies"] += 1
+            return None
+        self._copies.forget()
+        pieces = (draft.text[start : start + 100] for start in range(0, len(draft.text), 100))
+        text = "".join(without_copies(pieces, self._start, self._rewrite_from, self._copies))
+        start, log_prob = self._prefill.expand(1, rng=None), 0.0
+        known = self._model.tokenizer.encode(text)
+        ids = np.append(start.last_ids, known[known >= 0])[None]  # [1, T + 1]
+        for offset in range(0, ids.shape[1] - 1, _REREAD_CHARS):
+            block = ids[:, offset : offset + _REREAD_CHARS + 1]
+            logits = self._network.forward(block[:, :-1], start.state)
+            log_prob += float(token_log_probs(logits, block[:, 1:]).sum())
+        return draft._replace(text=text, log_prob=log_prob)
+
+    def _write_from(self, position: _Position) -> Iterator[str]:
+        search = self._new_search(1, position, is_streamed=True)
+        yield from stream(self._network, search)
+        if not search.results():
+            raise self._constraints.unsatisfiable_error()
+
+    def _rewrite_from(self, position: _Position) -> Iterator[str]:
+        self._make_random()
+        return self._write_from(position)
+
+    def _make_random(self) -> bool:
+        """A greedy search would only find its copy again. Return whether the search has changed."""
+        options = self._options
+        if options.is_random and not options.beam_width:
+            return False
+        log.warning("The likeliest text is a copy, so another is sampled. See --allow_copies.")
+        default = resolve(SampleOptions(), self._model).pick(["particles", "temperature", "sample"])
+        self._options = options.replace(**default, top_k=0, beam_width=None)
+        self._rng = np.random.default_rng(options.seed or 0)
+        return True
+
+    def _new_search(
+        self, num_samples: int, position: _Position | None = None, is_streamed: bool = False
+    ) -> Search:
         """Plain sampling generates many samples at once, and the particle search only one."""
-        options, tokenizer, constraints = self._options, self._model.tokenizer, self._constraints
+        options, read = self._options, self._prefill
+        history, constraints, tokenizer = position or self._start
+        if history != self._start.history:
+            starts = options.starts_paragraph
+            read = prefill(self._model, self._network, history, starts_paragraph=starts)
         rng = self._rng if options.is_random and not options.beam_width else None
         if options.particles == 1 and not options.beam_width:
-            start = self._prefill.expand(min(num_samples, self._max_batch_size()), rng)
+            start = read.expand(min(num_samples, self._max_batch_size()), rng)
             return PlainSampling(
                 start, options, self._rng,
                 tokenizer=tokenizer, constraints=constraints, is_streamed=is_streamed,
             )  # fmt: skip
 
         potentials: list[Potential[Any]] = [self._check] if self._check else []
+        potentials += self._copies.detours() if self._copies else []
         if options.temperature < 1:
-            potentials.append(Repetition(self._history, options.temperature))
-        start = self._prefill.expand(1, rng)
-        target = Target(tokenizer, constraints, potentials, self._accepts)
+            potentials.append(Repetition(history, options.temperature))
+        start, target = (
+            read.expand(1, rng),
+            Target(tokenizer, constraints, potentials, self._accepts),
+        )
         if options.beam_width:
             return BeamSearch(start, target, options)
         return ParticleSearch(start, target, options, self._rng)
@@ -139,7 +221,7 @@ class Pipeline:
         if not self._options.is_random:
             return 1
         if self._options.particles > 1:
-            return _MAX_FAILED_SEARCHES
+            return MAX_ATTEMPTS if self._rejections["copies"] else _MAX_FAILED_SEARCHES
         return _MAX_FAILED_RECORDS if self._model.has_records else _MAX_FAILED_TEXTS
 
     def _accepts(self, hypothesis: Hypothesis) -> bool:
@@ -164,6 +246,8 @@ class Pipeline:
 
     def _remember(self, accepted: Hypothesis) -> None:
         self._rejections.clear()
+        if self._copies:
+            self._copies.forget()
         if self._options.novel:
             self._accepted_hashes.add(self._hash_of(accepted))
 
@@ -186,8 +270,8 @@ class Pipeline:
             advice = "A single real word is never new, so remove --real_words or --novel"
         elif main_reason == "too short" and not options.pattern:
             advice = f"Enforce the length with --pattern '.{{{options.min_length or 1},}}'"
-        elif rejections["in the corpus"] and not options.novel:
-            advice = f"To allow records of the training text, add --allow_copies. {advice}"
+        elif rejections["copies"] or (rejections["in the corpus"] and not options.novel):
+            advice = f"To allow copies of the training text, add --allow_copies. {advice}"
         elif options.particles > 1:
             advice = "Raise --particles"
         return CharRNNError(f"{problem} {advice}, or relax the other flags.")

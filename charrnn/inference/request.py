@@ -12,6 +12,7 @@ from charrnn.inference import pronunciation
 from charrnn.inference.constraints import endings, words
 from charrnn.inference.constraints.base import Constraint, Constraints
 from charrnn.inference.constraints.keywords import Exclude, Include
+from charrnn.inference.constraints.max_quote import MaxQuote
 from charrnn.inference.constraints.pattern import Pattern, literal_words
 from charrnn.inference.constraints.template import Template
 from charrnn.inference.constraints.verse import Verse
@@ -82,7 +83,7 @@ class Request:
         # What the user has typed is exempt from the rules on words and on copying.
         literals = self.template.literals if self.template else []
         pattern_text = literal_words(options.pattern or "")
-        typed = "\n".join([*included, *literals, pattern_text, options.stop or ""])
+        self.typed = typed = "\n".join([*included, *literals, pattern_text, options.stop or ""])
         typed_words = set(words.find_words([typed], model.cleaning.raw_bytes))
         flag = "--word_list" if options.word_list else "--real_words"
         listed = self._listed_words(flag)
@@ -90,9 +91,9 @@ class Request:
             parts.append(self._build_verse(listed, typed_words, example_text))
         elif listed is not None:
             parts.append(words.Words(flag, listed | typed_words, model, self.prompt))
-        parts += self._text.copy_constraints(
-            self.prompt, options.max_quote, options.allow_copies, typed
-        )
+        if options.max_quote:
+            ngrams = self._text.exact_index(options.max_quote + 1)
+            parts.append(MaxQuote(ngrams, tokenizer, self.prompt, typed))
         is_plain = options.particles == 1 and not options.beam_width
         return Constraints(parts, tokenizer, self.max_tokens, looks_quickly=not is_plain)
 

@@ -26,19 +26,18 @@ def preview(
 ) -> list[str]:
     """Generate the short samples that show the progress of training.
 
-    They are stored, so they never copy the training text. Unlike real samples, they may include a
+    They are stored, so anything that they copy is cut out. Unlike real samples, they may include a
     record that never ends, and the list may be empty.
     """
-    tokenizer, count, rng = model.tokenizer, 1, np.random.default_rng(seed)
+    count, rng = 1, np.random.default_rng(seed)
     if model.has_records:
         count = min(max(chars // model.longest_record, 1), _MAX_PREVIEW_RECORDS)
-    max_tokens = chars // 4 if tokenizer.has_words else chars
-    constraints = Constraints(text.copy_constraints(prompt=""), tokenizer, max_tokens)
+    max_tokens = chars // 4 if model.tokenizer.has_words else chars
     samples: list[str] = []
     with suppress(CharRNNError):  # The training loop reports a network that overflows.
         for _ in range(_MAX_PREVIEW_ATTEMPTS):
-            batch = _sample_plainly(model, network, constraints, count, rng)
-            samples += [sample for sample in batch if not text.has_record(sample)]
+            batch = sample_plainly(model, network, max_tokens, count, rng, _PREVIEW_TEMPERATURE)
+            samples += [text.redacted(one) for one in batch if one and not text.has_record(one)]
             if len(samples) >= count:
                 break
     return samples[:count]
@@ -51,20 +50,23 @@ def format_preview(model: SavedModel, samples: list[str]) -> str:
 
 def example_text(model: SavedModel, network: Network) -> str:
     """Without the training text, this shows the model's language and its speakers."""
-    constraints = Constraints([], model.tokenizer, _EXAMPLE_TOKENS)
-    rng = np.random.default_rng(0)
-    return "\n".join(_sample_plainly(model, network, constraints, _EXAMPLE_ROWS, rng))
+    rng, temperature = np.random.default_rng(0), _PREVIEW_TEMPERATURE
+    return "\n".join(
+        sample_plainly(model, network, _EXAMPLE_TOKENS, _EXAMPLE_ROWS, rng, temperature)
+    )
 
 
-def _sample_plainly(
+def sample_plainly(
     model: SavedModel,
     network: Network,
-    constraints: Constraints,
+    max_tokens: int,
     count: int,
     rng: np.random.Generator,
+    temperature: float = 1.0,
 ) -> list[str]:
     start = prefill(model, network, "").expand(count, rng)
-    options = GenerationConfig(temperature=_PREVIEW_TEMPERATURE)
+    options = GenerationConfig(temperature=temperature)
+    constraints = Constraints([], model.tokenizer, max_tokens)
     search = PlainSampling(start, options, rng, tokenizer=model.tokenizer, constraints=constraints)
     return [result.text for result in complete(network, search)]
 

@@ -10,19 +10,18 @@ import numpy as np
 
 from charrnn.arrays import Ints
 from charrnn.data.corpus import QUOTE_INDEX, Corpus, Stream
+from charrnn.data.sensitive import SecretIndex
 from charrnn.data.tokenizer import record_hash
 from charrnn.errors import CharRNNError
 from charrnn.files import NPZ_ERRORS, replacing
-from charrnn.inference.constraints.base import Constraint
-from charrnn.inference.constraints.copies import ContactIndex, NgramIndex, NoContacts, NoQuotes
 from charrnn.inference.constraints.words import find_words
+from charrnn.inference.ngrams import Form, NgramIndex, runs_of
 from charrnn.store.model_file import SavedModel
-
-_NO_COPIES = "the rule against copying the training text (turn it off with --allow_copies)"
 
 _MAX_CHARS_FOR_EXACT_INDEX = 200_000_000  # At this size, the index of --max_quote takes 1.6 GB.
 _MAX_NGRAMS = 20_000_000  # For a larger text, the default index keeps only some of the n-grams.
 _MIN_CHARS_TO_CACHE = 3_000_000
+_EXCERPT_BLOCKS, _BLOCK_CHARS = 20, 50_000
 # A quotation is about six words. In a large vocabulary, one character is nearly a whole word.
 _QUOTE_CHARS, _QUOTE_IDEOGRAPHS, _LARGE_VOCABULARY = 30, 10, 1000
 
@@ -61,39 +60,61 @@ class TrainingText:
         index = self._record_hashes.searchsorted(wanted)
         return bool(index < len(self._record_hashes) and self._record_hashes[index] == wanted)
 
-    def copy_constraints(
-        self, prompt: str, max_quote: int | None = None, allow_copies: bool = False, typed: str = ""
-    ) -> list[Constraint[str]]:
-        """Return the constraints that keep a sample from copying passages and contacts.
+    def excerpts(self) -> Iterator[str]:
+        """Yield each text, or of a large one, evenly spaced blocks."""
+        for corpus in self._corpora:
+            stride = max(len(corpus.ids) // _EXCERPT_BLOCKS, _BLOCK_CHARS)
+            blocks = (corpus.ids[i : i + _BLOCK_CHARS] for i in range(0, len(corpus.ids), stride))
+            yield "".join(map(corpus.tokenizer.decode_fast, blocks))
 
-        A whole record can be checked only after it has ended, with `has_record`. `typed` is
-        the text that the user has asked for, as in a template.
+    def passages(self, text: str, prompt_length: int = 0, typed: str = "") -> np.ndarray:
+        """Return a mask of the characters that are in a quotation.
+
+        The text's form doesn't count towards a quotation, and neither does what the user has
+        `typed`. If the prompt starts a quotation, a short piece more is enough.
         """
-        tokenizer = self._model.tokenizer
-        constraints: list[Constraint[str]] = []
-        if max_quote:
-            ngrams = self._exact_index(max_quote + 1)
-            constraints.append(NoQuotes("--max_quote", ngrams, tokenizer, prompt, typed))
-        if allow_copies or not self:
-            return constraints
-        ngrams, contacts = self._indexes
-        longest = max(corpus.longest_record or math.inf for corpus in self._corpora)
-        if not max_quote and longest >= self._quote_length:
-            constraints.append(NoQuotes(_NO_COPIES, ngrams, tokenizer, prompt, typed))
-        if contacts:
-            constraints.append(NoContacts(_NO_COPIES, contacts, tokenizer, prompt, typed))
-        return constraints
+        copied = self.ngrams.copied(text)
+        if copied.any():
+            counted = self.without_form(text, copied)
+            own = counted & ~NgramIndex.build([typed], self.piece_length, len(typed)).copied(text)
+            own[:prompt_length] = False
+            for start, end in runs_of(copied):
+                length, own_length = counted[start:end].sum(), own[start:end].sum()
+                copied[start:end] = length >= self.quote_length and own_length >= self.piece_length
+        return copied
+
+    def without_form(self, text: str, mask: np.ndarray) -> np.ndarray:
+        return mask & ~self._form.covered(text)
 
     def quoted(self, samples: Sequence[str]) -> float:
-        """Return the fraction of characters that are in a copied record, passage or contact."""
-        ngrams, contacts = self._indexes
+        """Return the fraction of characters that are in a copied record, quotation or secret."""
         copied = 0
         for sample in samples:
-            if self._model.has_records and self.has_record(sample):
-                copied += len(sample)
-            else:
-                copied += int(np.count_nonzero(ngrams.copied(sample) | contacts.copied(sample)))
+            is_record = self._model.has_records and self.has_record(sample)
+            mask = self.passages(sample) | self.secrets.copied(sample)
+            copied += len(sample) if is_record else int(mask.sum())
         return copied / max(sum(map(len, samples)), 1)
+
+    def redacted(self, text: str) -> str:
+        """The strictest rule, for stored samples: even the text's form is cut out."""
+        return cut_out(text, self.ngrams.copied(text) | self.secrets.copied(text))
+
+    @property
+    def ngrams(self) -> NgramIndex:
+        return self._indexes[0]
+
+    @property
+    def secrets(self) -> SecretIndex:
+        return self._indexes[1]
+
+    @property
+    def piece_length(self) -> int:
+        """The length of about two words."""
+        return self.quote_length * 2 // 5
+
+    @cached_property
+    def _form(self) -> Form:
+        return Form(self.excerpts(), self.piece_length)
 
     @cached_property
     def _record_hashes(self) -> Ints:
@@ -103,31 +124,32 @@ class TrainingText:
         return np.sort(np.concatenate(arrays))
 
     @property
-    def _quote_length(self) -> int:
+    def quote_length(self) -> int:
         is_large = len(self._corpora[0].tokenizer) >= _LARGE_VOCABULARY
         return _QUOTE_IDEOGRAPHS if is_large else _QUOTE_CHARS
 
     @cached_property
-    def _indexes(self) -> tuple[NgramIndex, ContactIndex]:
+    def _indexes(self) -> tuple[NgramIndex, SecretIndex]:
         """Building these takes a second per 15 MB, so those of a large text are cached on disk."""
-        path, length = self._corpora[0].folder / QUOTE_INDEX, self._quote_length
+        path, length = self._corpora[0].folder / QUOTE_INDEX, self.quote_length
         cache_key = " ".join(corpus.sha256 for corpus in self._corpora)
         with suppress(*NPZ_ERRORS), path.open("rb") as file, np.load(file) as cached:
             if cached["texts"] == cache_key and cached["hashes"].dtype == np.uint64:
                 ngrams = NgramIndex(cached["hashes"], length, collapse_repeats=True)
-                return ngrams, ContactIndex(map(str, cached["keys"]))
+                return ngrams, SecretIndex(cached["secrets"].tobytes().decode().split())
 
         stride = math.ceil(self._size / _MAX_NGRAMS)
         ngrams = NgramIndex.build(
             _chunks(self._corpora), length, self._size, stride=stride, collapse_repeats=True
         )
-        contacts = ContactIndex.build(_chunks(self._corpora))
+        secrets = set().union(*(corpus.secrets.values for corpus in self._corpora))
         if self._size > _MIN_CHARS_TO_CACHE:
             with suppress(CharRNNError), replacing(path, private=True) as output:
-                np.savez(output, texts=cache_key, hashes=ngrams.hashes, keys=sorted(contacts.keys))
-        return ngrams, contacts
+                joined = np.frombuffer(" ".join(secrets).encode(), np.uint8)
+                np.savez(output, texts=cache_key, hashes=ngrams.hashes, secrets=joined)
+        return ngrams, SecretIndex(secrets)
 
-    def _exact_index(self, length: int) -> NgramIndex:
+    def exact_index(self, length: int) -> NgramIndex:
         if self._size > _MAX_CHARS_FOR_EXACT_INDEX:
             raise CharRNNError(
                 f"--max_quote works only on texts of up to {_MAX_CHARS_FOR_EXACT_INDEX:,} "
@@ -137,6 +159,12 @@ class TrainingText:
             chunks = _chunks(self._corpora)
             self._exact_indexes[length] = NgramIndex.build(chunks, length, self._size)
         return self._exact_indexes[length]
+
+
+def cut_out(text: str, mask: np.ndarray) -> str:
+    for start, end in reversed(runs_of(mask)):
+        text = f"{text[:start]}[...]{text[end:]}"
+    return text
 
 
 def _chunks(corpora: Sequence[Corpus]) -> Iterator[str]:

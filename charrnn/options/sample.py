@@ -99,11 +99,10 @@ class SampleOptions(Options):
         None, f"The pattern of stresses: {', '.join(METRES)}.", one_of(*METRES), group="Verse")
 
     allow_copies: bool | None = option(
-        None, "Allow the training text's records, long passages, handles, links and phone "
-        "numbers.",
+        None, "Allow the training text's records, long passages, contacts and codes.",
         group="Copies")
     max_quote: int | None = option(
-        None, "Copy at most N characters of the training text in a row. The default is 29.",
+        None, "Copy at most N characters of the training text in a row, even of its form.",
         between(1, 1000), group="Copies")
     data: tuple[str, ...] = option(
         (), "The training text, for a model file that is not in its run's folder.",
@@ -199,6 +198,9 @@ class ExportOptions(ModelChoice):
         None, "The file to write. By default it is model.FORMAT.", group="Files", tags=["path"]
     )
     title: str | None = option(None, "The title of the HTML page.", group="Files")
+    public: bool = option(
+        False, "Your text is public: export the model even if it recites the text.", group="Files"
+    )
 
     @property
     def chosen_format(self) -> str:

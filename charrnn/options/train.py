@@ -87,6 +87,10 @@ class TrainOptions(DataOptions):
     preset: str | None = option(
         None, "`classic` uses all of char-rnn-tensorflow's settings.",
         one_of(*PRESETS), group="Run", rules=_THIS_RUN)
+    public: bool = option(
+        False, "Your text is public: learn its contacts and codes too, and share the model even if "
+        "it recites the text.",
+        group="Run", rules=Rules("fixed", "same_text", shared=True))
     seed: int | None = option(
         None, "The random seed. By default one is drawn, printed and stored.",
         SEED, group="Run", rules=_THIS_RUN, tags=["auto"])
@@ -252,6 +256,7 @@ class RunConfig(TrainOptions):
     output_keep_prob: float = 1.0
     input_keep_prob: float = 1.0
 
+    has_decoys: bool = dataclasses.field(default=False, kw_only=True)  # in place of its secrets
     keeps_checkpoints: bool = dataclasses.field(default=False, kw_only=True)  # once it has finished
     # These are set if the weights come from a pretrained model. The gap says how unlike that
     # model's text this one is.

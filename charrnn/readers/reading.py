@@ -3,6 +3,7 @@
 import codecs
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
@@ -20,6 +21,8 @@ from charrnn.readers.sandbox import Sandbox
 from charrnn.readers.spec import Spec
 from charrnn.readers.where import RowFilter
 from charrnn.strings import label_key
+
+_CONTACT = re.compile(r"\W*(\d\W*){7,}|\S+@\S+\.\S+")  # a phone number or an e-mail address
 
 
 class Name(NamedTuple):
@@ -135,11 +138,12 @@ def read(inputs: Inputs) -> Iterator[Document]:
     """Yield the files in order. Each one's content is read only as it is iterated."""
     spec, files, is_split = inputs._spec, inputs._files, False
     has_text = any(file.kind == "text" for file in files)
+    name_of = functools.lru_cache(1024)(functools.partial(_speaker_name, {}, inputs))
     for file in files:
         document = Document(file.source.stem, file.source.folder)
         if not inputs.has_records:
             is_text = file.kind == "text"
-            chunks = inputs._content(file) if is_text else _as_turns(inputs._records(file))
+            chunks = inputs._content(file) if is_text else _as_turns(inputs._records(file), name_of)
             yield document._replace(chunks=chunks)
             continue
         records = inputs._records(file)
@@ -155,14 +159,21 @@ def read(inputs: Inputs) -> Iterator[Document]:
         )
 
 
-def _as_turns(messages: Iterator[Record]) -> Iterator[str]:
+def _speaker_name(spellings: dict[str, str], inputs: Inputs, label: str) -> str:
+    """As with labels, a name keeps its first spelling. A contact must not be learnt as a name."""
+    name, key = " ".join(label.split()), label_key(label)
+    if key not in spellings and _CONTACT.fullmatch(name) and not inputs._spec.verbatim:
+        name = f"Person {sum(other.startswith('Person ') for other in spellings.values()) + 1}"
+        if name == "Person 1":
+            inputs._notes.append(
+                "Speakers who are named by a phone number or an address are called Person 1, "
+                "Person 2 and so on; --verbatim keeps their names."
+            )
+    return spellings.setdefault(key, name)
+
+
+def _as_turns(messages: Iterator[Record], name_of: Callable[[str], str]) -> Iterator[str]:
     """Put each message on a line of its own, after the name of its speaker."""
-    spellings: dict[str, str] = {}  # As with labels, a name keeps its first spelling.
-
-    @functools.lru_cache(1024)
-    def name_of(label: str) -> str:
-        return spellings.setdefault(label_key(label), " ".join(label.split()))
-
     for batch in in_batches(messages):
         turns = ((name_of(label or ""), text.split()) for text, _, label, _ in batch)
         yield "".join(f"{name}: {' '.join(words)}\n" for name, words in turns if name and words)

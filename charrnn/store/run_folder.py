@@ -84,6 +84,11 @@ class RunRecord:
         values = self.config.pick({*self.config.names()} & self.chosen | {"data", "data_dir"})
         return {name: value for name, value in values.items() if not is_blank(value)}
 
+    @property
+    def is_public(self) -> bool:
+        """Whether the user has said so of every text that its model was trained on."""
+        return all(run.config.public for run in (self, *self.earlier()))
+
     def earlier(self) -> list[Self]:
         """The `ancestors` that can be read."""
         records = []
@@ -98,6 +103,7 @@ class RunRecord:
             "plan": config.pick(config.names()),
             **{name: value for name, value in vars(self).items() if name != "config"},
             "chosen": sorted(self.chosen),
+            "has_decoys": config.has_decoys,
             "domain_gap": config.domain_gap,
             "recipe": msgspec.to_builtins(config.recipe),
             "format_version": FORMAT_VERSION,
@@ -139,6 +145,7 @@ class RunRecord:
         recipe = msgspec.convert(values.get("recipe"), FineTuningRecipe | None)
         record.config = config.replace(
             cut_is_optional=CUT_FLAGS.isdisjoint(chosen),
+            has_decoys=values.get("has_decoys") is True,
             keeps_checkpoints="save_every" in chosen,
             domain_gap=gap,
             recipe=recipe,
@@ -160,7 +167,7 @@ class Preview(TypedDict, total=False):
     step: Required[int]
     val_loss: Finite
     text: Required[str]
-    checked: bool  # It copies no training text. Before format 3, a sample could.
+    redacted: bool  # It copies no training text. Before format 4, a sample could.
 
 
 LogRow = TypeVar("LogRow", Metrics, Preview)
@@ -263,13 +270,14 @@ class RunFolder:
             return None
         return record if record.config.seed == model.settings.get("seed") else None
 
-    def text(self, run: RunRecord) -> Corpus | None:
+    def text(self, run: RunRecord, *, or_changed: bool = False) -> Corpus | None:
         """The text of the folder's run, or of one of its ancestors. It is checked by its hash."""
         if own := stored.find(self.texts / run.data_sha256[:16], run.data_sha256):
             return own
         from charrnn.data.cache import recover  # Before format 4, a run kept no text.
 
-        return recover(run.config, run.data_sha256) if run.config.sources else None
+        found = recover(run.config, run.data_sha256)
+        return found if found and (or_changed or found.sha256 == run.data_sha256) else None
 
     def keep_texts(self, corpora: Sequence[Corpus]) -> None:
         """Keep these texts, and drop those of the run that was here before."""

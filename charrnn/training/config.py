@@ -13,9 +13,9 @@ from pathlib import Path
 
 from charrnn.architecture import Architecture
 from charrnn.cells import Cell
-from charrnn.data.corpus import Corpus, Splits
+from charrnn.data.corpus import Corpus, Decoys, Splits
 from charrnn.data.examples import with_example
-from charrnn.data.splits import choose_split
+from charrnn.data.splits import TEST, choose_split
 from charrnn.data.words import splits_for, tokenizer_for
 from charrnn.errors import CharRNNError
 from charrnn.framework import active_backend
@@ -59,10 +59,15 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
     if parent:
         options = fine_tuning.disable_validation_if_seen(options, parent, corpus)
     split = parent.split_for(corpus, options) if parent else choose_split(corpus, options)
-    tokenizer = tokenizer_for(corpus, split, options)
+    # A test loss is compared with other work, which trains on the text as it is.
+    is_verbatim = (
+        options.public or options.preset or corpus.cleaning.raw_bytes or TEST in split.parts
+    )
+    decoys = None if is_verbatim else Decoys.of(corpus)
+    tokenizer = tokenizer_for(corpus, split, options, decoys)
     if parent:
         tokenizer = fine_tuning.tokenizer_from(parent, tokenizer, corpus)
-    splits = splits_for(corpus, split, tokenizer)
+    splits = splits_for(corpus, split, tokenizer, decoys)
     checks.check_text(options, splits, has_history=bool(parent and parent.history))
 
     # 3. The hardware is started. That takes seconds, in which a second thread finds the candidate.
@@ -104,7 +109,7 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
             sizes = fine_tuning.sizes_of(start.model.architecture)
             options = options.replace(init_from=start.name, **sizes)
             facts = facts._replace(has_start=True, recipe=start.recipe, domain_gap=start.domain_gap)
-        config = derive_defaults(options, facts)
+        config = derive_defaults(options, facts).replace(has_decoys=bool(decoys))
         architecture = architecture_of(config, cell, len(tokenizer))
         checks.check_fits(config, architecture, len(splits.train), hardware)
         return RunInputs(

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,12 +12,16 @@ from charrnn.backends.base import BaseTrainer
 from charrnn.data.corpus import Stream
 from charrnn.errors import CharRNNError
 from charrnn.inference.compiled_model import CompiledNetwork
+from charrnn.inference.config import resolve
 from charrnn.inference.network import Network, log_softmax, token_log_probs
 from charrnn.inference.numpy_model import NumpyNetwork
+from charrnn.inference.pipeline import Pipeline
 from charrnn.inference.prompt import mean_state, paragraph_contexts
+from charrnn.inference.recital import find_recitals
 from charrnn.inference.rollouts import preview
 from charrnn.inference.training_text import TrainingText
 from charrnn.network.user_code import KerasNetwork, check_package_layers
+from charrnn.options import SampleOptions
 from charrnn.store.model_file import SavedModel
 from charrnn.training.inputs import RunInputs
 
@@ -119,6 +124,20 @@ class Evaluator:
 
     def sample(self, model: SavedModel, seed: int, chars: int) -> list[str]:
         return preview(model, self._network(model.weights), self.text, seed, chars)
+
+    def recitals(self, model: SavedModel) -> list[str]:
+        return find_recitals(model, self._network(model.weights), self.text)
+
+    def final_sample(self, model: SavedModel) -> list[str]:
+        """Return what sample.py would write, which may be nothing."""
+        count = min(max(400 // model.longest_record, 1), 8) if model.has_records else 1
+        options = resolve(SampleOptions(seed=self._inputs.config.seed, num_samples=count), model)
+        samples: list[str] = []
+        with suppress(CharRNNError):
+            network = self._network(model.weights)
+            for sample in Pipeline(model, network, options, self.text).samples():
+                samples.append(sample)
+        return samples
 
     def check_network(self) -> None:
         """Sampling, which reads one token at a time, must compute what training computes."""

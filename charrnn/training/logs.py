@@ -133,7 +133,7 @@ class FolderLogs:
             case Stepped():
                 self._folder.metrics.append(_measured(event))
             case Sampled():
-                self._folder.samples.append(_measured(event) | {"checked": True})
+                self._folder.samples.append(_measured(event) | {"redacted": True})
 
 
 class TensorBoardLog:

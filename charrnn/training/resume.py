@@ -5,10 +5,10 @@ import logging
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from charrnn.data.corpus import Decoys
 from charrnn.data.loader import count_batches
 from charrnn.data.words import splits_for
 from charrnn.errors import CharRNNError
-from charrnn.export.html import write_report
 from charrnn.framework import BACKENDS, is_installed
 from charrnn.model_card import FineTuningRecipe, pretrained_files
 from charrnn.options import RUN_LENGTHS, RunConfig, TrainOptions
@@ -77,9 +77,8 @@ def resume_config(typed: Flags, record: RunRecord, environment: Environment) -> 
     corpus = folder.text(record)
     if corpus and not {"data", "data_dir", "val_data", "test_data"}.isdisjoint(typed):
         _compare_with_files(config, record, environment)
-    if record.state == "finished" and not is_extended:
-        if folder.model.exists() and not folder.report.exists():
-            write_report(folder, load_model(folder.path))
+    lacks_report = corpus and not folder.report.exists() and checkpoints.by_step(folder.checkpoints)
+    if record.state == "finished" and not (is_extended or lacks_report):
         log.warning("The run in %s has finished. A greater --max_steps extends it.", folder.path)
         raise AlreadyFinishedError
 
@@ -108,14 +107,17 @@ def resume_config(typed: Flags, record: RunRecord, environment: Environment) -> 
             f"The newest checkpoint in {folder.checkpoints} has another text or vocabulary than "
             f"this run.\nDelete it to resume from an older one, or {_USE_INIT_FROM}."
         )
-    split = folder.split_of(record, corpus)
+    split, decoys = (
+        folder.split_of(record, corpus),
+        Decoys.of(corpus) if config.has_decoys else None,
+    )
     inputs = RunInputs(
         config=config,
         architecture=model.architecture,
         tokenizer=model.tokenizer,
         corpus=corpus,
         split=split,
-        splits=splits_for(corpus, split, model.tokenizer),
+        splits=splits_for(corpus, split, model.tokenizer, decoys),
         network=environment.network,
         loader=environment.loader,
         start=model,

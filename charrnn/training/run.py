@@ -199,7 +199,7 @@ class TrainingRun:
         self._writer.mark("stopped")  # It counts as finished only once it has its report.
         if self._devices.cluster.is_chief:
             self._writer.keep_texts()  # This links the index for copies, which is built later.
-            write_report(self._writer.folder, self.best)
+            write_report(self._writer.folder, self.best, recites=bool(self.stopped.recited))
         if self._state.ended:
             self._writer.mark("finished")
 
@@ -313,7 +313,7 @@ class TrainingRun:
         if state.ended and len(test) > 1:
             self._trainer.set_weights(best.weights)
             test_loss = evaluator.validation_loss(test)
-        samples = evaluator.sample(best, self._config.seed or 0, 400) if state.ended else []
+        samples = evaluator.final_sample(best) if state.ended else []
         by_callback = self._signal == self._stop.BY_CALLBACK
         metrics = self._writer.folder.metrics.read()
         return Stopped(
@@ -329,6 +329,7 @@ class TrainingRun:
             quoted=evaluator.text.quoted(samples) if samples else None,
             unigram_loss=evaluator.unigram_loss(val) if self._has_validation else None,
             val_losses={row["step"]: row["val_loss"] for row in metrics if "val_loss" in row},
+            recited=() if self._writer.record.is_public else tuple(evaluator.recitals(best)),
             is_blend=state.best_is_blend,
             signal=0 if by_callback else self._signal,
         )

@@ -1,5 +1,6 @@
-"""The exported page, in a real browser."""
+"""The exported page, in real browsers."""
 
+import html
 import json
 import re
 import shutil
@@ -26,16 +27,28 @@ from charrnn.data.cleaning import Cleaning
 from charrnn.export import html as html_export
 from charrnn.store.run_folder import RunFolder
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+BROWSERS = {
+    "chromium": shutil.which("chromium") or shutil.which("chromium-browser"),
+    "firefox": shutil.which("firefox-esr") or shutil.which("firefox"),
+}
+# This drives an ordinary Firefox, in which Back loads a page again.
+FIREFOX_OPTIONS = {
+    "channel": "moz-firefox",
+    "firefox_user_prefs": {"browser.sessionhistory.max_total_viewers": 0},
+}
 MARKUP = "</script><img src=x onerror=alert(1)><!--<script>{{script}}"
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
 
-
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    name = request.param
+    if not BROWSERS[name]:
+        pytest.skip(f"there is no {name} on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        options = FIREFOX_OPTIONS if name == "firefox" else {}
+        browser = playwright[name].launch(executable_path=BROWSERS[name], **options)
+        yield browser
+        browser.close()
 
 
 @pytest.fixture
@@ -51,9 +64,14 @@ def visit(browser):
 
     page.on("request", check_request)
 
-    def open_file(path):
+    def open_file(path, unfolds=True):
         page.goto(Path(path).resolve().as_uri())
-        wait_until_done(page)
+        if page.is_visible("#playground"):
+            expect(page.locator("#output")).to_have_attribute("aria-busy", "false", timeout=60_000)
+        if unfolds:
+            page.evaluate(
+                "for (const fold of document.querySelectorAll('details')) fold.open = true"
+            )
         return page
 
     yield open_file
@@ -63,9 +81,9 @@ def visit(browser):
 
 @pytest.fixture
 def playground(cli, visit):
-    def export(model, *words):
+    def export(model, *words, unfolds=True):
         cli("export", "--save_dir", saved(model), "--format", "html", *words)
-        return visit("model.html")
+        return visit("model.html", unfolds)
 
     return export
 
@@ -74,12 +92,16 @@ def wait_until_done(page):
     expect(page.locator("#output")).not_to_have_attribute("aria-busy", "true", timeout=60_000)
 
 
+def set_number(page, field, number):
+    """In Firefox, `fill` appends to a number."""
+    page.locator(field).evaluate("(field, number) => field.value = number", number)
+
+
 def generate_with_keyboard(page, prompt, length, greedy=True):
-    page.fill("#output", "")
     page.fill("#prompt", prompt)
     if greedy:
         page.press("#temperature", "Home")
-    page.fill("#length", str(length))
+    set_number(page, "#length", length)
     page.press("#length", "Enter")
     wait_until_done(page)
     return page.input_value("#output")
@@ -122,6 +144,9 @@ def test_probabilities_and_colors_match_the_model(playground):
     expect(page.locator("#probs button").first).to_contain_text(f"{100 * prob:.1f}%")
     expect(page.locator("#probs-name")).to_contain_text("temperature 1.00")
     page.press("#probs button >> nth=0", "Enter")
+    expect(page.locator("#prompt")).to_have_value(f"cab{best}")
+    page.fill("#output", "cab")
+    page.press("#probs button >> nth=0", "Enter")
     expect(page.locator("#output")).to_have_value(f"cab{best}")
 
     page.fill("#passage", "ab cX\nba")
@@ -129,6 +154,8 @@ def test_probabilities_and_colors_match_the_model(playground):
     expect(page.locator("#color-caption")).to_contain_text(f"{bits:.2f} bits")
     page.select_option("#color-by", "unit")
     page.select_option("#find", "line")
+    expect(page.locator("#color-caption")).to_contain_text("not enough")
+    page.fill("#passage", "ab cX\nba" * 30)
     expect(page.locator("#color-caption")).to_contain_text("correlation")
     state, ids = model._network.zero_state(1), model._saved.tokenizer.encode("a")
     model._network.step(ids, state)
@@ -144,31 +171,95 @@ def test_probabilities_and_colors_match_the_model(playground):
     expect(page.locator("#color-caption")).to_contain_text("a unit from 1 to 12")
 
 
+def test_a_page_opens_with_a_title_a_button_and_the_text_on_a_phone(playground):
+    page = playground(random_model(), "--title", "My poems", unfolds=False)
+    assert page.locator(":is(button, input, select, textarea):visible").count() == 2
+    for selector in "h1", "#generate", "#output":
+        expect(page.locator(selector)).to_be_in_viewport(ratio=1)
+    opening = page.input_value("#output")
+    assert len(opening) >= 400 and opening not in press(page, "#generate")
+    page.fill("#output", "my own words")
+    expect(page.locator("#undo")).to_be_visible()
+    expect(page.get_by_text("Particles are continuations")).to_be_visible()
+
+
 def test_text_is_continued_and_never_thrown_away(playground):
     page, model = playground(random_model()), charrnn.load()
     first = generate_with_keyboard(page, "ab", 20)
-    assert press(page, "#generate") == model.generate("ab", 40, sample=0)
+    assert press(page, "#continue") == model.generate("ab", 40, sample=0)
     page.fill("#output", first + "cc")
-    assert (edited := press(page, "#generate")) == model.generate(first + "cc", 20, sample=0)
+    assert (edited := press(page, "#continue")) == model.generate(first + "cc", 20, sample=0)
     page.fill("#prompt", "c")
     assert page.input_value("#output") == edited
-    both = press(page, "#generate")
-    assert both == f"{edited}\n\n{model.generate('c', 20, sample=0)}"
-    assert press(page, "#restart") == model.generate("c", 20, sample=0)
-    assert press(page, "#undo") == both
+    assert press(page, "#generate") == model.generate("c", 20, sample=0)
+    assert press(page, "#undo") == edited
 
 
-def test_a_seed_repeats_a_text_and_it_can_be_copied(playground):
+def test_the_status_and_the_inspector_describe_the_text_in_the_box(playground):
     page = playground(random_model())
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    text = press(page, "#restart")
+    text = press(page, "#generate")
+    assert press(page, "#generate") != text
+    assert press(page, "#undo") == text == page.input_value("#passage")
     page.fill("#seed", re.search(r"\d+", page.text_content("#status"))[0])
-    assert press(page, "#restart") == text
+    assert press(page, "#generate") == text
+    page.fill("#output", "typed")
+    expect(page.locator("#status")).to_be_empty()
+
+
+def test_the_text_can_be_copied(playground):
+    page = playground(random_model())
     page.press("#copy", "Enter")
     expect(page.locator("#status")).to_have_text("Copied.")
-    assert page.evaluate("navigator.clipboard.readText()") == text
-    page.fill("#seed", "")
-    assert press(page, "#restart") != text
+    page.press("#prompt", "ControlOrMeta+v")
+    expect(page.locator("#prompt")).to_have_value(page.input_value("#output"))
+
+
+def test_the_text_is_as_it_was_left_after_back(playground):
+    page = playground(random_model())
+    page.fill("#output", "a cab")
+    page.fill("#passage", "abba")
+    page.goto(write("other.html", "<!doctype html><meta charset=utf-8>").resolve().as_uri())
+    page.evaluate("history.back()")
+    expect(page.locator("#colored")).to_have_text("abba")
+    wait_until_done(page)
+    assert (page.input_value("#output"), page.input_value("#passage")) == ("a cab", "abba")
+
+
+def test_a_long_search_shows_its_progress_and_composing_stops_it(playground):
+    page = playground(random_model(size=100))
+    set_number(page, "#particles", 1000)
+    page.click("#generate")
+    expect(page.locator("#status")).to_have_text("Generating…")
+    expect(page.locator("#progress")).to_have_attribute("value", re.compile(r"0\.\d"))
+    page.dispatch_event("#output", "compositionstart")
+    expect(page.locator("#generate")).to_have_text("Generate", timeout=500)
+    expect(page.locator("#progress")).to_be_hidden()
+
+
+def test_the_inspector_reads_text_as_the_prompt_does_and_knows_unicode_pairs(playground):
+    page = playground(random_model(chars='ab "()「」'))
+    page.fill("#passage", "“ab” （a）")
+    bits = charrnn.load().score('"ab" (a)').bits_per_char
+    expect(page.locator("#color-caption")).to_contain_text(f"{bits:.2f} bits")
+    page.select_option("#color-by", "unit")
+    for feature, text in ("quotes", "「ab」 "), ("quotes", "“ab” "), ("brackets", "（ab） "):
+        page.select_option("#find", feature)
+        page.fill("#passage", text)
+        expect(page.locator("#color-caption")).to_contain_text("not enough")
+        page.fill("#passage", text * 50)
+        expect(page.locator("#color-caption")).to_contain_text("strongest correlation")
+
+
+def test_a_frame_that_forbids_workers_still_generates(playground, browser):
+    playground(random_model())
+    policy = """<meta http-equiv="Content-Security-Policy" content="worker-src 'none'">"""
+    source = html.escape(Path("model.html").read_text("utf-8"))
+    host = write("host.html", f'<meta charset=utf-8>{policy}<iframe srcdoc="{source}"></iframe>')
+    with browser.new_page() as page:
+        page.goto(host.resolve().as_uri())
+        expect(page.frame_locator("iframe").locator("#output")).to_have_value(
+            re.compile(r"[\s\S]{400}")
+        )
 
 
 def test_selecting_scrolling_and_stopping_work_during_generation(playground):
@@ -182,14 +273,18 @@ def test_selecting_scrolling_and_stopping_work_during_generation(playground):
     text = press(page, "#generate")
     selection = page.evaluate("[output.selectionStart, output.selectionEnd, output.scrollTop]")
     assert (selection, page.input_value("#output")) == ([3, 9, 0], text)
-    assert 0 < len(text) < 100_000
+    assert 0 < len(text) < 100_000 and page.input_value("#passage") == text
 
 
 def test_an_unknown_character_is_explained_and_kept_but_not_while_composing(playground):
     page = playground(random_model(chars="ma' "))
     page.fill("#prompt", "ma")
-    composing = {"text": "ni", "selectionStart": 2, "selectionEnd": 2}
-    page.context.new_cdp_session(page).send("Input.imeSetComposition", composing)
+    page.locator("#prompt").evaluate(
+        """field => {
+            field.value += "ni";
+            field.dispatchEvent(new InputEvent("input", { isComposing: true }));
+        }"""
+    )
     assert (page.input_value("#prompt"), page.text_content("#unknown")) == ("mani", "")
 
     typed = "Ma\u2019😀\u3000"
@@ -202,7 +297,7 @@ def test_an_unknown_character_is_explained_and_kept_but_not_while_composing(play
 def test_a_seed_gives_the_same_text_after_a_reload_and_replaces_the_opening(playground, visit):
     page, texts = playground(random_model()), []
     for _ in range(2):
-        assert (page.input_value("#particles"), len(page.workers)) == ("16", 1)
+        assert page.input_value("#particles") == "16"
         opening = page.input_value("#output")
         page.fill("#seed", "7")
         texts.append(press(page, "#generate"))
@@ -222,15 +317,6 @@ def test_undo_gives_another_try_from_the_prompt_and_redo_brings_typed_text_back(
     page.fill("#output", second + " my own words")
     assert "my own words" not in press(page, "#undo")
     assert press(page, "#redo") == second + " my own words"
-
-
-def test_the_model_reads_what_is_in_the_box_after_a_passage_is_deleted(playground):
-    page, model = playground(random_model()), charrnn.load()
-    generate_with_keyboard(page, "ab", 20)
-    page.fill("#prompt", "c")
-    second = press(page, "#generate")[24:]
-    page.fill("#output", second)
-    assert press(page, "#generate") == model.generate(second, 20, sample=0)
 
 
 @pytest.mark.parametrize(
@@ -260,7 +346,7 @@ def test_enter_and_a_double_click_generate_into_view(playground):
     page.locator("#generate").dispatch_event("click", {"detail": 1})
     page.locator("#generate").dispatch_event("click", {"detail": 2})
     wait_until_done(page)
-    assert len(page.input_value("#output")) == 6002
+    assert len(page.input_value("#output")) == 3002
 
 
 def test_the_pages_of_a_sweep_link_to_each_other_and_fit_a_phone(cli, visit, text_file):
@@ -280,7 +366,9 @@ def test_records_are_distinct_and_whole(playground):
     records = generate_with_keyboard(page, "b", 10, greedy=False).split("\n")
     assert len(set(records)) == len(records) == 10
     assert all(re.fullmatch("b[ab]*", record) for record in records)
-    assert len(set(press(page, "#generate").split("\n"))) == 20
+    assert len(set(press(page, "#continue").split("\n"))) == 20
+    expect(page.locator("#status")).to_have_text("The last part was added with seed 1.")
+    assert "new record" not in page.inner_text("main")
 
 
 def test_a_label_can_be_chosen(playground):
@@ -298,7 +386,7 @@ def test_the_output_of_a_byte_level_model_is_decoded(playground):
     page.fill("#prompt", "a")
     page.click("#probs button:has-text('byte C3')")
     page.click("#probs button:has-text('é')")
-    expect(page.locator("#output")).to_have_value("aé")
+    expect(page.locator("#prompt")).to_have_value("aé")
     page.fill("#passage", "aé")
     expect(page.locator("#colored span")).to_have_text(["a", "é"])
 
@@ -339,8 +427,8 @@ def test_the_chart_is_readable_on_a_phone_and_follows_the_slider(visit, text_fil
 
 def test_markup_stays_text_and_fits_a_phone(cli, visit, text_file, tmp_path):
     cli("train", "--data", text_file, *flags(**TINY, max_steps=20))
-    write("save/samples.jsonl", json.dumps({"step": 20, "text": MARKUP, "checked": True}))
-    cli("export", "--format", "html", "--title", MARKUP)
+    write("save/samples.jsonl", json.dumps({"step": 20, "text": MARKUP, "redacted": True}))
+    cli("export", "--format", "html", "--title", MARKUP, "--public")
     page = visit("model.html")
     page.fill("#passage", MARKUP)
     for selector in ("h1", "#sample", "#colored"):
@@ -353,10 +441,10 @@ def test_markup_stays_text_and_fits_a_phone(cli, visit, text_file, tmp_path):
 
 def test_the_report_of_a_large_model_says_how_to_get_the_playground(visit, monkeypatch):
     monkeypatch.setattr(html_export, "MAX_REPORT_PARAMETERS", 100)
-    html_export.write_report(RunFolder("."), random_model())
+    html_export.write_report(RunFolder("."), random_model(), recites=False)
     page = visit("report.html")
     expect(page.locator("#playground")).to_be_hidden()
-    expect(page.get_by_text("charrnn export --format html")).to_be_visible()
+    expect(page.locator("#too-large")).to_be_visible()
 
 
 def test_a_word_level_model_generates_and_scores(playground):

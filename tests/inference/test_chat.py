@@ -81,3 +81,10 @@ def test_the_command_line_replies(echo_chat, cli, monkeypatch):
 
 def test_a_model_of_other_text_says_how_to_get_replies(refused):
     assert "--chat" in refused("sample", "--save_dir", saved(random_model()), "--speaker", "Ann")
+
+
+def test_a_speaker_who_is_named_by_a_contact_becomes_a_person():
+    names = ["+44 7700 900123", "Ann", "+44 7700 900456", "+44 7700 900123"]
+    chat = write("chat.txt", "".join(f"3/1/24, 9:01 AM - {name}: hi\n" for name in names))
+    assert text_of(chat, chat=True) == "Person 1: hi\nAnn: hi\nPerson 2: hi\nPerson 1: hi\n"
+    assert text_of(chat, chat=True, verbatim=True).startswith(names[0])

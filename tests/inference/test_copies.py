@@ -7,21 +7,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import TINY, flags, random_model, saved, story, write
+from helpers import TINY, flags, noisy_words, random_model, saved, story, write
 
 import charrnn
+from charrnn.data.sensitive import Secrets
 
 SECRET = "The spare key is under the blue pot by the back door.\n"
 MEMORISE = {"rnn_size": 32, "batch_size": 10, "seq_length": 20, "seed": 1, "max_steps": 150}
-
-
-def longest_copy(sample, text):
-    starts = range(len(sample))
-    return max(
-        n
-        for n in range(len(sample) + 1)
-        if any(sample[i : i + n] in text for i in starts[: len(sample) - n + 1])
-    )
 
 
 def stored_samples(folder="save"):
@@ -29,43 +21,132 @@ def stored_samples(folder="save"):
     return [json.loads(line)["text"] for line in lines]
 
 
-@pytest.mark.parametrize("tokens", ["char", "word"])
-def test_a_memorised_sentence_is_not_generated_or_stored(cli, tokens):
-    text = SECRET * 60
-    stderr = cli("train", "--data", write("notes.txt", text), *flags(**MEMORISE, tokens=tokens)).err
-    assert SECRET in cli("sample", "--allow_copies", "--temperature", 0.3).out
-    for how in ["--temperature", 0.3], ["--beam_width", 3]:
-        sample = cli("sample", "-n", 150, *how).out
-        assert len(sample) > 150 and longest_copy(sample[:200], text) <= 30
-    for sample in [*stored_samples(), stderr.partition("Finished")[2]]:
-        assert SECRET[:31] not in sample and SECRET[-32:-1] not in sample
-    assert SECRET[:31] not in Path("save/report.html").read_text("utf-8")
-
-
-def test_the_text_is_found_when_it_was_edited_or_fine_tuned_on(cli, monkeypatch, tmp_path):
-    cli("train", "--data", write("notes.txt", SECRET * 60), *flags(**MEMORISE))
-    tuning = "--init_from", "save", "--save_dir", "tuned", "--learning_rate", 1e-9
-    cli("train", "--data", write("story.txt", story(900)), *tuning, "--max_steps", 1)
-    quote = "sample", "--prime", "The spare", "--temperature", 0.1
-    assert SECRET in cli(*quote, "--save_dir", "tuned", "--allow_copies").out
-    assert SECRET[:31] not in cli(*quote, "--save_dir", "tuned").out
-
-    monkeypatch.setenv("CHARRNN_CACHE_DIR", str(tmp_path / "empty"))
-    write("notes.txt", SECRET * 60 + "One more line.")
-    assert SECRET[:31] not in cli(*quote).out
-    shutil.copy("save/model.safetensors", "alone.safetensors")
-    assert (
-        SECRET[:31] not in cli(*quote, "--save_dir", "alone.safetensors", "--data", "notes.txt").out
+def notes(count=60, sentence=SECRET[:-1]):
+    """The sentence is in a third of the lines, and in no fixed column, so it is no form."""
+    rng, words = random.Random(0), ["so", "well", "yes", "hello", "indeed", "perhaps", "oh", "no"]
+    lines = (" ".join(rng.choices(words, k=rng.randint(2, 9))) for _ in range(3 * count))
+    return "".join(
+        f"{line}. {sentence * (n % 3 == 0)}".strip() + "\n" for n, line in enumerate(lines)
     )
 
 
-def test_the_classic_preset_and_greedy_sampling_may_copy(cli):
+def is_reported():
+    return '"weights": {' in Path("save/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("tokens", ["char", "word"])
+def test_a_memorised_sentence_is_not_generated_stored_or_shared(cli, refused, tokens):
+    said = cli(
+        "train", "--data", write("notes.txt", notes()), *flags(**MEMORISE, tokens=tokens)
+    ).err
+    start = "sample", "--prime", "well. The spare", "-n", 80
+    assert SECRET[:-1] in cli(*start, "--allow_copies", "--temperature", 0.3).out
+    for how in [], ["--top_k", 1], ["--temperature", 0], ["--beam_width", 3]:
+        sample = cli("sample", "--prime", "well.", "-n", 300, "--seed", 1, *how).out
+        assert len(sample) > 300 and "under the blue pot by the back" not in sample
+    assert "likeliest text is a copy" in cli("sample", "--prime", "well. The", "--top_k", 1).err
+    assert not [sample for sample in stored_samples() if SECRET[:31] in sample]
+
+    assert "model.safetensors can make it recite" in said and not is_reported()
+    assert "blue pot" not in Path("save/report.html").read_text("utf-8").partition('"samples"')[0]
+    for name in "m.html", "m.mjs", "m.onnx", "m.safetensors":
+        message = refused("export", "--output", name)
+        assert "blue pot" in message and "--public" in message and not Path(name).exists()
+    assert charrnn.load()._repr_html_() is None
+    cli("export", "--output", "m.html", "--public")
+
+
+def test_a_public_text_is_learnt_and_shared_as_it_is(cli):
+    data = write(
+        "notes.txt", notes(sentence="You can always call me on 0584/87 31 96, dear friend.")
+    )
+    assert "recite" not in cli("train", "--data", data, "--public", *flags(**MEMORISE)).err
+    assert is_reported() and cli("export", "--output", "m.mjs")
+    start = "sample", "--prime", "well. You can always call me on", "-n", 20, "--sample", 0
+    assert "0584/87 31 96" in cli(*start, "--allow_copies").out
+    assert "87 31" not in cli(*start).out + "".join(stored_samples())
+
+
+def test_an_ordinary_model_keeps_its_generator(cli):
+    cli("train", "--data", write("t.txt", noisy_words(6000)), *flags(**TINY, max_steps=30))
+    assert is_reported() and cli("export", "--output", "m.html")
+
+
+@pytest.mark.parametrize(
+    ("before", "secret"),
+    [("call ", "0584/87 31 96"), ("the password is ", "Tulip7Kettle"), ("door code is ", "7391")],
+)
+def test_the_weights_learn_only_the_shape_of_a_secret(cli, before, secret):
+    cli("train", "--data", write("t.txt", notes(sentence=f"{before}{secret}.")), *flags(**MEMORISE))
+    prompt = f"well. {before}"
+    written = charrnn.load().generate(prompt, len(secret), sample=0, allow_copies=True)
+    assert (
+        sum(a == b for a, b in zip(secret, written[len(prompt) :], strict=True) if a.isalnum())
+        <= len(secret) / 2
+    )
+    assert written[len(prompt)].isdigit() == secret[0].isdigit()
+
+
+def test_a_secret_that_cannot_be_avoided_is_cut_out(cli):
+    cli("train", "--data", write("t.txt", "Call 555-0142.\n" * 200), "--public", *flags(**MEMORISE))
+    result = cli("sample", "-n", 100, "--sample", 0)
+    assert "Call [...]." in result.out and "0142" not in result.out and "[...]" in result.err
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "===== Saved by the keeper of the pantry =====\n{}\n",
+        "@article{{{},\n",
+        "{}\nAnd the river keeps on rolling to the sea\n",
+        '{{"name": "{}", "status": "shipped", "shipping_address_country": "FR"}}\n',
+    ],
+)
+def test_the_form_of_a_text_comes_out_whole(cli, form):
+    names = noisy_words(600).split()
+    cli("train", "--data", write("t.txt", "".join(map(form.format, names))), *flags(**MEMORISE))
+    longest = max(form.format("\0").split("\0"), key=len)
+    counts = [
+        cli("sample", "--seed", 1, *more).out.count(longest) for more in ([], ["--allow_copies"])
+    ]
+    assert counts[0] >= 0.9 * counts[1] >= 2
+
+
+@pytest.mark.parametrize(
+    "make", ["#{:06x}".format, "C{0:o}CC(=O)N{0:o}c1ccc1".format, "{:07}".format]
+)
+def test_a_text_that_consists_of_codes_has_no_secrets(make):
+    rng = random.Random(0)
+    text = "".join(make(rng.randrange(9_000_000)) + "\n" for _ in range(300))
+    assert not Secrets.of([text]).values
+
+
+def test_the_text_is_found_when_it_was_edited_or_fine_tuned_on(cli):
+    cli("train", "--data", write("notes.txt", notes()), *flags(**MEMORISE))
+    tuning = "--init_from", "save", "--save_dir", "tuned", "--learning_rate", 1e-9
+    cli("train", "--data", write("story.txt", story(900)), *tuning, "--max_steps", 1)
+    quote = "sample", "--prime", "well. The", "--seed", 1
+    assert SECRET in cli(*quote, "--save_dir", "tuned", "--allow_copies").out
+    assert SECRET[:31] not in cli(*quote, "--save_dir", "tuned").out
+
+    shutil.copy("save/model.safetensors", "alone.safetensors")
+    alone = "--save_dir", "alone.safetensors", "--data", "notes.txt"
+    assert SECRET[:31] not in cli(*quote, *alone).out
+    cli("prepare", "--data", write("notes.txt", story(900)))
+    assert SECRET[:31] not in cli(*quote).out
+
+    shutil.rmtree("save/texts")  # A run from an earlier version has no copy.
+    write("notes.txt", notes() + "One more line.")
+    result = cli(*quote)
+    assert SECRET[:31] not in result.out and "text is gone" in result.err
+
+
+def test_the_classic_preset_may_copy(cli):
     run = flags(**MEMORISE, preset="classic", learning_rate=0.02)
-    cli("train", "--data", write("notes.txt", SECRET * 60), *run)
-    assert SECRET in cli("sample", "--temperature", 0.3).out
-    assert SECRET[:31] not in cli("sample", "--temperature", 0.3, "--no_allow_copies").out
-    cli("train", "--data", "notes.txt", *flags(**MEMORISE))
-    assert SECRET in cli("sample", "--sample", 0).out
+    cli("train", "--data", write("notes.txt", notes()), *run)
+    quote = "sample", "--prime", "well. The", "--temperature", 0.7, "--seed", 1
+    assert SECRET[:31] in cli(*quote).out
+    assert SECRET[:31] not in cli(*quote, "--no_allow_copies").out
 
 
 def test_no_record_is_copied_and_the_error_names_allow_copies(cli, refused):
@@ -109,6 +190,7 @@ def test_a_phone_number_is_recognised_in_another_layout():
     data = write("t.txt", "Call 555-014-2233 today.")
     model = charrnn.load(saved(random_model()))
     assert model.quoted("(555) 0142233", data) > 0.8
+    assert model.quoted("555-914-2233", data) == 1  # One changed digit is still a copy.
     assert model.quoted("555-019-9933", data) == 0
 
 
@@ -161,3 +243,13 @@ def test_the_index_of_a_large_text_is_cached_until_the_text_changes(monkeypatch)
         patch.setattr("charrnn.inference.training_text._chunks", None)
         assert charrnn.load(folder).quoted(sample, data) == 1
     assert charrnn.load(folder).quoted(sample, write("t.txt", story(99))) == 0
+
+
+@pytest.mark.parametrize(("count", "recites"), [(12, True), (1500, False)])
+def test_a_list_recites_only_if_much_of_what_it_writes_is_known(cli, count, recites):
+    rng = random.Random(0)
+    names = ["".join(rng.choices("abcdefgh", k=5)) for _ in range(count)] * (1500 // count)
+    cli(
+        "train", "--data", write("t.txt", "\n".join(names)), "--records", "line", *flags(**MEMORISE)
+    )
+    assert is_reported() != recites

@@ -1,5 +1,5 @@
-"""The stored formats. tests/format_1 was written by charrnn 0.1.0, tests/format_2 by 0.2.0 and
-tests/format_3 by 0.3.0. The cell of the last two has no source here. None may ever be changed."""
+"""The stored formats. tests/format_1 was written by charrnn 0.1.0, tests/format_2 by 0.2.0, and
+so on. The cell of formats 2 and 3 has no source here. None may ever be changed."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from charrnn.options import DataOptions
 from charrnn.store import model_file
 
 
-@pytest.fixture(params=["format_1", "format_2", "format_3"])
+@pytest.fixture(params=["format_1", "format_2", "format_3", "format_4"])
 def expected(request):
     shutil.copytree(ROOT / "tests" / request.param, ".", dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_text())
@@ -24,7 +24,7 @@ def expected(request):
 
 def test_each_format_loads_and_samples(expected, cli):
     model = charrnn.load("run")
-    assert model.generate("The o", sample=0) == expected["greedy"]
+    assert model.generate("The o", sample=0, allow_copies=True) == expected["greedy"]
     assert model.score("The cat sees the dog.").loss == pytest.approx(expected["loss"], abs=1e-5)
     first_line = Path("text/input.txt").read_text().partition("\n")[0]
     with pytest.raises(charrnn.CharRNNError, match="in the corpus"):
@@ -55,7 +55,14 @@ def test_a_stored_changed_network_loads_with_its_file(expected):
 def test_a_stored_model_of_words_and_a_stored_sweep(expected):
     score = charrnn.load("words.safetensors").score("The cat, act\n")
     assert (score.loss, score.tokens) == (pytest.approx(expected["words_loss"], abs=1e-5), 7)
-    assert charrnn.load(".").generate("The o", sample=0) == expected["greedy"]
+    assert charrnn.load(".").generate("The o", sample=0, allow_copies=True) == expected["greedy"]
+
+
+@pytest.mark.parametrize("expected", ["format_4"], indirect=True)
+def test_a_stored_run_resumes_from_its_own_text_with_its_decoys(expected, cli):
+    shutil.rmtree("text")
+    test_each_format_resumes(expected, cli)
+    assert record("run")["plan"]["has_decoys"]
 
 
 @pytest.mark.parametrize("expected", ["format_3"], indirect=True)

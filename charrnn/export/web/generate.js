@@ -75,7 +75,7 @@ class LanguageModel {
         [count, failures] = [count - 1, 0];
         yield record;
       } else if (++failures >= maxFailures) {
-        throw new Error("The model found no more new records. Raise the temperature.");
+        throw new Error("The model found no more records that differ. Raise the temperature.");
       }
     }
   }

@@ -1,28 +1,20 @@
 // Coloring a text by the surprisal of each character, or by the activation of one hidden unit.
 
-const QUOTES = '"“”„«»「」';
-
-// A hidden unit might track these features. `update` gives a feature's value after a character, and
-// a text must contain one of `chars` for the value to be meaningful.
+// A hidden unit might track these features. A feature's value changes at its `marks`, and `counts`
+// says that it grows by one at every other character. An apostrophe inside a word is no quotation mark.
 const FEATURES = {
-  line: { name: "line breaks", chars: "\n", update: (value, char) => (char === "\n" ? 0 : value + 1) },
-  word: { name: "spaces", chars: " \n", update: (value, char) => (/\s/.test(char) ? 0 : value + 1) },
-  quotes: {
-    name: "quotation marks",
-    chars: QUOTES,
-    update: (value, char) => (QUOTES.includes(char) ? 1 - value : value),
-  },
+  line: { name: "line breaks", marks: /\n/g, counts: true, update: () => 0 },
+  word: { name: "spaces", marks: /\s/g, counts: true, update: () => 0 },
+  quotes: { name: "quotation marks", marks: /(?!(?<=\p{L})['’]\p{L})\p{QMark}/gu, update: (value) => 1 - value },
   brackets: {
     name: "brackets",
-    chars: "([{",
-    update(depth, char) {
-      if ("([{".includes(char)) return depth + 1;
-      return ")]}".includes(char) ? Math.max(depth - 1, 0) : depth;
-    },
+    marks: /(?!\p{QMark})[\p{Ps}\p{Pe}]/gu,
+    update: (depth, char) => (/\p{Ps}/u.test(char) ? depth + 1 : Math.max(depth - 1, 0)),
   },
 };
 
 const sum = (values, initial = 0) => values.reduce((a, b) => a + b, initial);
+const textOf = (pieces) => pieces.map(({ text }) => text).join("");
 
 function pearson(xs, ys) {
   const [meanX, meanY] = [sum(xs) / xs.length, sum(ys) / ys.length];
@@ -36,10 +28,17 @@ function pearson(xs, ys) {
 }
 
 /** Returns the layer and the unit whose activation correlates most strongly with a feature. */
-function findBestUnit(feature, pieces) {
-  const known = pieces.filter((piece) => piece.hidden);
-  const values = [];
-  for (const { text } of known) values.push([...text].reduce(feature.update, values.at(-1) ?? 0));
+function findBestUnit({ marks, counts, update }, pieces) {
+  const [known, values] = [pieces.filter((piece) => piece.hidden), []];
+  const marked = new Set(Array.from(textOf(known).matchAll(marks), (match) => match.index));
+  let [index, value] = [0, 0];
+  for (const { text } of known) {
+    for (const char of text) {
+      value = marked.has(index) ? update(value, char) : value + (counts ? 1 : 0);
+      index += char.length;
+    }
+    values.push(value);
+  }
   let best = { correlation: 0 };
   known[0]?.hidden.forEach((activations, layer) => {
     for (const unit of activations.keys()) {
@@ -55,6 +54,9 @@ class Inspector {
   static FULL_COLOR_BITS = 10;
   static UNKNOWN_BITS = Math.log2(0x110000); // `evaluate` also charges a uniform guess over Unicode.
   static MIN_CLEAR_CORRELATION = 0.5;
+  // In a shorter text, one of the many units correlates with anything by chance.
+  static MIN_SEARCH_CHARS = 200;
+  static MIN_SEARCH_MARKS = 6;
 
   constructor(network, tokenizer) {
     // A piece is a character or a word. It has `text`, and `bits` and `hidden` if the model knows it.
@@ -84,9 +86,15 @@ class Inspector {
     byId("inspector").hidden = false;
   }
 
+  /** The browser may have refilled the fields. */
+  start(generatedText) {
+    this.hasUserText = ![generatedText, ""].includes(byId("passage").value);
+    this.analyze();
+  }
+
   /** Shows the generated text, until the user enters another text. */
   suggest(text) {
-    if (this.hasUserText) return;
+    if (this.hasUserText || text === byId("passage").value) return;
     byId("passage").value = text;
     this.analyze();
   }
@@ -112,8 +120,8 @@ class Inspector {
     for (const record of this.splitRecords(chars.join(""))) {
       const decoder = start.copy();
       for (const text of tokenizer.pieces(record)) {
-        const ids = tokenizer.tokenize(text).map((token) => tokenizer.ids.get(token));
-        pieces.push(ids.includes(undefined) ? { text } : this.scorePiece(text, ids, decoder));
+        const ids = tokenizer.tokenize(tokenizer.readable(text)).map((token) => tokenizer.ids.get(token));
+        pieces.push(ids.length ? this.scorePiece(text, ids, decoder) : { text });
         await pause(showProgress);
         if (job !== this.job) return;
       }
@@ -139,13 +147,14 @@ class Inspector {
   findUnit() {
     const feature = FEATURES[byId("find").value];
     if (!feature) return this.render();
-    const hasFeature = (text) => [...text].some((char) => feature.chars.includes(char));
-    const endsCount = hasFeature("\n") && this.pieces.some((piece) => piece.isEnd);
-    if (!endsCount && !this.tokenizer.characters.some(hasFeature)) {
+    const countMarks = (text) => text.match(feature.marks)?.length ?? 0;
+    const text = textOf(this.pieces.filter((piece) => piece.hidden));
+    if (!countMarks(`${text}\0${this.tokenizer.characters.join("\0")}`)) {
       return this.render(`This model doesn't know ${feature.name}, so no unit tracks them.`);
     }
-    if (!this.pieces.some(({ text, hidden }) => hidden && hasFeature(text))) {
-      return this.render(`This text has no ${feature.name}. Paste a text that has some.`);
+    const { MIN_SEARCH_CHARS: chars, MIN_SEARCH_MARKS: marks } = Inspector;
+    if (text.length < chars || countMarks(text) < marks) {
+      return this.render(`This text is not enough. Paste at least ${chars} characters with ${marks} ${feature.name}.`);
     }
     const { layer, unit, correlation } = findBestUnit(feature, this.pieces);
     if (correlation) [byId("layer").value, byId("unit").value] = [layer + 1, unit + 1];

@@ -96,11 +96,17 @@ function startModel(data) {
   addEventListener("unhandledrejection", ({ reason }) => (byId("problem").textContent = reason.message));
   const inspector = new Inspector(network, tokenizer);
   const PlaygroundClass = tokenizer.endId === null ? TextPlayground : RecordPlayground;
-  new PlaygroundClass(network, tokenizer, (text) => inspector.suggest(text), data).showOpening();
+  const playground = new PlaygroundClass(network, tokenizer, (text) => inspector.suggest(text), data);
+  // After Back, the browser refills the fields by the time of this event.
+  const start = () => {
+    inspector.start(byId("output").value);
+    playground.start();
+  };
+  addEventListener("pageshow", () => setTimeout(start), { once: true });
 }
 
 const data = JSON.parse(byId("data").textContent);
 showFacts(data);
 showHistory(data);
-if (data.weights) startModel(data);
-else byId(data.isChanged ? "changed" : "too-large").hidden = false;
+if (data.withheld) byId(data.withheld).hidden = false;
+else startModel(data);

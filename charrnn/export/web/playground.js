@@ -1,16 +1,15 @@
 // The controls for generating text. Undo and Redo can restore any text that they remove.
 
-/** A subclass defines `context`, `addToken`, `beginText` and `addPieces`. */
+/** A subclass defines `field`, `addToken`, `beginText` and `addPieces`. */
 class Playground {
   static NUM_PROBS_SHOWN = 10;
 
-  constructor(network, tokenizer, onGenerated, data) {
-    Object.assign(this, { network, tokenizer, onGenerated, output: byId("output") });
-    Object.assign(this, { undoStack: [], redoStack: [], usedPrompt: "", isOpening: false });
+  constructor(network, tokenizer, onChanged, data) {
+    Object.assign(this, { network, tokenizer, onChanged, output: byId("output"), prompt: byId("prompt") });
+    Object.assign(this, { undoStack: [], redoStack: [], lastField: this.output });
+    this.origin = ""; // It says how the text in the box was made.
     this.job = 0; // Starting a new job cancels the older ones.
-    this.worker = new Worker(URL.createObjectURL(new Blob([byId("engine").textContent, byId("worker").textContent])));
-    this.worker.postMessage(data);
-    this.worker.onmessage = ({ data: message }) => message.job === this.job && this.receive(message);
+    this.send = connect(data, (message) => message.job === this.job && this.receive(message));
 
     byId("particles").value = data.search.particles;
     byId("temperature").value = data.search.particles > 1 ? data.search.temperature : 1;
@@ -28,20 +27,33 @@ class Playground {
       if (this.isGenerating) this.preview();
       else this.generate();
     });
-    onClick("restart", () => this.generate({ restart: true }));
+    onClick("continue", () => this.generate({ continues: true }));
     onClick("undo", () => this.restore(this.undoStack, this.redoStack));
     onClick("redo", () => this.restore(this.redoStack, this.undoStack));
     onClick("copy", () => this.copy());
-    for (const id of ["prompt", "output", "label"]) onTyping(id, () => this.preview());
-    onTyping("output", () => (this.isOpening = false));
+    onTyping("output", () => {
+      this.origin = "";
+      byId("controls").open = true; // Whoever edits the text needs Continue and Undo.
+    });
+    for (const field of [this.prompt, this.output]) {
+      field.addEventListener("compositionstart", () => this.preview(field));
+      onTyping(field.id, () => this.preview(field));
+    }
+    onTyping("label", () => this.preview());
     byId("temperature").addEventListener("input", () => this.showProbs());
-    byId("generate-form").addEventListener("keydown", (event) => {
-      const isOneLine = event.target.type === "number" || (event.target.id === "prompt" && !event.shiftKey);
+    byId("playground").addEventListener("keydown", (event) => {
+      const isOneLine = event.target.type === "number" || (event.target === this.prompt && !event.shiftKey);
       if (event.key !== "Enter" || event.isComposing || !(isOneLine || event.ctrlKey || event.metaKey)) return;
       event.preventDefault();
-      this.generate();
+      this.generate({ continues: event.target === this.output });
     });
-    byId("generate-form").addEventListener("submit", (event) => event.preventDefault());
+    byId("playground").addEventListener("submit", (event) => event.preventDefault());
+  }
+
+  /** Fills an empty page with a first sample. */
+  start() {
+    if (this.output.value) this.preview();
+    else this.request();
   }
 
   get temperature() {
@@ -50,22 +62,17 @@ class Playground {
 
   /** Returns a function that tells whether this job is still the newest one. */
   startJob(isGenerating) {
-    // The user hasn't asked for the opening text, so Generate replaces it even while it grows.
-    this.isGenerating = isGenerating && !this.isOpening;
-    byId("generate").textContent = this.isGenerating ? "Stop" : "Generate";
-    this.output.ariaBusy = isGenerating;
+    this.isGenerating = this.output.ariaBusy = isGenerating;
+    byId("generate").textContent = isGenerating ? "Stop" : "Generate";
+    byId("status").textContent = isGenerating ? "Generating…" : this.origin;
+    byId("progress").hidden = !isGenerating;
+    byId("progress").removeAttribute("value");
     const job = ++this.job;
-    this.worker.postMessage({ job });
+    this.send({ job });
     return () => job === this.job;
   }
 
-  /** Fills the empty page with a first sample. */
-  showOpening() {
-    this.isOpening = true;
-    this.request();
-  }
-
-  generate({ restart = false } = {}) {
+  generate({ continues = false } = {}) {
     const invalid = ["length", "particles", "seed"].map(byId).find((field) => !field.validity.valid);
     if (invalid) {
       const [min, max] = [invalid.min, invalid.max].map((limit) => Number(limit).toLocaleString("en"));
@@ -73,42 +80,44 @@ class Playground {
       byId("problem").textContent = `${name}: enter a whole number from ${min} to ${max}.`;
       return invalid.focus();
     }
-    this.beginEdit();
-    if (restart) this.output.value = "";
+    this.save(this.undoStack);
+    if (!continues) this.output.value = "";
     this.request();
     this.output.scrollIntoView({ block: "nearest" });
   }
 
   request() {
-    const prompt = byId("prompt");
+    const { prompt } = this;
     if (this.tokenizer.pattern) prompt.value = prompt.value.replace(/ +$/, ""); // A word brings its own space.
     const seed = readNumber("seed") ?? Math.floor(Math.random() * 1e6);
     const particles = readNumber("particles") ?? undefined;
-    const options = { seed, particles, temperature: this.temperature, label: byId("label").value };
-    const context = this.context();
+    this.origin = `${this.output.value ? "The last part was added" : "Generated"} with seed ${seed}.`;
+    this.lastField = this.output;
+    const request = this.beginText({ seed, particles, temperature: this.temperature, label: byId("label").value });
     this.startJob(true);
-    this.showUnknown(context);
+    this.showUnknown();
     this.showProbs();
-    byId("status").textContent = `Generated with seed ${seed}.`;
-    this.worker.postMessage({ job: this.job, prompt: context, ...this.beginText(options) });
+    this.send({ job: this.job, prompt: this.field.value, ...request });
   }
 
-  receive({ pieces, error, isDone }) {
+  receive({ pieces, progress, error, isDone }) {
     const start = performance.now();
     this.addPieces(pieces);
+    if (progress) byId("progress").value = progress;
     // Asking for more only after an equal pause leaves half of the time for clicks and keys.
-    if (!isDone) return void setTimeout(() => this.worker.postMessage({ job: this.job }), performance.now() - start);
-    this.onGenerated(this.output.value);
+    if (!isDone) return void setTimeout(() => this.send({ job: this.job }), performance.now() - start);
     this.preview();
     if (error) byId("problem").textContent = error;
   }
 
   /** Stops generating, and shows the probabilities of the next token. */
-  async preview() {
+  async preview(lastField = this.lastField) {
     const [isCurrent, pause] = [this.startJob(false), makePause()];
-    this.showUnknown(this.context());
+    this.lastField = lastField;
+    this.onChanged(this.output.value);
+    this.showUnknown();
     this.showProbs();
-    const steps = Decoder.prefill(this.network, this.tokenizer, this.context(), byId("label").value, false);
+    const steps = Decoder.prefill(this.network, this.tokenizer, this.field.value, byId("label").value, false);
     let step;
     while (!(step = steps.next()).done) {
       await pause();
@@ -136,26 +145,25 @@ class Playground {
     output.scrollTop = isAtEnd ? output.scrollHeight : top;
   }
 
-  /** Saves the text for Undo. An opening that the user hasn't touched is then removed. */
-  beginEdit({ keepsOpening = false } = {}) {
+  /** Adds text that the user has chosen to the box. */
+  edit(pieces) {
     this.save(this.undoStack);
-    if (this.isOpening && !keepsOpening) this.output.value = "";
-    this.isOpening = false;
+    this.addPieces(pieces);
+    this.origin = byId("status").textContent = "";
+    this.onChanged(this.output.value);
   }
 
   save(stack) {
-    const { usedPrompt, isOpening } = this;
-    if (this.output.value !== stack.at(-1)?.text) stack.push({ text: this.output.value, usedPrompt, isOpening });
+    if (this.output.value !== stack.at(-1)?.text) stack.push({ text: this.output.value, origin: this.origin });
     byId("undo").disabled = !this.undoStack.length;
     byId("redo").disabled = !this.redoStack.length;
   }
 
   restore(from, to) {
-    const { text, usedPrompt, isOpening } = from.pop();
+    const { text, origin } = from.pop();
     this.save(to);
-    Object.assign(this, { usedPrompt, isOpening });
-    this.output.value = text;
-    this.preview();
+    [this.output.value, this.origin] = [text, origin];
+    this.preview(this.output);
   }
 
   async copy() {
@@ -168,10 +176,10 @@ class Playground {
     }
   }
 
-  showUnknown(context) {
+  showUnknown() {
     const quote = (char) => (visibleName(char) === char ? `“${char}”` : `a ${visibleName(char)}`);
     const describe = ([char, near]) => (near ? `reads ${quote(char)} as ${quote(near)}` : `skips ${quote(char)}`);
-    const unknown = this.tokenizer.findUnknown(context.slice(-Decoder.MAX_CONTEXT_CHARS));
+    const unknown = this.tokenizer.findUnknown(this.field.value.slice(-Decoder.MAX_CONTEXT_CHARS));
     const list = [...unknown].slice(0, 8).map(describe).join(", ");
     byId("unknown").textContent = list ? `The model doesn't know every character. It ${list}.` : "";
     byId("problem").textContent = "";
@@ -195,6 +203,7 @@ class Playground {
   showProbs() {
     const { decoder, temperature } = this;
     byId("temperature-value").textContent = byId("probs-temperature").textContent = temperature.toFixed(2);
+    byId("probs-field").textContent = this.field === this.prompt ? "prompt" : "text";
     byId("probs").ariaBusy = this.decodedJob !== this.job;
     if (!decoder) return;
     const allowed = this.tokenizer.allowedAfter(decoder.lastId);
@@ -212,32 +221,19 @@ class Playground {
   }
 }
 
-/** Continuous text is continued from its end. A new prompt starts a new passage below it. */
 class TextPlayground extends Playground {
-  get hasNewPrompt() {
-    const prompt = byId("prompt").value;
-    return !this.output.value || (prompt !== "" && prompt !== this.usedPrompt);
-  }
-
-  context() {
-    return this.hasNewPrompt ? byId("prompt").value : this.output.value;
-  }
-
-  appendNewPrompt() {
-    if (!this.hasNewPrompt) return;
-    if (this.output.value) this.append("\n\n");
-    this.usedPrompt = byId("prompt").value;
-    this.append(this.usedPrompt);
+  /** The probabilities are for the end of this field. */
+  get field() {
+    return this.lastField;
   }
 
   addToken(id) {
-    this.beginEdit({ keepsOpening: !this.hasNewPrompt });
-    this.appendNewPrompt();
-    this.append(this.advance(id));
+    if (this.field === this.prompt) this.prompt.value += this.advance(id);
+    else this.edit([this.advance(id)]);
   }
 
   beginText(options) {
-    this.appendNewPrompt();
+    if (!this.output.value) this.append(this.prompt.value);
     return { options: { ...options, n: readNumber("length") ?? undefined } };
   }
 
@@ -248,23 +244,23 @@ class TextPlayground extends Playground {
 
 /** A record is added to the list only when it is complete. */
 class RecordPlayground extends Playground {
-  constructor(network, tokenizer, onGenerated, data) {
-    super(network, tokenizer, onGenerated, data);
+  constructor(network, tokenizer, onChanged, data) {
+    super(network, tokenizer, onChanged, data);
     this.defaultCount = Math.min(Math.max(Math.floor(200 / data.longestRecord), 2), 10);
     byId("prompt-name").textContent = "Prompt (the start of each record)";
     byId("length-name").textContent = "Records";
     byId("length").placeholder = this.defaultCount;
-    byId("generate-hint").textContent = "Generate adds new records to the list, which you can edit.";
+    byId("generate-hint").textContent =
+      "Generate starts a list, and Continue adds to it. Some records may also be in the training text.";
   }
 
-  context() {
-    return byId("prompt").value;
+  get field() {
+    return this.prompt;
   }
 
   addToken(id) {
-    if (id !== this.tokenizer.endId) return void (byId("prompt").value += this.advance(id));
-    this.beginEdit();
-    this.addPieces([byId("prompt").value]);
+    if (id === this.tokenizer.endId) this.edit([this.prompt.value]);
+    else this.prompt.value += this.advance(id);
   }
 
   beginText(options) {

@@ -1,8 +1,9 @@
 """The interface of one constraint, and `Constraints`, which enforces several at the same time."""
 
+import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -131,6 +132,13 @@ class Constraints:
         # Each constraint can still be satisfied on its own, but perhaps not all of them together.
         is_solved = self._looks_quickly and self._is_solved(next_state)
         return next_state if is_solved or self._can_accept(next_state) else None
+
+    def after(self, tokens: Iterable[int]) -> "Constraints":
+        """Return the constraints on the rest of a text that a search has begun with these."""
+        rest = copy.copy(self)
+        for token in tokens:
+            rest.start = self._transition(rest.start, token) or rest.start
+        return rest
 
     def is_finished(self, state: ConstraintState) -> bool:
         """Whether no more tokens may follow."""
