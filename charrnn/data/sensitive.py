@@ -44,7 +44,7 @@ _SECRET = re.compile(
     r")"
 )
 # Every secret has one of these. They are much quicker to search for.
-_SIGN = re.compile(r"[\d@]|://|\.[a-z]{2,3}\b|ssw|SSW|ssph|seña|e pas|роль")
+_SIGN = re.compile(r"[\d@]|://|www\.|\.[a-z]{2,3}\b|ssw|SSW|ssph|seña|e pas|роль")
 _MAX_SECRET_CHARS = 200
 _ALPHANUMERIC = re.compile(r"(?<=\.)(?:com|org|net|edu|gov)\b|([^\W_]+)")
 

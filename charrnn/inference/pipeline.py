@@ -101,7 +101,10 @@ class Pipeline:
         self._start = _Position(history, self._constraints, model.tokenizer)
         self._copies = None
         if text and not options.allow_copies:
-            self._copies = CopyCheck(text, history, request.typed, not options.max_quote)
+            self._copies = CopyCheck(
+                text, history, request.typed,
+                has_passages=not options.max_quote, may_hide=not options.pattern,
+            )  # fmt: skip
 
     @property
     def _is_judged_whole(self) -> bool:

@@ -7,7 +7,7 @@ the sentence before it.
 
 import logging
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, Self, TypeVar
 
@@ -31,23 +31,25 @@ _REMEMBERED_COPIES, _DETOUR_NATS = 8, 1.0
 
 class Detour(Potential[str]):
     """Sharpening favours what the model knows by heart, so a search would find a copy again and
-    again. This makes its words cost more, from their first letters on. The state is the last
+    again. This makes its words cost more each time that it is found. The state is the last
     characters."""
 
     def __init__(self, copies: Iterable[str], length: int) -> None:
         self._length, self.start = length, ""
-        self._pieces = {copy[i : i + length] for copy in copies for i in range(len(copy))}
+        self._counts = Counter(copy[i : i + length] for copy in copies for i in range(len(copy)))
 
     def advance(self, state: str, text: str, log_prob: float) -> tuple[str, float]:
         state = (state + text)[-self._length :]
-        return state, -_DETOUR_NATS * len(text) * (state in self._pieces)
+        return state, -_DETOUR_NATS * len(text) * self._counts[state]
 
 
 class CopyCheck:
     """Finds the copies in one request's samples. What the user has `typed` is always allowed."""
 
-    def __init__(self, text: TrainingText, prompt: str, typed: str, has_passages: bool) -> None:
-        self._text, self._has_passages = text, has_passages
+    def __init__(
+        self, text: TrainingText, prompt: str, typed: str, *, has_passages: bool, may_hide: bool
+    ) -> None:
+        self._text, self._has_passages, self._may_hide = text, has_passages, may_hide
         self._prompt, self._typed = prompt[-_CONTEXT_CHARS:], typed
         self._rejected: set[str] = set()  # pieces of the copies since the last `forget`
         self._recent = deque[str](maxlen=_REMEMBERED_COPIES)
@@ -81,7 +83,7 @@ class CopyCheck:
 
     def hide_secrets(self, text: str) -> None:
         """If the text has a secret, stop rejecting secrets, and let `shown` cut them out."""
-        if not self._hides_secrets and self._secrets(text).any():
+        if self._may_hide and not self._hides_secrets and self._secrets(text).any():
             log.warning("The model keeps writing contacts or secrets, so [...] stands for them.")
             self._hides_secrets = True
             self.forget()

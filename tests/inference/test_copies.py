@@ -44,7 +44,7 @@ def test_a_memorised_sentence_is_not_generated_stored_or_shared(cli, refused, to
     for how in [], ["--top_k", 1], ["--temperature", 0], ["--beam_width", 3]:
         sample = cli("sample", "--prime", "well.", "-n", 300, "--seed", 1, *how).out
         assert len(sample) > 300 and "under the blue pot by the back" not in sample
-    assert "likeliest text is a copy" in cli("sample", "--prime", "well. The", "--top_k", 1).err
+    assert "likeliest text is a copy" in cli("sample", "--prime", "well.", "--top_k", 1).err
     assert not [sample for sample in stored_samples() if SECRET[:31] in sample]
 
     assert "model.safetensors can make it recite" in said and not is_reported()
@@ -89,7 +89,7 @@ def test_the_weights_learn_only_the_shape_of_a_secret(cli, before, secret):
 
 def test_a_secret_that_cannot_be_avoided_is_cut_out(cli):
     cli("train", "--data", write("t.txt", "Call 555-0142.\n" * 200), "--public", *flags(**MEMORISE))
-    result = cli("sample", "-n", 100, "--sample", 0)
+    result = cli("sample", "--prime", "Call", "-n", 100, "--sample", 0)
     assert "Call [...]." in result.out and "0142" not in result.out and "[...]" in result.err
 
 
@@ -125,7 +125,7 @@ def test_the_text_is_found_when_it_was_edited_or_fine_tuned_on(cli):
     cli("train", "--data", write("notes.txt", notes()), *flags(**MEMORISE))
     tuning = "--init_from", "save", "--save_dir", "tuned", "--learning_rate", 1e-9
     cli("train", "--data", write("story.txt", story(900)), *tuning, "--max_steps", 1)
-    quote = "sample", "--prime", "well. The", "--seed", 1
+    quote = "sample", "--prime", "well.", "--seed", 1
     assert SECRET in cli(*quote, "--save_dir", "tuned", "--allow_copies").out
     assert SECRET[:31] not in cli(*quote, "--save_dir", "tuned").out
 
@@ -144,7 +144,7 @@ def test_the_text_is_found_when_it_was_edited_or_fine_tuned_on(cli):
 def test_the_classic_preset_may_copy(cli):
     run = flags(**MEMORISE, preset="classic", learning_rate=0.02)
     cli("train", "--data", write("notes.txt", notes()), *run)
-    quote = "sample", "--prime", "well. The", "--temperature", 0.7, "--seed", 1
+    quote = "sample", "--prime", "well.", "--temperature", 0.7, "--seed", 1
     assert SECRET[:31] in cli(*quote).out
     assert SECRET[:31] not in cli(*quote, "--no_allow_copies").out
 
@@ -198,7 +198,13 @@ def test_short_records_with_handles_still_give_other_handles(cli):
     rng, handles = random.Random(0), ["@annika", "@bertil", "@cosima"]
     lines = [f"{rng.choice(['hi', 'yo', 'ok'])} {rng.choice(handles)} {n}" for n in range(300)]
     cli(
-        "train", "--data", write("t.txt", "\n".join(lines)), "--records", "line", *flags(**MEMORISE)
+        "train",
+        "--data",
+        write("t.txt", "\n".join(lines)),
+        "--records",
+        "line",
+        "--public",
+        *flags(**MEMORISE),
     )
     many = "sample", "--num_samples", 50, "--seed", 1
     assert any(handle in cli(*many, "--allow_copies").out for handle in handles)

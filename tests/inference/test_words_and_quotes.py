@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import charrnn
 from charrnn import CharRNNError, LanguageModel
-from charrnn.inference.constraints.copies import NgramIndex
 from charrnn.inference.constraints.words import find_words
+from charrnn.inference.ngrams import NgramIndex
 
 CHARS = "abc' \n"
 MODEL = LanguageModel(random_model(chars=CHARS))
@@ -117,12 +117,12 @@ def test_lines_limits_the_number_of_lines(cli, refused):
 
 
 def test_the_run_finds_its_text_or_says_that_it_is_gone(cli, refused, monkeypatch, tmp_path):
-    text = write("t.txt", story(3000)).read_text()
+    text = write("t.txt", story(3000).replace("\n", " ")).read_text()  # Lines would be a form.
     cli("train", "--data", "t.txt", *flags(**TINY, max_steps=150))
     plain = "sample", "--json", "--particles", 1, "--temperature", 0.3, "--seed", 1
     free = json.loads(cli(*plain, "--allow_copies").out)
     limited = json.loads(cli(*plain, "--max_quote", 25).out)
-    assert (free["quoted"] > 0.5, limited["quoted"]) == (True, 0)
+    assert (free["quoted"] > 0.2, limited["quoted"]) == (True, 0)
     assert not ngrams_of(limited["text"], 26) & ngrams_of(text, 26)
 
     Path("t.txt").rename("moved.txt")

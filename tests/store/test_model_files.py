@@ -62,7 +62,7 @@ def test_a_stored_model_of_words_and_a_stored_sweep(expected):
 def test_a_stored_run_resumes_from_its_own_text_with_its_decoys(expected, cli):
     shutil.rmtree("text")
     test_each_format_resumes(expected, cli)
-    assert record("run")["plan"]["has_decoys"]
+    assert record("run")["has_decoys"]
 
 
 @pytest.mark.parametrize("expected", ["format_3"], indirect=True)
