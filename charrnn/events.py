@@ -114,6 +114,7 @@ class Stopped:
     signal: int = 0
     recited: tuple[str, ...] = ()  # what that model recites of a text that is not --public
     is_blend: bool = False  # The model that was kept is a blend with the pretrained weights.
+    unlearnt_labels: tuple[str, ...] = ()  # That model can't tell these from the other labels.
 
 
 Event = Reading | Started | Stepped | Sampled | Saved | Stopped

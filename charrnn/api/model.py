@@ -19,6 +19,7 @@ from charrnn.files import replacing
 from charrnn.inference import chat, rollouts
 from charrnn.inference.config import resolve
 from charrnn.inference.inputs import find_training_text, input_files, open_for_scoring
+from charrnn.inference.mixture import for_label
 from charrnn.inference.network import Network, finite_logits, log_softmax
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.pipeline import Pipeline, Sample
@@ -26,6 +27,7 @@ from charrnn.inference.potentials import CheckFunction
 from charrnn.inference.prompt import prefill, readable
 from charrnn.inference.score import Inspection, Score, Scorer, embed, inspect
 from charrnn.inference.training_text import TrainingText
+from charrnn.inference.vocabulary import for_request
 from charrnn.options import SampleOptions
 from charrnn.options.sample import ExportOptions
 from charrnn.store.lookup import load_model, locate
@@ -242,8 +244,9 @@ class LanguageModel:
 
     def next_probabilities(self, text: str = "", label: str | None = None) -> dict[str, float]:
         """Return the probability of each token after `text`, the most likely first."""
-        start = prefill(self._saved, self._network, readable(self._saved, text), label)
-        logits = finite_logits(self._network.step, start.last_ids, start.state)  # [labels, V]
+        network, label = for_label(self._network, self._saved.tokenizer, label)
+        start = prefill(self._saved, network, readable(self._saved, text), label)
+        logits = finite_logits(network.step, start.last_ids, start.state)  # [labels, V]
         probs = start.label_probs @ np.exp(log_softmax(logits.astype(np.float64)))
         ranked = np.argsort(-probs, kind="stable")
         return {self.vocabulary[index]: float(probs[index]) for index in ranked}
@@ -277,7 +280,7 @@ class LanguageModel:
     def score_files(self, *, context: int | None = None, **flags: Unpack[ReadingFlags]) -> Score:
         """Score the files in `data` as one text. They are read like the training text."""
         with self._scorer(context) as scorer:
-            if self.labels:
+            if self.labels or (self._saved.record_state is not None and not context):
                 return Score.together(score for _, score in self.score_lines(**flags))
             with open_for_scoring(self._saved, flags, by_line=False) as reader:
                 # A model of continuous text reads the rows of a table as lines.
@@ -302,12 +305,13 @@ class LanguageModel:
     def inspect(self, text: str | bytes) -> Inspection:
         """Return the tokens of `text`, with the loss and every layer's output at each token."""
         (prefix,), (ids,) = self._encode([text])
-        return inspect(self._network, self._saved.tokenizer, prefix, ids)
+        return inspect(self._network, self._saved.tokenizer, self._saved.record_state, prefix, ids)
 
     def embed(self, texts: str | Iterable[str]) -> Floats:
         """Return the last layer's mean output: [texts, width], or [width] for a single text."""
         is_single = isinstance(texts, str | bytes)
-        vectors = embed(self._network, *self._encode([texts] if is_single else list(texts)))
+        encoded = self._encode([texts] if is_single else list(texts))
+        vectors = embed(self._network, self._saved.record_state, *encoded)
         return vectors[0] if is_single else vectors
 
     @property
@@ -413,7 +417,10 @@ class LanguageModel:
             text = TrainingText(saved, [])
         else:
             text = self._find_text(options.data)
-        return Pipeline(saved, self._network, options, text, check=check, context=context)
+        network = self._network
+        if wider := for_request(saved, options, context):
+            saved, network = wider, NumpyNetwork(wider.architecture, wider.weights)
+        return Pipeline(saved, network, options, text, check=check, context=context)
 
     def _find_speakers(self, data: tuple[str, ...]) -> tuple[str, ...]:
         if self.has_records:
@@ -461,7 +468,7 @@ class LanguageModel:
             raise CharRNNError(f"--context must be greater than 0, not {context}.")
         if context and self.labels:
             raise CharRNNError("A model with labels scores whole records. Remove --context.")
-        scorer = Scorer(self._network, self._saved.tokenizer)
+        scorer = Scorer(self._network, self._saved)
         yield scorer
         if scorer.unknown:
             log.warning(

@@ -17,8 +17,9 @@ log = logging.getLogger(__name__)
 def runs(*folders: PathName, plot: PathName | None = None) -> list[Run]:
     """List the runs in save folders, or in folders of save folders, oldest first in each.
 
-    No run has a rank if the comparable runs had different starts, such as the pretrained model and
-    random weights, unless they belong to one sweep. `plot` names an SVG file for the loss curves.
+    No run has a rank if the comparison is unfair: if the runs had different starts, or different
+    networks but the same trained weights, unless they belong to one sweep. `plot` names an SVG file
+    for the loss curves.
     """
     if plot is not None and Path(plot).suffix.lower() != ".svg":
         raise CharRNNError(f"The plot is an SVG file, so its name must end in .svg, unlike {plot}.")
@@ -26,7 +27,10 @@ def runs(*folders: PathName, plot: PathName | None = None) -> list[Run]:
     records = dict(found for path in paths for found in _find_runs(path))
     result = compare(records)
     ranked_runs = [run for run in result if run.rank]
-    if len({run.start for run in ranked_runs}) > 1 and not _in_one_sweep(ranked_runs):
+    starts = {run.start for run in ranked_runs}
+    networks = {records[Path(run.path)].network for run in ranked_runs}
+    is_unfair = len(starts) > 1 or (len(networks) > 1 and starts != {"scratch"})
+    if is_unfair and not _in_one_sweep(ranked_runs):
         result = [replace(run, rank=None) for run in result]
     if plot is not None:
         for path in paths:

@@ -79,10 +79,13 @@ class BaseTrainer(ABC):
     ) -> StepResult:
         """Update the weights from one `Batch`, and keep its last state for the next batch."""
 
-    def scorer(self, batch_size: int) -> Callable[[Ints], Floats]:
-        """Return a function from ids [B, T + 1] to losses [B, T] that keeps its state."""
+    def scorer(self, batch_size: int, start: Floats | None = None) -> Callable[[Ints], Floats]:
+        """Return a function from ids [B, T + 1] to losses [B, T] that keeps its state. Each row
+        begins with the state `start` [layers, parts, H], or with zeros."""
         with self.devices.scope():
             state = self.model.zero_state(batch_size)
+            if start is not None:
+                state += keras.ops.cast(start[:, :, None], self.model.compute_dtype)
 
         def score(ids: Ints) -> Floats:
             nonlocal state

@@ -150,7 +150,10 @@ def print_runs(runs: list["Run"]) -> None:
     if not all(run.comparable for run in validated):
         print("* Not comparable with the other losses: it was measured on different text.")
     if validated and not any(run.rank for run in runs):
-        print("No run is marked as best: the runs had different starts, so a ranking is not fair.")
+        print(
+            "No run is marked as best: the runs had different starts, or weights that were trained "
+            "for only one of their networks. Compare them with --from_scratch."
+        )
 
 
 def _print(text: str, stream: TextIO) -> None:

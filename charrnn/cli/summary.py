@@ -14,9 +14,10 @@ from charrnn.events import LEARNT_BELOW, Size, Started, Stopped
 from charrnn.options import RUN_LENGTHS, TrainOptions
 from charrnn.urls import redact
 
-_MIN_VAL_CHARS = 200  # With less validation text, the loss is too noisy to base advice on.
+# With less validation text, the loss is too noisy to show at all, or to show in full.
+_MIN_VAL_CHARS, _EXACT_VAL_CHARS = 200, 400
 _LOSS_NOISE = 0.01  # Validation losses that differ by less than this many nats count as equal.
-_SMALL_GAP, _LARGE_GAP = 0.2, 0.7  # These are validation loss minus training loss, in nats.
+_SMALL_GAP = 0.2  # validation loss minus training loss, in nats.
 _MAX_PREVIEW_CHARS = 66
 
 
@@ -37,13 +38,10 @@ def start_summary(run: Started) -> str:
         "Network": _describe_network(run),
         "Loader": _describe_loader(run),
         "Start": _describe_start(run),
-        "Batches": _format_flags(options, "batch_size seq_length sampling jitter state_reset seed"),
-        "Updates": _format_flags(
-            options, "optimizer learning_rate schedule weight_decay grad_clip"
-        ),
-        "Dropout": _format_flags(options, "dropout weight_dropout"),
-        "Device": f"{run.device}, {run.kernel} kernel, {options.precision}",
-        "Length": f"{length}, {_format_flags(options, 'val_every')}",
+        "Device": f"{run.device}, {run.kernel} kernel",
+        "Length": length,
+        "Settings": f"seed {options.seed}, learning_rate {options.learning_rate:g}, and the rest "
+        f"in {Path(options.save_dir, 'run.json')}",
     }
     if run.labels:
         rows["Data"] += f", {len(run.labels):,} labels: {describe(run.labels, 4)}"
@@ -51,12 +49,6 @@ def start_summary(run: Started) -> str:
         rows["Held out"] = f"{format_size(run.val)} for validation"
     if run.test:
         rows["Held out"] += f"; {format_size(run.test)} for testing"
-    if options.optimizer == "muon" and options.muon_interval > 1:
-        rows["Updates"] += f", {_format_flags(options, 'muon_interval')}"
-    if options.schedule == "exponential":
-        rows["Updates"] += f", {_format_flags(options, 'decay_rate')}"
-    if min(options.output_keep_prob, options.input_keep_prob) < 1:
-        rows["Dropout"] += f", {_format_flags(options, 'output_keep_prob input_keep_prob')}"
     if 0 < epochs < 1:
         rows[""] = "This is less than one epoch. To train longer, use --minutes or --num_epochs."
     if run.step:
@@ -116,10 +108,15 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
     lines = [f"\nFinished {end.step:,} steps in {format_duration(end.seconds)}."]
     if end.reason == "patience":
         lines = [f"\nStopped early at step {end.step:,}: no improvement within --patience."]
-    if end.best_val_loss is not None:
+    can_judge = run.val is not None and run.val.chars >= _MIN_VAL_CHARS
+    if end.best_val_loss is not None and run.val and not can_judge:
+        lines.append(f"The {run.val.chars} held-out characters are too few to measure a loss.")
+    elif end.best_val_loss is not None:
         is_best = end.best_val_loss <= min(end.val_losses.values(), default=math.inf)
         name = "Best validation loss" if is_best else "Validation loss"
-        lines.append(f"{name}: {_format_loss(end.best_val_loss, run)}, at step {end.best_step:,}.")
+        is_rough = run.val is not None and run.val.chars < _EXACT_VAL_CHARS
+        loss = _format_loss(end.best_val_loss, run, decimals=1 if is_rough else 3)
+        lines.append(f"{name}: {loss}, at step {end.best_step:,}.")
         if end.is_blend:
             lines.append("That model is a blend of the last weights and the pretrained ones.")
     elif end.train_loss is not None:
@@ -127,7 +124,6 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
     if end.test_loss is not None:
         lines.append(f"Test loss: {_format_loss(end.test_loss, run)}.")
 
-    can_judge = run.val is not None and run.val.chars >= _MIN_VAL_CHARS
     problems = _diagnose(run, end) if can_judge else []
     if can_judge and not problems and _is_still_falling(end):
         # The warning about a small text is omitted, because the text is not yet the limit.
@@ -139,6 +135,12 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
         lines += problems
         if run.shortfall:
             lines.append(run.shortfall)
+
+    if end.unlearnt_labels:
+        lines.append(
+            f"On held-out records, the model can't tell {describe(end.unlearnt_labels, 5)} from "
+            "the other labels. Add records that differ, or merge such labels."
+        )
 
     if end.sample.strip():
         lines.append(f"\n{textwrap.indent(end.sample, '  ')}\n")
@@ -179,16 +181,14 @@ def _diagnose(run: Started, end: Stopped) -> list[str]:
             f"({end.unigram_loss:.3f}), so the model that fits the training text is kept. Add text."
         ]
     if end.best_step == 0:
-        return ["Training did not improve the initial model, so it is kept. Lower --learning_rate."]
-    smaller = ", lower --rnn_size" if run.start == "scratch" else ""
-    advice = f"Add text, raise --dropout from {run.options.dropout:g}{smaller} or train less."
+        return ["Training did not improve the initial model, so it is kept. Add text."]
+    # A gap between the training and validation losses is no fault while the second one falls.
     if last > best + _LOSS_NOISE and train < last and not end.is_blend:
-        symptom = f"the validation loss rose to {last:.3f}, so an earlier model is kept"
-    elif last - train > _LARGE_GAP:
-        symptom = f"its training loss is only {train:.3f}"
-    else:
-        return []
-    return [f"The model overfitted: {symptom}.", advice]
+        return [
+            f"The model overfitted: the validation loss rose to {last:.3f}, so an earlier model "
+            "is kept. More steps won't help, but more text would."
+        ]
+    return []
 
 
 def _is_still_falling(end: Stopped) -> bool:
@@ -251,16 +251,12 @@ def _format_row(name: str, value: str) -> str:
     return "\n".join(lines)
 
 
-def _format_loss(nats: float, run: Started) -> str:
+def _format_loss(nats: float, run: Started, decimals: int = 3) -> str:
     bits = nats / math.log(2)
-    text = f"{nats:.3f} nats, {bits:.3f} bits per character"
+    text = f"{nats:.{decimals}f} nats, {bits:.{decimals}f} bits per character"
     if run.options.tokens == "word":
         text += f", about {bits * run.chars_per_token:.2f} bits per token"
     return text
-
-
-def _format_flags(options: TrainOptions, names: str) -> str:
-    return ", ".join(f"{name} {value}" for name, value in options.pick(names.split()).items())
 
 
 def _shorten(path: Path | str) -> str:

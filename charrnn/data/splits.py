@@ -12,9 +12,10 @@ from fractions import Fraction
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from charrnn.arrays import Ints, look_up
+from charrnn.data import copies
+from charrnn.data.copies import Mask
 from charrnn.data.corpus import Corpus, Decoys, Passages, Splits, Stream, unmap_pages
 from charrnn.options import DataOptions
 
@@ -22,7 +23,8 @@ TRAIN, VAL, TEST, UNASSIGNED = range(4)
 
 DEFAULT_VAL_FRAC = 0.05
 MAX_DEFAULT_VAL_CHARS = 100_000  # More text would slow validation down for little benefit.
-MIN_CHARS_TO_VALIDATE = 1000  # 5% of a shorter text is too little to choose the best model.
+_WANTED_VAL_CHARS, _MAX_DEFAULT_VAL_FRAC = 800, 0.15  # A small text holds out more of itself.
+MIN_CHARS_TO_VALIDATE = 1000
 _PAGE_CHARS = 1000  # Joining held-out pages of this length hardly raises the loss.
 _MAX_COPIES = 3  # A unit that occurs more often stays in the training part.
 
@@ -32,10 +34,7 @@ _MAX_MEAN_LENGTH = 500  # A text with fewer endings is cut after its most freque
 _MAX_UNITS = 200_000
 _BLOCK = 1 << 19
 _ENDS_UNIT = 128  # This bit of a character's byte says that the character ends a unit.
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _POSITIONAL_PAGE_CHARS = 2500
-
-Mask = NDArray[np.bool_]
 
 
 class Units(NamedTuple):
@@ -116,7 +115,8 @@ class History(NamedTuple):
 def choose_split(corpus: Corpus, options: DataOptions, history: History | None = None) -> Split:
     """Split the corpus. In fine-tuning, `history` describes the text of the initial model."""
     size, given_val = corpus.given_sizes(options)
-    val, test = _held_out_fractions(corpus, options)
+    default_frac = np.clip(_WANTED_VAL_CHARS / size, DEFAULT_VAL_FRAC, _MAX_DEFAULT_VAL_FRAC)
+    val, test = _held_out_fractions(corpus, options, DEFAULT_VAL_FRAC if history else default_frac)
     borders = [size, size + (given_val or 0)]
     if not history:  # A part that is taken from the end gets exactly the requested length.
         borders.append(int(size * (1 - test)))
@@ -140,17 +140,22 @@ def choose_split(corpus: Corpus, options: DataOptions, history: History | None =
         new = Units(*(array[is_new] for array in splittable))
         parts[is_new] = _split_text(new, val, test, slack if options.spreads_validation else None)
         parts = _without_copies(splittable, parts)
+    is_scattered = corpus.tokenizer.has_records or options.spreads_validation
+    if is_scattered and VAL in parts and len(corpus.ids) <= copies.MAX_CHARS:
+        parts = _without_near_copies(corpus, units, parts, is_new)
 
     given = np.where(units.starts[len(parts) :] < size + (given_val or 0), VAL, TEST)
     return Split.merged(units.starts, np.append(parts, given))
 
 
-def _held_out_fractions(corpus: Corpus, options: DataOptions) -> tuple[Fraction, Fraction]:
+def _held_out_fractions(
+    corpus: Corpus, options: DataOptions, default_frac: float
+) -> tuple[Fraction, Fraction]:
     """Return the fractions of the text for validation and for the test."""
     size, given_val = corpus.given_sizes(options)
     val_frac = options.val_frac if given_val is None else 0
     if val_frac is None:
-        val_frac = min(DEFAULT_VAL_FRAC, MAX_DEFAULT_VAL_CHARS / size, (1 - options.test_frac) / 2)
+        val_frac = min(default_frac, MAX_DEFAULT_VAL_CHARS / size, (1 - options.test_frac) / 2)
     val, test = Fraction(str(val_frac)), Fraction(str(options.test_frac))
     return val.limit_denominator(10**7), test.limit_denominator(10**7)
 
@@ -226,6 +231,22 @@ def _without_copies(units: Units, parts: Ints) -> Ints:
     return np.where(_covered(units, (lowest == TRAIN) & (parts != TRAIN)), TRAIN, lowest)
 
 
+def _without_near_copies(corpus: Corpus, units: Units, parts: Ints, is_new: Mask) -> Ints:
+    """The keys miss a copy that is wrapped in another way, or has something before it. Such a copy
+    of validation text is held out too. If it can't be, the validation text is trained on."""
+    windows, lengths = copies.Windows(corpus, units.starts), units.lengths[: len(parts)]
+
+    def copies_of(part: int) -> Mask:
+        return windows.copies(np.pad(parts == part, (0, len(units.starts) - len(parts))))[
+            : len(parts)
+        ]
+
+    joins = copies_of(VAL) & (parts == TRAIN) & is_new
+    if lengths[joins].sum() <= _MAX_COPIES * lengths[parts == VAL].sum():
+        parts = np.where(joins, VAL, parts)
+    return np.where(copies_of(TRAIN) & (parts == VAL), TRAIN, parts)
+
+
 def _covered(units: Units, matches: Mask) -> Mask:
     """Mark the units that start inside the text that the key of a matching unit covers."""
     reach = np.maximum.accumulate(np.where(matches, units.starts + KEY_CHARS, 0))
@@ -257,7 +278,7 @@ def find_units(corpus: Corpus, borders: Sequence[int] = ()) -> Units:
         found = np.flatnonzero(is_start)
         # NumPy copies a window five times as fast if it is one item, and not a row of bytes.
         windows = np.ndarray(size, f"V{KEY_CHARS}", text, strides=1)
-        hashes = _hash_rows(windows[found].view("<u8").reshape(-1, KEY_CHARS // 8))
+        hashes = copies.hash_rows(windows[found].view("<u8").reshape(-1, KEY_CHARS // 8))
         is_kept = (hashes & np.uint64(stride - 1) == 0) | np.isin(found, forced)
         starts.append(found[is_kept] + offset)
         keys.append(hashes[is_kept])
@@ -266,19 +287,10 @@ def find_units(corpus: Corpus, borders: Sequence[int] = ()) -> Units:
     return Units(all_starts, np.diff(all_starts, append=len(ids)), np.concatenate(keys))
 
 
-def _hash_rows(rows: Ints) -> Ints:
-    """Turn 64-bit words [N, KEY_CHARS / 8] into 64-bit hashes [N]."""
-    hashes = np.zeros(len(rows), np.uint64)
-    for word in rows.T:
-        hashes = (hashes ^ word) * _MIXER
-        hashes ^= hashes >> np.uint64(32)
-    return hashes * _MIXER ^ hashes >> np.uint64(29)
-
-
 def positional_split(corpus: Corpus, options: DataOptions) -> Split:
     """Split by position. Runs with data versions 1 and 2 did this, and they must resume with it."""
     size, given_val = corpus.given_sizes(options)
-    val, test = _held_out_fractions(corpus, options)
+    val, test = _held_out_fractions(corpus, options, DEFAULT_VAL_FRAC)
     if corpus.tokenizer.has_records:  # Records are held out at regular intervals.
         starts: Ints = corpus.record_stream.starts[corpus.record_stream.starts < size]
         parts, held_out = np.full(len(starts), TRAIN), _evenly_spaced(len(starts), val + test)

@@ -165,4 +165,8 @@ def _make_model(graph: _GraphBuilder, model: SavedModel) -> onnx.ModelProto:
 
 
 def describe_vocabulary(model: SavedModel) -> dict[str, object]:
-    return {"vocabulary": model.tokenizer.names, "cleaning": dataclasses.asdict(model.cleaning)}
+    return {
+        "vocabulary": model.tokenizer.names,
+        "cleaning": dataclasses.asdict(model.cleaning),
+        "start_state": None if model.start_state is None else model.start_state.tolist(),
+    }

@@ -84,6 +84,7 @@ def open_for_scoring(
 ) -> Iterator["Reader"]:
     """Read files in the same way as the training text, except where `flags` say otherwise."""
     from charrnn.data.reader import Reader, find_files
+    from charrnn.readers import PASSAGE_CHARS
 
     requested, as_trained = DataOptions.of(flags), model.record_options
     if not requested.data:
@@ -94,7 +95,9 @@ def open_for_scoring(
         model.require_separator()
     trained_on_table = model.has_records and not any(as_trained.values())
     if trained_on_table or (by_line and not model.has_records):
-        as_trained = {"records": "line"}
+        # --label_by has cut plain text into passages, if its records are that long.
+        has_passages = model.settings.get("label_by") and model.longest_record > PASSAGE_CHARS[0]
+        as_trained = {"records": "passage" if has_passages else "line"}
     as_trained["field"] = model.settings.get("field")
     as_trained["strip_html"] = model.settings.get("strip_html")
     if as_trained.get("chat"):

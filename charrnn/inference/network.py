@@ -23,6 +23,13 @@ class Network(ABC):
     @abstractmethod
     def zero_state(self, batch_size: int) -> Floats: ...
 
+    def state_from(self, start: Floats | None, batch_size: int) -> Floats:
+        """Return a batch in which each row has the state `start` [layers, parts, H], or zeros."""
+        state = self.zero_state(batch_size)
+        if start is not None:
+            state[...] = start[:, :, None]
+        return state
+
     @abstractmethod
     def forward(self, ids: Ints, state: Floats) -> Floats:
         """Return the logits [B, T, V] for the ids [B, T]."""

@@ -19,6 +19,7 @@ from charrnn.inference.config import resolve
 from charrnn.inference.constraints.base import Constraints
 from charrnn.inference.fastest import fastest
 from charrnn.inference.generate import Hypothesis, Search, complete, stream
+from charrnn.inference.mixture import Mixture, for_label
 from charrnn.inference.network import Network, token_log_probs
 from charrnn.inference.particles import BeamSearch, ParticleSearch, Target
 from charrnn.inference.potentials import CheckFunction, Potential, Repetition, UserCheck
@@ -87,13 +88,14 @@ class Pipeline:
         self._accepted_hashes = set[int]()
 
         history = readable(model, context) + request.prompt
-        self._prefill = prefill(
-            model, network, history, options.label, starts_paragraph=options.starts_paragraph
-        )
         rows, steps = options.beam_width or options.num_samples, request.expected_tokens
         if options.particles > 1:
             rows, steps = options.particles, steps * options.num_samples
-        self._network = fastest(network, rows, steps, generating=True)
+        fast = fastest(network, rows, steps, generating=True)
+        self._network, label = for_label(fast, model.tokenizer, options.label)
+        self._prefill = prefill(
+            model, self._network, history, label, starts_paragraph=options.starts_paragraph
+        )
         self._constraints = request.constraints(
             partial(rollouts.bigram_probs, model, self._network, self._prefill),
             partial(rollouts.example_text, model, self._network),
@@ -136,7 +138,9 @@ class Pipeline:
                     found, failures = found + 1, 0
                     self._remember(result)
                     text = template.as_typed(result.text) if template else result.text
-                    yield Sample(self._request.shown_prompt + text, result.log_prob, result.label)
+                    is_mixed = isinstance(self._network, Mixture)
+                    label = self._options.label if is_mixed else result.label
+                    yield Sample(self._request.shown_prompt + text, result.log_prob, label)
             is_copying = self._rejections["copies"] or self._rejections["in the corpus"]
             if found < wanted and is_copying and not self._options.novel and self._make_random():
                 failures = 0

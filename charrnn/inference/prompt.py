@@ -8,15 +8,15 @@ import numpy as np
 
 from charrnn.arrays import Floats, Ints
 from charrnn.data.corpus import Stream
-from charrnn.data.tokenizer import Tokenizer, find_lookalikes
+from charrnn.data.tokenizer import END, Tokenizer, find_lookalikes
 from charrnn.inference.fastest import fastest
 from charrnn.inference.network import Network, finite_logits, log_softmax, token_log_probs
 from charrnn.store.model_file import SavedModel
 
 _PREFILL_BLOCK_TOKENS = 1024
-_NUM_CONTEXTS, _MIN_CONTEXTS, _CONTEXT_TOKENS, _MAX_SCANNED_TOKENS = 16, 4, 64, 200_000
-# These match the last character before a paragraph, a line, a sentence and a word.
-_STARTS = r"(?<=\n)\n(?=[^\n])", r"\n(?=[^\n])", r"(?<=[.!?]) ", r" "
+_NUM_CONTEXTS, _MIN_CONTEXTS, _CONTEXT_TOKENS, _MAX_SCANNED_TOKENS = 32, 4, 64, 200_000
+# These match what comes before a record, a paragraph, a line, a sentence, a word and any token.
+_STARTS = END, r"(?<=\n)\n(?=[^\n])", r"\n(?=[^\n])", r"(?<=[.!?]) |(?<=\u3002)", " ", "(?s)."
 
 
 class PrefillState(NamedTuple):
@@ -69,17 +69,16 @@ def prefill(
 ) -> PrefillState:
     """Run the network on a `readable` prompt.
 
-    Continuous text is read from a zero state, or as the start of a paragraph if `starts_paragraph`
-    is true or the prompt is empty.
+    A record is read from the model's start state. So is continuous text, as a new paragraph, if
+    `starts_paragraph` is true or the prompt is empty. Otherwise it is read from a zero state.
     """
     tokenizer = model.tokenizer
     labels: list[str | None] = [tokenizer.find_label(label)] if label else [*tokenizer.labels]
     labels = labels or [None]
-    state = network.zero_state(len(labels))
-    if not tokenizer.has_records and (starts_paragraph or not prompt):
+    starts = tokenizer.has_records or starts_paragraph or not prompt
+    state = network.state_from(model.start_state if starts else None, len(labels))
+    if starts and not tokenizer.has_records:
         prompt = separator(tokenizer) + prompt
-        if model.start_state is not None:
-            state[...] = model.start_state[:, :, None]
 
     prompt_ids = tokenizer.encode(prompt)
     ids = np.array([[*tokenizer.start_ids(name), *prompt_ids] for name in labels])  # [B, T]
@@ -97,21 +96,18 @@ def separator(tokenizer: Tokenizer) -> str:
     return next((char for char in "\n " if char in tokenizer.ids), tokenizer.most_frequent)
 
 
-def paragraph_contexts(train: Stream, tokenizer: Tokenizer) -> Ints | None:
-    """Return passages [B, T] of the training text that are followed by `separator` and a new
-    paragraph. In a text with few paragraphs, lines, sentences or words take their place."""
-    if tokenizer.has_records:
-        return None
-    ids = train[:_MAX_SCANNED_TOKENS]
+def start_contexts(train: Stream, tokenizer: Tokenizer) -> Ints:
+    """Return passages [B, T] of the training text that come before a record or a paragraph. In a
+    text with few paragraphs, lines, sentences or words take their place."""
+    ids = train.shuffled(np.random.default_rng(0))[:_MAX_SCANNED_TOKENS]
     # One character stands for each token, so that a match's position is a token's position.
     text = "".join(np.array([token[-1] for token in tokenizer.tokens])[ids].tolist())
     for pattern in _STARTS:
-        matches = re.compile(pattern).finditer(text, _CONTEXT_TOKENS)
-        ends = np.array([match.start() for match in matches if match[0] == separator(tokenizer)])
-        if len(ends) >= _MIN_CONTEXTS:
-            ends = ends[:: max(len(ends) // _NUM_CONTEXTS, 1)][:_NUM_CONTEXTS]
-            return ids[ends[:, None] + np.arange(-_CONTEXT_TOKENS, 0)]
-    return None
+        ends = np.array([match.start() for match in re.finditer(pattern, text)], int)
+        if len(ends) >= (1 if pattern == END else _MIN_CONTEXTS):
+            break
+    ends = ends[:: max(len(ends) // _NUM_CONTEXTS, 1)][:_NUM_CONTEXTS]
+    return ids[(ends[:, None] + np.arange(-_CONTEXT_TOKENS, 0)) % (len(ids) - 1)]
 
 
 def mean_state(network: Network, contexts: Ints) -> Floats | None:

@@ -81,9 +81,9 @@ class DataOptions(Options):
 
     records: str | None = option(
         None,
-        "Cut the text into records: `line` (for a list), `paragraph` or `file`. `none` reads "
-        "even a table as continuous text.",
-        one_of("line", "paragraph", "file", "none"),
+        "Cut the text into records: `line` (for a list), `paragraph`, `passage` (a few "
+        "sentences) or `file`. `none` reads even a table as continuous text.",
+        one_of("line", "paragraph", "passage", "file", "none"),
         group="Records",
         rules=_SHARED,
         tags=["common", "scoring"],
@@ -112,7 +112,8 @@ class DataOptions(Options):
         None, "The column or key that holds each record's label, or with --chat, its speaker.",
         NOT_EMPTY, group="Records", rules=_PRIVATE, tags=["scoring"], sets="labels")
     label_by: str | None = option(
-        None, "Label each record with the name of its `file` or `folder`.",
+        None, "Label each record with the name of its `file` or `folder`. Continuous text is cut "
+        "into passages.",
         one_of("file", "folder"), group="Records", rules=_SHARED, tags=["scoring"], sets="labels")
     min_length: int | None = option(
         None, "Drop shorter records.", NOT_NEGATIVE, group="Records", rules=_SHARED)

@@ -41,7 +41,7 @@ class SampleOptions(Options):
         1, "The number of samples or records.",
         between(1, 10_000_000), group="Text", tags=["common"])
     label: str | None = option(
-        None, "Generate for this one of the model's labels.",
+        None, "Generate for one of the model's labels, or for a mix such as `cat:0.7,dog:0.3`.",
         NOT_EMPTY, group="Text", tags=["common"])
 
     temperature: float | None = option(

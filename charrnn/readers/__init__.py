@@ -12,5 +12,5 @@ The readers know nothing of flags, cleaning, tokens or the cache. formats.py lis
 from charrnn.readers.archives import is_archive
 from charrnn.readers.paths import find
 from charrnn.readers.reading import Document, Inputs, Name, detect, read
-from charrnn.readers.records import Record, in_batches, split_records
+from charrnn.readers.records import PASSAGE_CHARS, Record, in_batches, split_records
 from charrnn.readers.spec import Spec

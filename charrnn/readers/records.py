@@ -12,6 +12,11 @@ from charrnn.strings import user_pattern
 
 # For each value of --records, this has the separator and the number of line breaks in it.
 _SEPARATORS = {"line": (r"\r?\n", 1), "paragraph": (r"\r?\n[ \t\r]*\n", 2), "file": (r"(?!)", 0)}
+# A passage is about as long as a sample. It ends with a paragraph, a line, a sentence or a word.
+PASSAGE_CHARS, _PASSAGE_ENDS = (250, 600), (r"\n[ \t\r]*\n", r"\n", r"[.!?] |\u3002", " ", "")
+_PASSAGE = re.compile(
+    "|".join(".{{{},{}}}?(?:{})".format(*PASSAGE_CHARS, end) for end in _PASSAGE_ENDS), re.DOTALL
+)
 _BATCH_CHARS = 1 << 19
 
 
@@ -24,13 +29,13 @@ class Record(NamedTuple):
 
 def cut_text(chunks: Iterable[str], name: str, spec: Spec) -> Iterator[Record]:
     """Cut the text as --records, --record_separator or --record_start says."""
-    pattern, separator_lines = _SEPARATORS[spec.records or "file"]
+    pattern, separator_lines = _SEPARATORS.get(spec.records or "", ("", 0))
     if separator := spec.record_separator:
         pattern, separator_lines = re.escape(separator), separator.count("\n")
     if spec.record_start:
         texts = _split_before(chunks, spec.record_start, name)
     else:
-        texts = split_records(chunks, pattern, name)
+        texts = split_records(chunks, pattern, name) if pattern else _passages(chunks)
     line = 1
     for text in texts:
         breaks = text.count("\n")
@@ -50,6 +55,17 @@ def split_records(chunks: Iterable[str], separator: str, name: str) -> Iterator[
         yield from records
     if unfinished:
         yield unfinished
+
+
+def _passages(chunks: Iterable[str]) -> Iterator[str]:
+    text = ""
+    for chunk in chunks:
+        text, start = text + chunk, 0
+        while len(text) - start > sum(PASSAGE_CHARS) and (match := _PASSAGE.match(text, start)):
+            yield match[0]
+            start = match.end()
+        text = text[start:]
+    yield text
 
 
 def _split_before(chunks: Iterable[str], pattern: str, name: str) -> Iterator[str]:

@@ -23,6 +23,7 @@ class Spec:
     fields: tuple[str, ...] = ()
     where: tuple[Condition, ...] = ()
     label_field: str | None = None
+    label_by: str | None = None
     strip_html: bool = False
 
     # A model's own way of cutting text, or its field, applies only to the files that it suits.
@@ -35,14 +36,18 @@ class Spec:
 
     @property
     def cuts_text(self) -> bool:
-        return self.records not in (None, "none") or bool(
-            self.record_separator or self.record_start
-        )
+        """Labels need records, so they cut any plain text."""
+        return self._has_cut or bool(self.label_by and not (self.records or self.chat))
+
+    @property
+    def _has_cut(self) -> bool:
+        has_marks = self.record_separator or self.record_start
+        return self.records not in (None, "none") or bool(has_marks)
 
     @property
     def cut_flag(self) -> str | None:
         """The flag that requires plain text to cut."""
-        if self.cut_is_optional or not self.cuts_text:
+        if self.cut_is_optional or not self._has_cut:
             return None
         return next(filter(vars(self).get, ("records", "record_separator", "record_start")))
 

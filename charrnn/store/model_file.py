@@ -30,6 +30,7 @@ from charrnn.options.data import CUT_FLAGS, FORMAT_NAMES
 FORMAT_VERSION = 4
 MODEL_NAME = "model.safetensors"
 CUSTOM_CELL = "custom"  # In a shared file, this replaces the name that the user gave a cell.
+VOCAB_AXES = {"embedding": 0, "head.kernel": 1, "head.bias": 0}  # These have an entry per token.
 # Parsing and validating JSON can raise these. msgspec's own error is a ValueError.
 MALFORMED = ValueError, KeyError, TypeError, RecursionError, OverflowError
 Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
@@ -56,7 +57,7 @@ class SavedModel:
     val_loss: float | None = None
     probe: Floats | None = None  # A changed network recognises its model.py by these logits.
     run_id: str = ""  # It recognises its own run.json by this random name.
-    # [layers, parts, H]. This is the mean state before a paragraph of its continuous text.
+    # [layers, parts, H]. This is the mean state before a record or a paragraph of its text.
     start_state: Floats | None = None
     card: ModelCard | None = None  # Only a pretrained model has one.
 
@@ -67,6 +68,11 @@ class SavedModel:
     @property
     def has_records(self) -> bool:
         return self.tokenizer.has_records
+
+    @property
+    def record_state(self) -> Floats | None:
+        """The state from which a record is scored. None stands for zeros."""
+        return self.start_state if self.has_records else None
 
     @property
     def is_classic(self) -> bool:

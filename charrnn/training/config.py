@@ -26,7 +26,7 @@ from charrnn.options.train import PRESETS, PRETRAINED
 from charrnn.project import find_cell
 from charrnn.store.lookup import pretrained_models
 from charrnn.training import checks, fine_tuning, pretrained, trial
-from charrnn.training.defaults import Facts, Hardware, architecture_of, derive_defaults
+from charrnn.training.defaults import Hardware, architecture_of, derive_defaults, facts_of
 from charrnn.training.fine_tuning import Parent
 from charrnn.training.inputs import Environment, RunInputs
 from charrnn.training.pretrained import Start
@@ -104,7 +104,7 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
 
     # 4. The remaining options are derived, for the initial weights that are given or chosen.
     def derive(start: Start | None, options: TrainOptions, splits: Splits) -> RunInputs:
-        facts = Facts(len(splits.train), len(tokenizer), cell, hardware)
+        facts = facts_of(splits, len(tokenizer), cell)._replace(hardware=hardware)
         if start:
             sizes = fine_tuning.sizes_of(start.model.architecture)
             options = options.replace(init_from=start.name, **sizes)

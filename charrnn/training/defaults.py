@@ -1,7 +1,7 @@
 """The default hyperparameters, and the learning rate schedule.
 
-They follow from the size of the text, the starting weights and the hardware. A run from a
-pretrained model uses that model's recipe. docs/defaults.md has the reasons.
+They follow from the size of the text, the starting weights and the hardware.
+docs/defaults.md has the reasons.
 """
 
 import math
@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from charrnn.architecture import Architecture
 from charrnn.cells import Cell
+from charrnn.data.corpus import Splits
 from charrnn.model_card import FineTuningRecipe
 from charrnn.options import RUN_LENGTHS, RunConfig, TrainOptions
 from charrnn.options.base import Setting
 
 WARMUP_STEPS = 30
 _HELD_FRACTION = 0.3  # The linear schedule starts to decay after this fraction of the run.
-_MAX_GAP = 2.5  # A text with this domain gap is already wholly new to a pretrained model.
+_FINE_TUNING_EPOCHS, _MIN_FINE_TUNING_STEPS = 3, 30
+_MIN_PROSE_TOKENS, _MAX_PROSE_VOCAB = 15_000, 500
 _WIDTHS = (64, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 1536, 2048)
 
 
@@ -36,6 +38,20 @@ class Facts(NamedTuple):
     has_start: bool = False  # The run starts from trained weights.
     recipe: FineTuningRecipe | None = None  # These weights come from a pretrained model.
     domain_gap: float | None = None
+    has_records: bool = False
+    has_validation: bool = True
+
+    @property
+    def is_prose(self) -> bool:
+        """Otherwise there is a form to learn, or so little of each thing that it is memorised."""
+        is_large = self.tokens >= _MIN_PROSE_TOKENS and self.vocab_size <= _MAX_PROSE_VOCAB
+        return is_large and not self.has_records
+
+
+def facts_of(splits: Splits, vocab_size: int, cell: Cell) -> Facts:
+    has_records, has_validation = splits.train.records is not None, len(splits.val) > 1
+    facts = Facts(len(splits.train), vocab_size, cell)
+    return facts._replace(has_records=has_records, has_validation=has_validation)
 
 
 def derive_defaults(options: TrainOptions, facts: Facts) -> RunConfig:
@@ -50,9 +66,7 @@ def derive_defaults(options: TrainOptions, facts: Facts) -> RunConfig:
     def derive(**values: Setting) -> RunConfig:
         return config.replace(**{k: v for k, v in values.items() if getattr(options, k) is None})
 
-    max_rows, max_length = (
-        (facts.recipe.batch_size, facts.recipe.seq_length) if facts.recipe else (50, 50)
-    )
+    max_rows, max_length = (30, 100 if facts.is_prose else 50) if facts.recipe else (50, 50)
     min_rows = options.batch_size or 4
     config = derive(seq_length=_clamp(facts.tokens // (2 * min_rows), 1, max_length))
     config = derive(
@@ -72,7 +86,7 @@ def derive_defaults(options: TrainOptions, facts: Facts) -> RunConfig:
     validations, max_interval = (4, 500) if facts.recipe else (10, 1000)
     config = derive(
         val_every=_clamp(math.ceil(steps / (10 * validations)) * 10, 10, max_interval),
-        learning_rate=float(f"{_learning_rate(config, epochs, facts):.2g}"),
+        learning_rate=float(f"{_learning_rate(config, steps, epochs, facts):.2g}"),
         weight_decay=0.0 if config.optimizer == "adam" else config.weight_decay,
         muon_interval=16 if facts.recipe else 1,  # From scratch, a stale matrix costs loss.
     )
@@ -83,16 +97,15 @@ def derive_defaults(options: TrainOptions, facts: Facts) -> RunConfig:
     return derive(weight_dropout=config.dropout if drops_weights else 0.0)
 
 
-def _learning_rate(options: RunConfig, epochs: float, facts: Facts) -> float:
+def _learning_rate(options: RunConfig, steps: int, epochs: float, facts: Facts) -> float:
     """Return the peak learning rate, which `scheduled_rate` scales at each step."""
-    if recipe := facts.recipe:
-        # A small text that is like the pretraining text can harm the model more than it teaches it.
-        growth = max(facts.tokens / 20_000, 1) ** 0.4
-        by_size = min(recipe.min_learning_rate * growth, recipe.max_learning_rate)
-        gap = min(facts.domain_gap or 0, _MAX_GAP)
-        # A new form in a familiar language leaves only a small gap, but needs a high rate.
-        by_gap = recipe.learning_rate_per_gap * max(gap, math.sqrt(gap))
-        return (by_size + by_gap) / max(epochs / 4, 1) ** 0.5
+    if facts.recipe:
+        # These rates overshoot on purpose. The blend then measures how far to go back.
+        rate = 0.0025 if facts.is_prose else 0.0055
+        if not facts.has_validation:
+            rate *= 0.4 if facts.is_prose or facts.has_records else 0.15
+        excess = min(epochs / _FINE_TUNING_EPOCHS, steps / _MIN_FINE_TUNING_STEPS)
+        return rate / max(excess * 0.75, 1) ** 0.5
     rate = 0.02 if options.optimizer == "muon" else 0.01
     rate *= min(128 / options.rnn_size, 1) ** 0.5
     if options.schedule != "linear":  # The other schedules neither warm up nor decay to zero.
@@ -107,11 +120,9 @@ def _learning_rate(options: RunConfig, epochs: float, facts: Facts) -> float:
 def _max_steps(batch_tokens: int, facts: Facts) -> int:
     """From scratch this is 20 epochs of a small text, or a few minutes of a laptop's time."""
     budget = _clamp(2 * facts.tokens, 3_750_000, 10_000_000)
-    if recipe := facts.recipe:
-        epochs = recipe.epochs + recipe.epochs_per_gap * (facts.domain_gap or 0)
-        tokens = max(epochs * facts.tokens, recipe.min_tokens)
-        tokens = min(tokens, min(20 * facts.tokens, budget) / 5)
-        return math.ceil(tokens / batch_tokens / 10) * 10
+    if facts.recipe:
+        steps = min(_FINE_TUNING_EPOCHS * facts.tokens, budget / 5) / batch_tokens
+        return max(round(steps / 10) * 10, _MIN_FINE_TUNING_STEPS)
     tokens = min(20 * facts.tokens / _epoch_weight(facts), budget) / (2 if facts.has_start else 1)
     return math.ceil(tokens / batch_tokens / 50) * 50
 
@@ -119,7 +130,8 @@ def _max_steps(batch_tokens: int, facts: Facts) -> int:
 def _dropout(epochs: float, parameters: int, facts: Facts) -> float:
     """A few epochs need none. It then grows with the epochs and with the capacity to memorise."""
     if facts.recipe:
-        return min(max(0.05 * (epochs - facts.recipe.epochs_without_dropout), 0.0), 0.3)
+        by_size = 0.0 if facts.is_prose else 0.3 * (10_000 / facts.tokens) ** 0.4
+        return min(max(0.05 * (epochs - 2.5), by_size), 0.3)
     repeats = math.log(max(_epoch_weight(facts) * epochs / 4, 1))
     return min(0.08 * repeats * (parameters / facts.tokens) ** 0.3, 0.5)
 

@@ -4,36 +4,57 @@ import dataclasses
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.backends.base import BaseTrainer
-from charrnn.data.corpus import Stream
+from charrnn.data.corpus import RecordStream, Stream
 from charrnn.errors import CharRNNError
 from charrnn.inference.compiled_model import CompiledNetwork
 from charrnn.inference.config import resolve
 from charrnn.inference.network import Network, log_softmax, token_log_probs
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.pipeline import Pipeline
-from charrnn.inference.prompt import mean_state, paragraph_contexts
+from charrnn.inference.prompt import mean_state, start_contexts
 from charrnn.inference.recital import find_recitals
 from charrnn.inference.rollouts import preview
 from charrnn.inference.training_text import TrainingText
 from charrnn.network.user_code import KerasNetwork, check_package_layers
 from charrnn.options import SampleOptions
 from charrnn.store.model_file import SavedModel
+from charrnn.training import labels
 from charrnn.training.inputs import RunInputs
 
 _ROWS, _STEPS = 20, 100  # This is the shape of a validation batch.
 _WARMUP, _MIN_ROW_LENGTH = 200, 500
-_BLENDS = 0.15, 0.3, 0.45  # the pretrained weights' shares, in the order in which they are tried
+_BLENDS = 0.15, 0.3, 0.45, 0.6, 0.75, 0.9  # the pretrained weights' shares
 _CHECKED_STEPS = 8
 _MAX_COUNTED = 1_000_000
 
 
 # Given a number of rows, this returns a function from ids [B, T + 1] to losses [B, T].
 Scorer = Callable[[int], Callable[[Ints], Floats]]
+
+
+def mean_record_loss(scorer: Scorer, text: RecordStream) -> float:
+    """The mean loss per character, with each record in a row of its own, as it is generated."""
+    lengths = text.lengths.astype(np.int64)
+    starts, order = lengths.cumsum() - lengths, np.argsort(lengths, kind="stable")
+    steps = min(int(np.median(lengths)), _STEPS)  # Every batch has one shape, for Keras's sake.
+    rows, total = min(_ROWS * _STEPS // steps, math.ceil(len(order) / 4)), 0.0
+    for first in range(0, len(order), rows):
+        chosen = order[first : first + rows]
+        start, length = (
+            np.pad(a[chosen], (0, rows - len(chosen)))[:, None] for a in (starts, lengths)
+        )
+        losses_of = scorer(rows)
+        for offset in range(0, length.max(), steps):
+            positions = offset + np.arange(steps + 1)
+            losses = losses_of(text.take(start + np.minimum(positions, length)))
+            total += losses[positions[:-1] < length].sum(dtype=np.float64)
+    return float(total / lengths.sum()) / text.chars_per_token
 
 
 def mean_loss(scorer: Scorer, text: Stream) -> float:
@@ -71,14 +92,19 @@ class Evaluator:
         file = inputs.edited_network
         self._edited = KerasNetwork.of(file, inputs.architecture) if file else None
         train = inputs.splits.train
-        self._contexts = paragraph_contexts(train, inputs.tokenizer)
+        self._contexts = start_contexts(train, inputs.tokenizer)
         self._first_ids = train.take(
             np.arange(_ROWS * (_STEPS + 1)).reshape(_ROWS, -1) % len(train)
         )
 
     def validation_loss(self, text: Stream | None = None) -> float:
         """Every worker must call this, and all get the chief's result."""
-        loss = mean_loss(self._scorer, self._inputs.splits.val if text is None else text)
+        text, network = self._inputs.splits.val if text is None else text, self._current_network()
+        if isinstance(text, RecordStream):
+            start = mean_state(network, self._contexts)
+            loss = mean_record_loss(partial(self._scorer, network, start), text)
+        else:
+            loss = mean_loss(partial(self._scorer, network, None), text)
         return self._trainer.devices.all_gather(loss)[0]
 
     def blend(self, pretrained: Weights, loss: float) -> float:
@@ -99,7 +125,7 @@ class Evaluator:
 
     def first_losses(self, rows: int = _ROWS) -> Floats:
         """A quick look at the training text: the losses [B, T] of its first tokens."""
-        return self._scorer(rows)(self._first_ids[:rows])
+        return self._scorer(self._current_network(), None, rows)(self._first_ids[:rows])
 
     def unigram_loss(self, text: Stream) -> float:
         """The loss of a model that only counts the training text's tokens."""
@@ -112,14 +138,13 @@ class Evaluator:
         weights = self._trainer.weights()
         network = self._network(weights)
         probe = network.probe() if network is self._edited else None
-        start_state = None if self._contexts is None else mean_state(network, self._contexts)
         return dataclasses.replace(
             self._template,
             weights=weights,
             step=step,
             val_loss=val_loss,
             probe=probe,
-            start_state=start_state,
+            start_state=mean_state(network, self._contexts),
         )
 
     def sample(self, model: SavedModel, seed: int, chars: int) -> list[str]:
@@ -127,6 +152,14 @@ class Evaluator:
 
     def recitals(self, model: SavedModel) -> list[str]:
         return find_recitals(model, self._network(model.weights), self.text)
+
+    def unlearnt_labels(self, model: SavedModel) -> list[str]:
+        val = self._inputs.splits.val
+        if not (model.tokenizer.labels and isinstance(val, RecordStream) and val.records):
+            return []
+        with suppress(CharRNNError):  # The training loop reports a network that overflows.
+            return labels.unlearnt_labels(model, self._network(model.weights), val)
+        return []
 
     def final_sample(self, model: SavedModel) -> list[str]:
         """Return what sample.py would write, which may be nothing."""
@@ -144,7 +177,7 @@ class Evaluator:
         inputs, devices = self._inputs, self._trainer.devices
         check_package_layers(inputs.architecture.cell)
         path = inputs.network.path if inputs.network else "model.py"
-        network, ids = self._network(self._trainer.weights()), self._first_ids[0]
+        network, ids = self._current_network(), self._first_ids[0]
         step = network.step_fn(network.zero_state(1))
         trained = self._trainer.scorer(1)(ids[None, : _CHECKED_STEPS + 1])[0]
         with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
@@ -168,13 +201,16 @@ class Evaluator:
             plain, devices = NumpyNetwork(self._inputs.architecture, weights), self._trainer.devices
         return CompiledNetwork(plain, devices.threads) if devices.kernel == "fused" else plain
 
-    def _scorer(self, rows: int) -> Callable[[Ints], Floats]:
+    def _current_network(self) -> Network:
+        return self._network(self._trainer.weights())
+
+    def _scorer(
+        self, network: Network, start: Floats | None, rows: int
+    ) -> Callable[[Ints], Floats]:
         """Like `trainer.scorer`. The kernel needs no graph, and packs its weights only once."""
-        is_fused = self._trainer.devices.kernel == "fused"
-        network = self._network(self._trainer.weights()) if is_fused else None
         if not isinstance(network, CompiledNetwork):
-            return self._trainer.scorer(rows)
-        state = network.zero_state(rows)
+            return self._trainer.scorer(rows, start)
+        state = network.state_from(start, rows)
 
         def score(ids: Ints) -> Floats:
             with np.errstate(all="ignore"):

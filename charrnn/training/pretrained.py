@@ -15,11 +15,12 @@ from charrnn.data.tokenizer import END, LABEL, Tokenizer, find_lookalikes, to_ut
 from charrnn.inference.network import Network, log_softmax, token_log_probs
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.model_card import FineTuningRecipe
-from charrnn.store.model_file import SavedModel
+from charrnn.store.model_file import VOCAB_AXES, SavedModel
+from charrnn.training.labels import can_remember_labels, with_label_memory
 
 OUT_OF_DOMAIN = 1.4  # Random weights have never won a trial below this domain gap.
 
-_VOCAB_AXES = {"embedding": 0, "head.kernel": 1, "head.bias": 0}
+_NEW_SCRIPT_SHARE = 0.25  # of the text's tokens, which the model doesn't know
 _ROWS, _ROW_LENGTH, _WARMUP = 24, 100, 20  # These describe the sample that a model is scored on.
 _MAX_COUNTED, _MAX_COMPRESSED = 200_000, 20_000
 _UNKNOWN_FREQUENCY = 1e-7
@@ -76,22 +77,31 @@ def resize_vocab(weights: Weights, old_ids: Ints, fallback: Weights) -> Weights:
     Only the weights that `fallback` names are resized."""
     resized = dict(weights)
     for name in fallback:
-        axis = _VOCAB_AXES[name]
+        axis = VOCAB_AXES[name]
         is_new = np.expand_dims(old_ids < 0, 1) if name == "embedding" else old_ids < 0
         resized[name] = np.where(is_new, fallback[name], weights[name].take(old_ids, axis))
     return resized
 
 
 def fit_to_text(model: SavedModel, tokenizer: Tokenizer, text: Stream) -> SavedModel:
-    """Give the model the text's tokens and no others. A new token starts with the weights of a
-    similar old one, and its probability starts as its frequency in the text."""
+    """Give the model the text's tokens and no others. A new token starts with the weights of
+    similar old ones, and its probability starts as its frequency in the text."""
     frequencies = text.frequencies(len(tokenizer), _MAX_COUNTED)
+    old_ids = _similar_ids(model, tokenizer)
+    if frequencies[old_ids < 0].sum() > _NEW_SCRIPT_SHARE:
+        old_ids = _with_unused_ids(old_ids, model, tokenizer, frequencies)
+    # Any other new token acts like the text's rare ones. With the weights of a single token, or of
+    # another language's, new tokens would predict each other.
+    shared = old_ids[old_ids >= 0] if (old_ids >= 0).any() else np.arange(len(model.tokenizer))
+    rare = shared[np.argsort(_own_frequencies(model)[shared])[: max(len(shared) // 4, 1)]]
     averages = {
-        name: model.weights[name].mean(axis, keepdims=True) for name, axis in _VOCAB_AXES.items()
+        name: model.weights[name].take(rare, axis).mean(axis, keepdims=True)
+        for name, axis in VOCAB_AXES.items()
     }
-    old_ids = _with_unused_ids(_similar_ids(model, tokenizer), model, tokenizer, frequencies)
     weights = resize_vocab(model.weights, old_ids, averages)
     architecture = dataclasses.replace(model.architecture, vocab_size=len(tokenizer))
+    if len(tokenizer.labels) > 1 and can_remember_labels(architecture):
+        weights = with_label_memory(weights, [tokenizer.ids[LABEL + n] for n in tokenizer.labels])
     resized = dataclasses.replace(
         model, architecture=architecture, weights=weights, tokenizer=tokenizer, card=None
     )

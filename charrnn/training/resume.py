@@ -22,7 +22,7 @@ from charrnn.store.run_folder import Metrics, RunFolder, RunRecord
 from charrnn.training import pretrained
 from charrnn.training.checks import check_fits, probe_if_changed, require_same_network
 from charrnn.training.config import resolve_config
-from charrnn.training.defaults import Facts, derive_defaults
+from charrnn.training.defaults import derive_defaults, facts_of
 from charrnn.training.fine_tuning import cell_in, parent_name, require_same_cell
 from charrnn.training.inputs import Checkpoint, Environment, RunInputs
 from charrnn.urls import is_url, redact
@@ -286,6 +286,6 @@ def _extended(inputs: RunInputs, record: RunRecord, length: Flags) -> RunConfig:
     names = set(config.names("follows_length")) - inputs.chosen
     unset = {*names, *RUN_LENGTHS, *{"output_keep_prob", "input_keep_prob"} - inputs.chosen}
     planned = TrainOptions.of(config.pick({*config.names()} - unset) | {"max_steps": steps})
-    facts = Facts(len(text), len(inputs.tokenizer), inputs.architecture.cell)
+    facts = facts_of(inputs.splits, len(inputs.tokenizer), inputs.architecture.cell)
     facts = facts._replace(has_start=record.start != "scratch", recipe=recipe, domain_gap=gap)
     return config.replace(**derive_defaults(planned, facts).pick(names), domain_gap=gap)

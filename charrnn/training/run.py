@@ -331,6 +331,7 @@ class TrainingRun:
             val_losses={row["step"]: row["val_loss"] for row in metrics if "val_loss" in row},
             recited=() if self._writer.record.is_public else tuple(evaluator.recitals(best)),
             is_blend=state.best_is_blend,
+            unlearnt_labels=tuple(evaluator.unlearnt_labels(best)) if state.ended else (),
             signal=0 if by_callback else self._signal,
         )
 

@@ -60,7 +60,7 @@ class Network {
     return Array.from({ length: this.sizes.num_layers }, () => this.cell.outputs.map(zeros));
   }
 
-  /** Returns the state before a paragraph of the training text. */
+  /** Returns the state before a record or a paragraph of the training text. */
   startState() {
     if (!this.meanState) return this.zeroState();
     const part = (layer, index) => slice(this.meanState, layer * this.cell.outputs.length + index, this.sizes.rnn_size);
@@ -117,7 +117,8 @@ class Decoder {
 
   /** Returns the state at the start of a text. An empty `label` allows every label. */
   static start(network, tokenizer, label) {
-    const decoder = new Decoder(network, [{ state: network.zeroState(), logProb: 0, probs: null }]);
+    const state = tokenizer.endId === null ? network.zeroState() : network.startState();
+    const decoder = new Decoder(network, [{ state, logProb: 0, probs: null }]);
     if (tokenizer.endId !== null) decoder.feed(tokenizer.endId);
     if (!tokenizer.labels.length) return decoder;
     const labels = label ? [label] : tokenizer.labels;
