@@ -16,9 +16,8 @@ from charrnn.options.train import PRETRAINED
 from charrnn.project import SourceFile, wrong_network
 from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import RunFolder, RunRecord
-from charrnn.training.defaults import Hardware
+from charrnn.training.defaults import OUT_OF_DOMAIN, Hardware
 from charrnn.training.inputs import RunInputs
-from charrnn.training.pretrained import OUT_OF_DOMAIN
 
 log = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ from charrnn.options import RUN_LENGTHS, RunConfig, TrainOptions
 from charrnn.options.base import Setting
 
 WARMUP_STEPS = 30
+OUT_OF_DOMAIN = 1.4  # Random weights have never won a trial below this domain gap.
 _HELD_FRACTION = 0.3  # The linear schedule starts to decay after this fraction of the run.
 _FINE_TUNING_EPOCHS, _MIN_FINE_TUNING_STEPS = 3, 30
 _MIN_PROSE_TOKENS, _MAX_PROSE_VOCAB = 15_000, 500
@@ -101,7 +102,11 @@ def _learning_rate(options: RunConfig, steps: int, epochs: float, facts: Facts) 
     """Return the peak learning rate, which `scheduled_rate` scales at each step."""
     if facts.recipe:
         # These rates overshoot on purpose. The blend then measures how far to go back.
-        rate = 0.0025 if facts.is_prose else 0.0055
+        rate = 0.0025 if facts.is_prose else 0.005
+        has_much_to_learn = (facts.domain_gap or 0) >= OUT_OF_DOMAIN or (
+            facts.has_records and facts.vocab_size > _MAX_PROSE_VOCAB
+        )
+        rate *= 2 if has_much_to_learn else 1
         if not facts.has_validation:
             rate *= 0.4 if facts.is_prose or facts.has_records else 0.15
         excess = min(epochs / _FINE_TUNING_EPOCHS, steps / _MIN_FINE_TUNING_STEPS)
@@ -122,7 +127,8 @@ def _max_steps(batch_tokens: int, facts: Facts) -> int:
     budget = _clamp(2 * facts.tokens, 3_750_000, 10_000_000)
     if facts.recipe:
         steps = min(_FINE_TUNING_EPOCHS * facts.tokens, budget / 5) / batch_tokens
-        return max(round(steps / 10) * 10, _MIN_FINE_TUNING_STEPS)
+        least = min(_MIN_FINE_TUNING_STEPS, 10 * facts.tokens / batch_tokens)  # ten epochs at most
+        return max(round(max(steps, least) / 10), 1) * 10
     tokens = min(20 * facts.tokens / _epoch_weight(facts), budget) / (2 if facts.has_start else 1)
     return math.ceil(tokens / batch_tokens / 50) * 50
 

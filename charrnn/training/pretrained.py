@@ -18,8 +18,6 @@ from charrnn.model_card import FineTuningRecipe
 from charrnn.store.model_file import VOCAB_AXES, SavedModel
 from charrnn.training.labels import can_remember_labels, with_label_memory
 
-OUT_OF_DOMAIN = 1.4  # Random weights have never won a trial below this domain gap.
-
 _NEW_SCRIPT_SHARE = 0.25  # of the text's tokens, which the model doesn't know
 _ROWS, _ROW_LENGTH, _WARMUP = 24, 100, 20  # These describe the sample that a model is scored on.
 _MAX_COUNTED, _MAX_COMPRESSED = 200_000, 20_000

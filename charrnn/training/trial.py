@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from charrnn.data.corpus import RecordStream, Splits, Stream
 from charrnn.data.loader import count_batches
 from charrnn.options import TrainOptions
-from charrnn.training.defaults import Hardware, default_width
+from charrnn.training.defaults import OUT_OF_DOMAIN, Hardware, default_width
 from charrnn.training.inputs import Environment, RunInputs
-from charrnn.training.pretrained import OUT_OF_DOMAIN, Start
+from charrnn.training.pretrained import Start
 
 log = logging.getLogger(__name__)
 
