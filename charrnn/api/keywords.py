@@ -115,6 +115,7 @@ class TrainFlags(DataFlags, total=False):
 
 class SampleFlags(TypedDict, total=False):
     label: str | None
+    cast: str | Sequence[str] | None
     temperature: float | None
     particles: int | None
     seed: int | None

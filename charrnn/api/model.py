@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack, overload
 
@@ -16,16 +16,17 @@ from charrnn.api.keywords import PathName, ReadingFlags, SampleFlags, takes_flag
 from charrnn.arrays import Floats, Ints, Weights
 from charrnn.errors import CharRNNError, describe
 from charrnn.files import replacing
-from charrnn.inference import chat, rollouts
+from charrnn.inference import chat
 from charrnn.inference.config import resolve
 from charrnn.inference.inputs import find_training_text, input_files, open_for_scoring
-from charrnn.inference.mixture import for_label
+from charrnn.inference.mixture import for_labels, label_weights
 from charrnn.inference.network import Network, finite_logits, log_softmax
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.pipeline import Pipeline, Sample
 from charrnn.inference.potentials import CheckFunction
 from charrnn.inference.prompt import prefill, readable
 from charrnn.inference.score import Inspection, Score, Scorer, embed, inspect
+from charrnn.inference.style import Style
 from charrnn.inference.training_text import TrainingText
 from charrnn.inference.vocabulary import for_request
 from charrnn.options import SampleOptions
@@ -63,7 +64,6 @@ class LanguageModel:
         self._saved, self._source = saved, source
         self._network_file = None if network is None else str(Path(network).expanduser().absolute())
         self._texts: dict[tuple[str, ...], TrainingText] = {}  # The key is the value of `data`.
-        self._speakers: dict[tuple[str, ...], tuple[str, ...]] = {}  # It has the same keys.
         self.conversation: list[chat.Turn] = []  # `reply` remembers these turns.
 
     @classmethod
@@ -113,8 +113,8 @@ class LanguageModel:
 
     @property
     def speakers(self) -> tuple[str, ...]:
-        """The speakers of a chat, the most frequent first. Without the text, they are a guess."""
-        return self._find_speakers(())
+        """The speakers of a chat or play, the commonest first. Without the text, a guess."""
+        return self._script(()).speakers
 
     @property
     def reads_bytes(self) -> bool:
@@ -211,8 +211,12 @@ class LanguageModel:
             raise CharRNNError("reply() gives only one reply. Remove num_samples.")
         speaker, sender = self._choose_roles(speaker, sender, flags.data)
         turns = [chat.Turn(sender, message)] if message.strip() else []
-        context = chat.transcript(self.conversation + turns, speaker)
-        length = {} if flags.poem else {"lines": 1}
+        script = self._script(flags.data)
+        context = script.transcript(self.conversation + turns, speaker)
+        # A speech in a play may have several lines.
+        length: dict[str, object] = {"lines": 1} if script.gap == "\n" else {"stop": script.gap}
+        if flags.poem or flags.min_length or flags.max_length:
+            length = {} if flags.poem else {"stop": script.gap}
         (sample,) = self._pipeline(length | options, check, context).samples()
         self.conversation += [*turns, chat.Turn(speaker, sample.strip())]
         return Sample(sample.strip(), sample.log_prob)
@@ -244,7 +248,8 @@ class LanguageModel:
 
     def next_probabilities(self, text: str = "", label: str | None = None) -> dict[str, float]:
         """Return the probability of each token after `text`, the most likely first."""
-        network, label = for_label(self._network, self._saved.tokenizer, label)
+        tokenizer = self._saved.tokenizer
+        network, label = for_labels(self._network, tokenizer, label_weights(tokenizer, label))
         start = prefill(self._saved, network, readable(self._saved, text), label)
         logits = finite_logits(network.step, start.last_ids, start.state)  # [labels, V]
         probs = start.label_probs @ np.exp(log_softmax(logits.astype(np.float64)))
@@ -335,7 +340,7 @@ class LanguageModel:
         from charrnn.export import export_model
 
         options = ExportOptions.of({"format": format, "output": path, "title": title})
-        files = export_model(self._saved, self._source, options)
+        files = export_model(self._saved, self._find_text(()), self._source, options)
         if not public:
             self._refuse_recital()
         with ExitStack() as stack:  # If one file is refused, none is replaced.
@@ -356,7 +361,7 @@ class LanguageModel:
         if not fits_in_report(self._saved):
             return None
         folder = RunFolder(self._source) if self._source else None
-        return to_iframe(render_page(self._saved, folder, None))
+        return to_iframe(render_page(self._saved, self._find_text(()), folder, None))
 
     def _refuse_recital(self) -> None:
         from charrnn.inference.recital import find_recitals
@@ -409,11 +414,12 @@ class LanguageModel:
         if not (check is None or callable(check)):
             raise CharRNNError("check must be a function of (text, is_finished).")
         saved = self._saved
-        options = resolve(SampleOptions.of(flags), saved, has_check=bool(check))
+        asked = SampleOptions.of(flags)
+        options = resolve(asked, saved, partial(self._style, asked.data), has_check=bool(check))
         needs_records = options.novel and saved.record_hashes is None
         if needs_records or options.real_words or options.max_quote:
             text = self._find_text(options.data).require_own()
-        elif options.allow_copies and not options.poem:
+        elif options.allow_copies and options.particles == 1 and not options.poem:
             text = TrainingText(saved, [])
         else:
             text = self._find_text(options.data)
@@ -422,19 +428,16 @@ class LanguageModel:
             saved, network = wider, NumpyNetwork(wider.architecture, wider.weights)
         return Pipeline(saved, network, options, text, check=check, context=context)
 
-    def _find_speakers(self, data: tuple[str, ...]) -> tuple[str, ...]:
-        if self.has_records:
-            return ()
-        if data not in self._speakers:
-            text = self._find_text(data)
-            chunks = text.chunks() if text else [rollouts.example_text(self._saved, self._network)]
-            self._speakers[data] = chat.find_speakers(chunks)
-        return self._speakers[data]
+    def _style(self, data: tuple[str, ...] = ()) -> Style:
+        return self._find_text(data).style(self._network)
+
+    def _script(self, data: tuple[str, ...]) -> chat.Script:
+        return (None if self.has_records else self._style(data).script) or chat.Script()
 
     def _choose_roles(
         self, speaker: str | None, sender: str | None, data: tuple[str, ...]
     ) -> tuple[str, str]:
-        speakers = self._find_speakers(data)
+        speakers = self._script(data).speakers
         if not (speakers or (self.is_chat and speaker)):
             raise CharRNNError(
                 "This model has not learnt a conversation. Train it on a chat with --chat."

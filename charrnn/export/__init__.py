@@ -7,13 +7,14 @@ from charrnn.errors import CharRNNError, install_command
 from charrnn.export.html import render_page
 from charrnn.export.javascript import to_module
 from charrnn.files import check_write
+from charrnn.inference.training_text import TrainingText
 from charrnn.options.sample import ExportOptions
 from charrnn.store.model_file import SavedModel, model_bytes
 from charrnn.store.run_folder import RunFolder
 
 
 def export_model(
-    model: SavedModel, source: Path | None, options: ExportOptions
+    model: SavedModel, text: TrainingText, source: Path | None, options: ExportOptions
 ) -> dict[Path, bytes]:
     """Return each file's content. If `source` is the model's run, an HTML page shows it too."""
     path = Path(options.output or "")
@@ -25,9 +26,11 @@ def export_model(
             "JavaScript.\nAny custom cell can be exported, so make the change in a cell if you can."
         )
     if options.chosen_format == "html":
-        return {path: render_page(model, RunFolder(source) if source else None, options.title)}
+        return {
+            path: render_page(model, text, RunFolder(source) if source else None, options.title)
+        }
     if options.chosen_format == "js":
-        return {path: to_module(model)}
+        return {path: to_module(model, text)}
     try:
         from charrnn.export.onnx import describe_vocabulary, to_onnx
     except ModuleNotFoundError as error:

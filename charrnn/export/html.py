@@ -24,6 +24,7 @@ from charrnn.export.chart import (
 )
 from charrnn.export.javascript import engine_script, join_scripts, model_data, read_asset, to_json
 from charrnn.files import write_bytes
+from charrnn.inference.training_text import TrainingText
 from charrnn.options import TrainOptions
 from charrnn.options.base import shared_values
 from charrnn.store.model_file import SavedModel
@@ -36,7 +37,9 @@ _PAGE_SCRIPTS = "playground.js", "inspector.js", "main.js"
 _MAX_SAMPLES = 50
 
 
-def write_report(folder: RunFolder, model: SavedModel, *, recites: bool) -> None:
+def write_report(
+    folder: RunFolder, model: SavedModel, text: TrainingText, *, recites: bool
+) -> None:
     """The report has no weights if they recite the training text."""
     title, navigation, name = None, "", folder.path.name
     with suppress(CharRNNError):  # The run of a sweep is named after the flags that set it apart.
@@ -49,7 +52,9 @@ def write_report(folder: RunFolder, model: SavedModel, *, recites: bool) -> None
         "too-large": model.parameters > MAX_REPORT_PARAMETERS,
     }
     withheld = next(filter(reasons.get, reasons), None)
-    page = _render(model, folder, title, withheld=withheld, navigation=navigation, is_report=True)
+    page = _render(
+        model, text, folder, title, withheld=withheld, navigation=navigation, is_report=True
+    )
     write_bytes(folder.report, page)
 
 
@@ -58,12 +63,15 @@ def fits_in_report(model: SavedModel) -> bool:
     return model.parameters <= MAX_REPORT_PARAMETERS and not model.is_changed
 
 
-def render_page(model: SavedModel, folder: RunFolder | None, title: str | None) -> bytes:
-    return _render(model, folder, title)
+def render_page(
+    model: SavedModel, text: TrainingText, folder: RunFolder | None, title: str | None
+) -> bytes:
+    return _render(model, text, folder, title)
 
 
 def _render(
     model: SavedModel,
+    text: TrainingText,
     folder: RunFolder | None,
     title: str | None,
     *,
@@ -72,7 +80,7 @@ def _render(
     navigation: str = "",
 ) -> bytes:
     record = folder.record_of(model) if folder else None
-    data = model_data(model, with_weights=not withheld) | {"withheld": withheld}
+    data = model_data(model, None if withheld else text) | {"withheld": withheld}
     data |= {"run": None, "samples": [], "isBest": bool(model.val_loss)}
     chart_svg = ""
     if folder and record:

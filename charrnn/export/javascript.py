@@ -4,27 +4,35 @@ import base64
 import dataclasses
 import json
 from collections.abc import Iterable
+from functools import partial
 from importlib import resources
 
 import numpy as np
 
-from charrnn.data.tokenizer import PLAIN_FORMS
+from charrnn.data.tokenizer import PLAIN_FORMS, Tokenizer
 from charrnn.data.words import WordTokenizer
 from charrnn.errors import CharRNNError
-from charrnn.inference import particles, potentials, request
-from charrnn.inference.config import resolve
+from charrnn.inference import particles, request
+from charrnn.inference.config import HORIZON, resolve
 from charrnn.inference.constraints import endings
+from charrnn.inference.form import Form
+from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.prompt import separator
+from charrnn.inference.style import Style
+from charrnn.inference.training_text import TrainingText
+from charrnn.inference.voice import NEW, VOICE
 from charrnn.options import SampleOptions
 from charrnn.store.model_file import SavedModel
 
 _MAX_PARAMETERS = 50_000_000  # A browser needs about 12 bytes for each while it loads them.
 _MIN_QUANTIZED, _BLOCK = 100_000, 64  # web/model.js has the same block size.
+# A rarer word might give something away. Each label has its own style, if there are few.
+_MIN_SHARED_COUNT, _MAX_SHARED_WORDS, _MAX_STYLES, _SCENES = 3, 2000, 20, 6
 _ENGINE_SCRIPTS = (
     "matmul.js",
     "model.js",
     "tokenizer.js",
-    "repetition.js",
+    "voice.js",
     "search.js",
     "generate.js",
 )
@@ -34,8 +42,8 @@ _MODULE_HEADER = """// Made with charrnn. This ES module holds a model, and has 
 """
 
 
-def to_module(model: SavedModel) -> bytes:
-    data = f"const data = {to_json(model_data(model, with_weights=True))};"
+def to_module(model: SavedModel, text: TrainingText) -> bytes:
+    data = f"const data = {to_json(model_data(model, text))};"
     return "\n".join([_MODULE_HEADER, engine_script(), data, read_asset("module.js")]).encode()
 
 
@@ -57,7 +65,9 @@ def to_json(data: object) -> str:
     return json.dumps(data).replace("<", "\\u003c")
 
 
-def model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
+def model_data(model: SavedModel, text: TrainingText | None) -> dict[str, object]:
+    """Without the `text`, from which the search takes its style, there are no weights either."""
+    with_weights = text is not None
     if with_weights and model.parameters > _MAX_PARAMETERS:
         raise CharRNNError(
             f"JavaScript can load at most {_MAX_PARAMETERS:,} parameters. Use --format onnx."
@@ -78,7 +88,7 @@ def model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
         "cleaning": dataclasses.asdict(model.cleaning),
         "longestRecord": model.longest_record if model.has_records else None,
         "settings": {name: v for name, v in model.settings.items() if v not in (None, ())},
-        "search": _search_settings(model),
+        "search": _search_settings(model, text),
         "step": model.step,
         "valLoss": model.val_loss,
         "startState": None if model.start_state is None else _encode(model.start_state),
@@ -86,19 +96,47 @@ def model_data(model: SavedModel, with_weights: bool) -> dict[str, object]:
     }
 
 
-def _search_settings(model: SavedModel) -> dict[str, object]:
+def _search_settings(model: SavedModel, text: TrainingText | None) -> dict[str, object]:
     """The constants of the search are defined only in Python, so that the two can't drift apart."""
+    if text is None:
+        return {}
+    style, labels = (
+        partial(text.style, NumpyNetwork(model.architecture, model.weights)),
+        model.tokenizer.labels,
+    )
+    styles = {label: style({label: 1}) for label in labels if len(labels) <= _MAX_STYLES}
     return {
-        "particles": resolve(SampleOptions(), model).particles,
-        "temperature": resolve(SampleOptions(particles=2), model).temperature,
+        "particles": resolve(SampleOptions(), model, style).particles,
+        "temperature": resolve(SampleOptions(particles=2), model, style).temperature,
         "negligible": particles.NEGLIGIBLE,
-        "maxPending": particles.MAX_PENDING_CHARS,
+        "unlikelyEnd": particles.UNLIKELY_END,
+        "horizon": HORIZON,
         "passageTokens": request.passage_tokens(model),
         "sentenceEnd": endings.SENTENCE_END.pattern,
+        "heading": endings.HEADING.pattern,
+        "tailChars": endings.TAIL_CHARS,
         "lineAfter": endings.LINE_AFTER,
         "wordAfter": endings.WORD_AFTER,
         "cutAfter": endings.CUT_AFTER,
-        "repetition": potentials.REPETITION._asdict(),
+        "voice": VOICE._asdict(),
+        "styles": [
+            (label, _shared_style(one, model.tokenizer))
+            for label, one in ({"": style()} | styles).items()
+        ],
+    }
+
+
+def _shared_style(style: Style, tokenizer: Tokenizer) -> dict[str, object]:
+    common = style.counts.most_common(_MAX_SHARED_WORDS)
+    counts = {word: count for word, count in common if count >= _MIN_SHARED_COUNT and word != NEW}
+    counts[NEW] = style.counts.total() - style.counts[NEW] - sum(counts.values()) + 1
+    rng, script, sections = np.random.default_rng(0), style.script, style.sections
+    regexes = [script.scene((), rng) for _ in range(_SCENES)] if script else [style.record_regex]
+    forms = filter(None, (Form.of(regex, tokenizer, "") for regex in regexes))
+    return {
+        "counts": list(counts.items()),
+        "forms": [form.pattern.as_table() for form in forms],
+        "sections": sections[:3] if sections and not tokenizer.has_words else None,
     }
 
 

@@ -1,54 +1,71 @@
 """From the options of a request to its complete `GenerationConfig`, for one model."""
 
-from charrnn.data.corpus import MAX_LIST_ITEM_CHARS
+import os
+from collections.abc import Callable
+
 from charrnn.errors import CharRNNError
+from charrnn.inference.style import Style
 from charrnn.options import GenerationConfig, SampleOptions
 from charrnn.store.model_file import SavedModel
 
 # docs/defaults.md says how these were chosen.
-_PARTICLES, _TEMPERATURE = 16, 0.5
+_PARTICLES, _TEMPERATURE, HORIZON = eval(os.environ.get("PTH", "16, 0.55, 24"))
 _PARTICLES_FOR_FORMS = 64  # Few continuations fit the text after a gap, or a rhyme.
 _MAX_SEARCH_LOGITS = 20_000_000
 
 
-def resolve(options: SampleOptions, model: SavedModel, has_check: bool = False) -> GenerationConfig:
-    """Fill in the options that are None, and validate the result."""
-    # Sharpening would leave only the commonest kinds of name in a list.
-    is_list = model.has_records and model.longest_record <= MAX_LIST_ITEM_CHARS
-    default_particles = [  # The first row that applies decides.
-        (options.sample is not None, 1),
-        (options.template or options.poem, _PARTICLES_FOR_FORMS),
-        (options.include or has_check, _PARTICLES),
-        (model.is_classic or (is_list and not options.pattern), 1),
-        (True, _PARTICLES),
-    ]
-    particles = options.particles or next(count for applies, count in default_particles if applies)
-    if options.beam_width or not options.is_random:
-        particles = 1
+def resolve(
+    options: SampleOptions, model: SavedModel, style: Callable[[], Style], has_check: bool = False
+) -> GenerationConfig:
+    """Fill in the options that are None, and validate the result. Plain sampling needs no style."""
+    is_plain = bool(options.beam_width) or not options.is_random or options.particles == 1
+    needs_search = options.include or options.cast or has_check
+    has_gaps = options.template or options.poem
+    particles, temperature = options.particles or _PARTICLES, 1.0
+    if not options.particles:
+        particles = _PARTICLES_FOR_FORMS if has_gaps else particles
+        is_plain |= options.sample is not None
+        is_plain |= model.is_classic and not (has_gaps or needs_search)
+    if not is_plain:
+        # Sharpening would leave only the commonest kinds of name, so it fades where words are new.
+        temperature = round(1 / (1 + (1 / _TEMPERATURE - 1) * style().repetitiveness), 2)
+        is_free = not (options.particles or has_gaps or needs_search or options.pattern)
+        is_plain = temperature == 1 and is_free  # A search would only be slower.
+    particles = 1 if is_plain else particles
+
     # char-rnn-tensorflow reads a prompt from a zero state, and stops after exactly -n tokens.
     is_like_tf1 = particles == 1 and (model.is_classic or options.sample is not None)
     continues_plainly = particles == 1 and bool(options.prime or options.template)
-    config = options.with_defaults(
-        temperature=_TEMPERATURE if particles > 1 and not is_list else 1.0,
-        allow_copies=model.is_classic,
-    ).as_class(
+    plans_ahead = has_gaps or options.include or options.pattern or has_check
+    restricts = options.exclude or options.real_words or options.word_list or options.max_quote
+    config = options.with_defaults(temperature=temperature, allow_copies=model.is_classic).as_class(
         GenerationConfig,
         particles=particles,
         starts_paragraph=not (is_like_tf1 or continues_plainly),
         ends_with_sentence=not is_like_tf1,
+        horizon=GenerationConfig.horizon if plans_ahead else HORIZON,
+        # What the user asks for comes before what the text suggests.
+        keeps_form=particles > 1 and not (plans_ahead or restricts),
     )
     _check_options(model, config)
     return config
 
 
-def _check_options(model: SavedModel, options: SampleOptions) -> None:
-    for name in ("novel", "min_length", "max_length"):
-        if getattr(options, name) and not model.has_records:
-            instead = "--max_quote to limit copying" if name == "novel" else "-n to set the length"
-            raise CharRNNError(
-                f"--{name} works on records, but this model was trained on continuous text. "
-                f"Use {instead}, or train with --records."
-            )
+def _check_options(model: SavedModel, options: GenerationConfig) -> None:
+    if options.novel and not model.has_records:
+        raise CharRNNError(
+            "--novel works on records, but this model was trained on continuous text. "
+            "Use --max_quote to limit copying, or train with --records."
+        )
+    if (options.min_length or options.max_length) and not model.has_records:
+        for name in "n", "pattern", "template", "lines", "poem":
+            if getattr(options, name) not in (None, []):
+                raise CharRNNError(
+                    "On continuous text, --min_length and --max_length can't be combined with -n, "
+                    "--lines, --pattern, --template or verse, which set the length too."
+                )
+    if options.cast and (options.particles == 1 or model.tokenizer.has_words):
+        raise CharRNNError("--cast needs the default search, and a character-level model.")
     for name in ("pattern", "template", "real_words", "word_list", "rhyme", "syllables", "metre"):
         if getattr(options, name) and model.tokenizer.has_words:
             raise CharRNNError(

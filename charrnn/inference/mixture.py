@@ -42,12 +42,10 @@ class Mixture(Network):
         return np.logaddexp.reduce(log_probs).astype(np.float32)
 
 
-def for_label(
-    network: Network, tokenizer: Tokenizer, label: str | None
-) -> tuple[Network, str | None]:
-    """Return the network for a value of --label, and the label that it reads first."""
+def label_weights(tokenizer: Tokenizer, label: str | None) -> dict[str, float]:
+    """Parse a value of --label, such as "cat" or "cat:0.7,dog:0.3"."""
     if not label or label_key(label) in map(label_key, tokenizer.labels):
-        return network, label
+        return {tokenizer.find_label(label): 1} if label else {}
     weights: dict[str, float] = {}
     for part in filter(None, (_WEIGHTED.fullmatch(part.strip()) for part in label.split(","))):
         name = tokenizer.find_label(part[1].strip())
@@ -55,6 +53,12 @@ def for_label(
     weights = {name: weight for name, weight in weights.items() if weight}
     if not 0 < len(weights) <= _MAX_LABELS:
         raise CharRNNError(f"--label mixes 1 to {_MAX_LABELS} labels whose weights are above 0.")
-    return Mixture(network, tokenizer, weights) if len(weights) > 1 else network, next(
-        iter(weights)
-    )
+    return weights
+
+
+def for_labels(
+    network: Network, tokenizer: Tokenizer, weights: dict[str, float]
+) -> tuple[Network, str | None]:
+    """Return the network that writes for these labels, and the label that it reads first."""
+    first = next(iter(weights), None)
+    return Mixture(network, tokenizer, weights) if len(weights) > 1 else network, first

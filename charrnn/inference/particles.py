@@ -6,6 +6,9 @@ Carlo) keeps a random selection, which makes its result a sample from this distr
 
     probability of the whole text ** (1 / temperature) * potentials, if it meets the constraints
 
+Two things bend that towards the training text: lines and records end with the model's own
+probabilities, and the particles may disagree only about the last `horizon` characters.
+
 Plain sampling applies the temperature to one token at a time, so it can't give up a word that has
 led somewhere unlikely. This search can, and it also weighs text that a constraint forces.
 
@@ -36,7 +39,7 @@ from charrnn.inference.sampling import apply_filters, has_filters
 from charrnn.options import GenerationConfig
 
 _FINISHED = math.inf  # This is the stage of a finished text.
-MAX_PENDING_CHARS = 400  # The particles may disagree about this much text.
+UNLIKELY_END = 0.03  # An end of a line or record that is less probable than this is a mistake.
 NEGLIGIBLE = 0.25  # A weight is negligible below this fraction of the waiting particles' mean.
 
 
@@ -135,7 +138,7 @@ class _Population(Search):
         child.log_prob += log_prob
         states = child.potential_states
         for index, potential in enumerate(self._potentials):
-            states[index], log_factor = potential.advance(states[index], text, log_prob)
+            states[index], log_factor = potential.advance(states[index], child.token, text)
             child.log_weight += log_factor
 
     def _find_stage(self, particle: Particle) -> bool:
@@ -207,7 +210,9 @@ class ParticleSearch(_Population):
         options: GenerationConfig,
         rng: np.random.Generator,
     ) -> None:
-        self._options, self._rng = options, rng
+        self._options, self._rng, ids = options, rng, target.tokenizer.ids
+        self._end_ids = [ids[end] for end in ("\n", target.tokenizer.end_token) if end in ids]
+        self._keeps_lengths = options.temperature < 1
         super().__init__(start, target, options.particles)
 
     def results(self) -> list[Hypothesis]:
@@ -215,10 +220,25 @@ class ParticleSearch(_Population):
 
     def _child_log_weights(self, log_probs: Floats, lookahead: Floats) -> Floats:
         parents = np.array([[particle.log_weight] for particle in self._running])
-        sharpened = log_probs / max(self._options.temperature, 1e-6)
+        bias = np.zeros_like(log_probs)
+        for index, potential in enumerate(self._potentials):
+            terms = [potential.bias(particle.potential_states[index]) for particle in self._running]
+            bias += np.reshape(terms, (len(terms), -1))
+        if (is_masked := np.isneginf(bias)).any():
+            log_probs = log_softmax(np.where(is_masked, -np.inf, log_probs))
+        sharpened = log_probs / max(self._options.temperature, 1e-6) + bias
         log_weights = parents + sharpened
         # Sharpening lowers every weight at every step, which would favour texts that end early. So
-        # the total weight is restored, before the constraints take any of it away.
+        # the total weight is restored, before the constraints take any of it away. The ends of
+        # lines and records keep the model's own probabilities, and so the text's lengths.
+        if self._keeps_lengths:
+            ends = log_probs[:, self._end_ids]
+            ends = parents + 2 * ends - np.logaddexp(ends, math.log(UNLIKELY_END))
+            log_probs, log_weights[:, self._end_ids] = log_probs.copy(), -np.inf
+            log_probs[:, self._end_ids] = -np.inf
+            if (others := _log_sum(parents + log_probs)) > -math.inf:
+                log_weights += others - _log_sum(log_weights)
+            log_weights[:, self._end_ids] = ends
         log_weights += _log_sum(parents) - _log_sum(log_weights)
         if has_filters(self._options):
             allowed = np.where(np.isneginf(lookahead), -np.inf, sharpened + lookahead)
@@ -247,9 +267,9 @@ class ParticleSearch(_Population):
         return [particle for particle, _ in kept]
 
     def _settle_text(self) -> None:
-        if self._running and len(self._running[0].text) > MAX_PENDING_CHARS:
+        if self._running and len(self._running[0].text) > self._options.horizon:
             chosen = self._draw(self._running + self._waiting_particles())
-            prefix = chosen.text[: MAX_PENDING_CHARS // 2]
+            prefix = chosen.text[: self._options.horizon // 2]
             for pool in self._running, self._finished, *self._waiting.values():
                 pool[:] = [particle for particle in pool if particle.text.startswith(prefix)]
             if not self._running:
@@ -294,7 +314,8 @@ def _scores(particles: Sequence[Particle]) -> Floats:
 
 
 def _log_sum(log_values: Floats) -> float:
-    largest = log_values.max()
+    if (largest := log_values.max()) == -math.inf:
+        return -math.inf
     return float(largest + np.log(np.exp(log_values - largest).sum()))
 
 

@@ -6,7 +6,7 @@ whole samples that do not fit the flags, and generates others instead.
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -15,19 +15,23 @@ import numpy as np
 from charrnn.data.tokenizer import Tokenizer, record_hash
 from charrnn.errors import CharRNNError
 from charrnn.inference import rollouts
+from charrnn.inference.chat import match_speaker
 from charrnn.inference.config import resolve
 from charrnn.inference.constraints.base import Constraints
 from charrnn.inference.fastest import fastest
+from charrnn.inference.form import Form
 from charrnn.inference.generate import Hypothesis, Search, complete, stream
-from charrnn.inference.mixture import Mixture, for_label
+from charrnn.inference.mixture import for_labels, label_weights
 from charrnn.inference.network import Network, token_log_probs
 from charrnn.inference.particles import BeamSearch, ParticleSearch, Target
-from charrnn.inference.potentials import CheckFunction, Potential, Repetition, UserCheck
+from charrnn.inference.potentials import CheckFunction, Potential, UserCheck
 from charrnn.inference.prompt import prefill, readable
 from charrnn.inference.request import Request
 from charrnn.inference.rewinding import MAX_ATTEMPTS, CopyCheck, without_copies
 from charrnn.inference.sampling import PlainSampling
+from charrnn.inference.style import Style
 from charrnn.inference.training_text import TrainingText
+from charrnn.inference.voice import VOICE, Voice
 from charrnn.options import GenerationConfig, SampleOptions
 from charrnn.store.model_file import SavedModel
 
@@ -37,6 +41,7 @@ log = logging.getLogger(__name__)
 _MAX_BATCH_SIZE, _MAX_BATCH_LOGITS, _MAX_BATCH_TOKENS = 1024, 1 << 20, 1 << 24
 # The pipeline gives up after this many failures in a row.
 _MAX_FAILED_RECORDS, _MAX_FAILED_TEXTS, _MAX_FAILED_SEARCHES = 2000, 100, 4
+_MAX_FORM_REJECTIONS = 20
 _REREAD_CHARS = 1000  # A search that starts again reads this much of the text before it.
 
 
@@ -59,11 +64,14 @@ class _Position(NamedTuple):
     history: str  # the end of all that the model has read
     constraints: Constraints
     tokenizer: Tokenizer
+    form: Form | None = None
 
     def after(self, text: str) -> Self:
-        constraints = self.constraints.after(self.tokenizer.encode(text).tolist())
+        tokens = self.tokenizer.encode(text).tolist()
         return self._replace(
-            history=(self.history + text)[-_REREAD_CHARS:], constraints=constraints
+            history=(self.history + text)[-_REREAD_CHARS:],
+            constraints=self.constraints.after(tokens),
+            form=self.form and self.form.after(tokens),
         )
 
 
@@ -81,18 +89,25 @@ class Pipeline:
         context: str = "",
     ) -> None:
         self._model, self._options, self._training_text = model, options, text
-        self._request = request = Request(model, options, text)
-        self._check = UserCheck(check, request.shown_prompt) if check else None
         self._rng = np.random.default_rng(options.seed)
+        self._labels = label_weights(model.tokenizer, options.label)
+        self._style = partial(text.style, network)
+        has_sections = options.keeps_form and not (context or model.tokenizer.has_words)
+        self._sections = self._style().sections if has_sections else None
+        self._request = request = Request(model, options, text, self._sections)
+        self._check = UserCheck(check, request.shown_prompt) if check else None
         self._rejections = Counter[str]()  # These are counted since the last accepted sample.
         self._accepted_hashes = set[int]()
+        self._written = ""  # the end of the accepted samples
+        self._forms: dict[Style, Form | None] = {}
+        self._cast, self._has_scene = self._find_cast(), not (context or request.prompt)
 
-        history = readable(model, context) + request.prompt
+        history = readable(model, context) + request.prompt or self._section_start()
         rows, steps = options.beam_width or options.num_samples, request.expected_tokens
         if options.particles > 1:
             rows, steps = options.particles, steps * options.num_samples
         fast = fastest(network, rows, steps, generating=True)
-        self._network, label = for_label(fast, model.tokenizer, options.label)
+        self._network, label = for_labels(fast, model.tokenizer, self._labels)
         self._prefill = prefill(
             model, self._network, history, label, starts_paragraph=options.starts_paragraph
         )
@@ -111,9 +126,15 @@ class Pipeline:
     @property
     def _is_judged_whole(self) -> bool:
         options = self._options
-        return bool(
-            self._model.has_records or options.beam_width or options.template or self._check
-        )
+        return bool(self._has_limits or options.beam_width or options.template or self._check)
+
+    @property
+    def _has_limits(self) -> bool:
+        return bool(self._model.has_records or self._options.min_length or self._options.max_length)
+
+    @property
+    def _drops_separator(self) -> bool:
+        return bool(self._sections and self._options.n is None and not self._options.lines)
 
     def stream(self) -> Iterator[str]:
         """Yield one sample in pieces. If it can't be judged before its end, it is one piece."""
@@ -121,15 +142,17 @@ class Pipeline:
             yield from map(str, self.samples())
             return
         yield self._request.shown_prompt
+        self._draw_start()
         draft = self._write_from(self._start)
         if self._copies:
             draft = without_copies(draft, self._start, self._rewrite_from, self._copies)
-        yield from draft
+        yield from _without_last_breaks(draft) if self._drops_separator else draft
 
     def samples(self) -> Iterator[Sample]:
         wanted, template = self._options.num_samples, self._request.template
         found = failures = 0
         while found < wanted:
+            self._draw_start()
             # The batch grows with the failures, so that an impossible request fails quickly.
             results = complete(self._network, self._new_search(wanted - found + failures))
             failures += max(len(results), 1)
@@ -138,14 +161,49 @@ class Pipeline:
                     found, failures = found + 1, 0
                     self._remember(result)
                     text = template.as_typed(result.text) if template else result.text
-                    is_mixed = isinstance(self._network, Mixture)
-                    label = self._options.label if is_mixed else result.label
+                    text = text.rstrip("\n") if self._drops_separator else text
+                    label = self._options.label if len(self._labels) > 1 else result.label
                     yield Sample(self._request.shown_prompt + text, result.log_prob, label)
             is_copying = self._rejections["copies"] or self._rejections["in the corpus"]
             if found < wanted and is_copying and not self._options.novel and self._make_random():
                 failures = 0
             if found < wanted and failures >= self._max_failures():
                 raise self._too_few_samples_error(found)
+
+    def _find_cast(self) -> list[str]:
+        if not self._options.cast:
+            return []
+        if not (script := self._style().script):
+            raise CharRNNError("--cast needs a model of a play, or of a chat that had --chat.")
+        is_complete = not self._training_text.problem
+        return [match_speaker(name, script.speakers, is_complete) for name in self._options.cast]
+
+    def _section_start(self) -> str:
+        """Return what the model reads to start a section, or for --lines, the body of one."""
+        if not (sections := self._sections):
+            return ""
+        heading = ""
+        if self._options.lines and sections.headings:
+            heading = sections.headings[self._rng.integers(len(sections.headings))]
+        return sections.separator[2:] + readable(self._model, heading)
+
+    def _draw_start(self) -> None:
+        """For a search, choose the next sample's label, and with it the style and the form."""
+        options, tokenizer, prompt = self._options, self._model.tokenizer, self._request.prompt
+        if options.particles == 1:
+            return
+        self._chosen = self._prefill.expand(1, self._rng)
+        (label,), form = self._chosen.labels, None
+        self._chosen_style = style = self._style(self._labels or ({label: 1} if label else None))
+        if self._cast or (options.keeps_form and self._has_scene):
+            regex = style.script and style.script.scene(self._cast, self._rng, prompt)
+            form = Form.of(regex, tokenizer, "")
+        if options.keeps_form and tokenizer.has_records:
+            if style not in self._forms:
+                self._forms[style] = Form.of(style.record_regex, tokenizer, prompt)
+            # A form may rule out the length that is asked for, or every record that is new.
+            form = self._forms[style] if self._rejections.total() < _MAX_FORM_REJECTIONS else None
+        self._start = self._start._replace(form=form)
 
     def _uncopied(self, draft: Hypothesis) -> Hypothesis | None:
         """Rewrite the copies in a finished sample, or reject it if it can't be changed in part."""
@@ -182,22 +240,25 @@ class Pipeline:
         if options.is_random and not options.beam_width:
             return False
         log.warning("The likeliest text is a copy, so another is sampled. See --allow_copies.")
-        default = resolve(SampleOptions(), self._model).pick(["particles", "temperature", "sample"])
-        self._options = options.replace(**default, top_k=0, beam_width=None)
+        default = resolve(SampleOptions(), self._model, self._style)
+        changes = default.pick(["particles", "temperature", "sample"])
+        self._options = options.replace(**changes, top_k=0, beam_width=None)
         self._rng = np.random.default_rng(options.seed or 0)
+        self._draw_start()
         return True
 
     def _new_search(
         self, num_samples: int, position: _Position | None = None, is_streamed: bool = False
     ) -> Search:
         """Plain sampling generates many samples at once, and the particle search only one."""
-        options, read = self._options, self._prefill
-        history, constraints, tokenizer = position or self._start
+        options = self._options
+        read = self._chosen if options.particles > 1 else self._prefill
+        history, constraints, tokenizer, form = position or self._start
         if history != self._start.history:
             starts = options.starts_paragraph
             read = prefill(self._model, self._network, history, starts_paragraph=starts)
-        rng = self._rng if options.is_random and not options.beam_width else None
         if options.particles == 1 and not options.beam_width:
+            rng = self._rng if options.is_random else None
             start = read.expand(min(num_samples, self._max_batch_size()), rng)
             return PlainSampling(
                 start, options, self._rng,
@@ -206,10 +267,12 @@ class Pipeline:
 
         potentials: list[Potential[Any]] = [self._check] if self._check else []
         potentials += self._copies.detours() if self._copies else []
-        if options.temperature < 1:
-            potentials.append(Repetition(history, options.temperature))
+        potentials += [form] if form else []
+        if options.temperature < 1 and not options.beam_width:
+            lexicon = self._chosen_style.lexicon
+            potentials.append(Voice(lexicon, self._written + history, options.temperature))
         start, target = (
-            read.expand(1, rng),
+            read.expand(1, None),
             Target(tokenizer, constraints, potentials, self._accepts),
         )
         if options.beam_width:
@@ -228,38 +291,41 @@ class Pipeline:
         if not self._options.is_random:
             return 1
         if self._options.particles > 1:
-            return MAX_ATTEMPTS if self._rejections["copies"] else _MAX_FAILED_SEARCHES
+            return MAX_ATTEMPTS if self._rejections else _MAX_FAILED_SEARCHES
         return _MAX_FAILED_RECORDS if self._model.has_records else _MAX_FAILED_TEXTS
 
     def _accepts(self, hypothesis: Hypothesis) -> bool:
         """Check a whole sample against the flags, and count the reason if it is rejected."""
-        reason = self._problem_of_record(hypothesis) if self._model.has_records else None
+        reason = self._problem_of(hypothesis) if self._has_limits else None
         if not reason and self._check and self._check.rejects(hypothesis.text):
             reason = "by your check"
         if reason:
             self._rejections[reason] += 1
         return not reason
 
-    def _problem_of_record(self, hypothesis: Hypothesis) -> str | None:
+    def _problem_of(self, hypothesis: Hypothesis) -> str | None:
         options, text = self._options, self._request.prompt + hypothesis.text
         if not hypothesis.ended or len(text) > (options.max_length or len(text)):
             return "too long"
         if len(text) < (options.min_length or 1):
             return "too short"
-        if (options.novel or not options.allow_copies) and self._training_text.has_record(text):
+        is_checked = self._model.has_records and (options.novel or not options.allow_copies)
+        if is_checked and self._training_text.has_record(text, ignores_case=options.novel):
             return "in the corpus"
         is_repeat = options.novel and self._hash_of(hypothesis) in self._accepted_hashes
         return "repeats" if is_repeat else None
 
     def _remember(self, accepted: Hypothesis) -> None:
         self._rejections.clear()
+        self._written = f"{self._written}{accepted.text} "[-VOICE.window_chars :]
         if self._copies:
             self._copies.forget()
         if self._options.novel:
             self._accepted_hashes.add(self._hash_of(accepted))
 
     def _hash_of(self, hypothesis: Hypothesis) -> int:
-        return record_hash(self._model.cleaning.trim_record(self._request.prompt + hypothesis.text))
+        text = self._model.cleaning.trim_record(self._request.prompt + hypothesis.text)
+        return record_hash(text.casefold())
 
     def _too_few_samples_error(self, found: int) -> CharRNNError:
         options, rejections = self._options, self._rejections
@@ -282,3 +348,11 @@ class Pipeline:
         elif options.particles > 1:
             advice = "Raise --particles"
         return CharRNNError(f"{problem} {advice}, or relax the other flags.")
+
+
+def _without_last_breaks(pieces: Iterable[str]) -> Iterator[str]:
+    held = ""
+    for piece in pieces:
+        text = (held + piece).rstrip("\n")
+        held = (held + piece)[len(text) :]
+        yield from filter(None, [text])

@@ -17,6 +17,7 @@ from charrnn.inference.constraints.pattern import Pattern, literal_words
 from charrnn.inference.constraints.template import Template
 from charrnn.inference.constraints.verse import Verse
 from charrnn.inference.prompt import readable
+from charrnn.inference.style import Sections
 from charrnn.inference.training_text import TrainingText
 from charrnn.options import GenerationConfig
 from charrnn.store.model_file import SavedModel
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _PASSAGE_CHARS, _PASSAGE_WORDS = 400, 100
 _MAX_LINE_TOKENS, _TYPICAL_LINE_TOKENS = 2000, 40
 _MAX_SYLLABLE_TOKENS, _TYPICAL_SYLLABLE_TOKENS = 30, 4
+_LINE_MARKS = {"/": " / ", "|": " | ", "\uff0c": "\uff0c", "\u3001": "\u3001", "\u3000": "\u3000"}
 
 
 def passage_tokens(model: SavedModel) -> int:
@@ -36,8 +38,14 @@ def passage_tokens(model: SavedModel) -> int:
 class Request:
     """The prompt and the limits on the length. `constraints` builds the rest."""
 
-    def __init__(self, model: SavedModel, options: GenerationConfig, text: TrainingText) -> None:
-        self._model, self._options, self._text = model, options, text
+    def __init__(
+        self,
+        model: SavedModel,
+        options: GenerationConfig,
+        text: TrainingText,
+        sections: Sections | None = None,
+    ) -> None:
+        self._model, self._options, self._text, self._sections = model, options, text, sections
         tokenizer, typed = model.tokenizer, options.prime
         self.template = Template(options.template, model) if options.template else None
         if self.template:
@@ -101,14 +109,25 @@ class Request:
         """A sample ends with a sentence, unless something else decides where it ends."""
         options, tokenizer = self._options, self._model.tokenizer
         has_own_end = options.pattern or options.template or options.poem or tokenizer.has_records
-        if (
-            has_own_end
-            or options.n is not None
-            or not (options.ends_with_sentence or options.lines)
-        ):
+        if has_own_end or options.n is not None:
             return None
-        length = options.lines * _MAX_LINE_TOKENS if options.lines else passage_tokens(self._model)
-        return endings.Passage(length, tokenizer, self.prompt)
+        length, sections = passage_tokens(self._model), self._sections
+        if options.min_length or options.max_length:
+            least = options.min_length or min((options.max_length or 0) // 2, _PASSAGE_CHARS)
+            least = (least - len(self.prompt)) * length // _PASSAGE_CHARS
+            return endings.Passage(
+                least, tokenizer, self.prompt, has_fallbacks=not options.max_length
+            )
+        if options.lines:  # The lines stay within a section, so that no heading is among them.
+            length = options.lines * _MAX_LINE_TOKENS
+            within = (sections.separator, 2 * length) if sections else None
+            return endings.Passage(length, tokenizer, self.prompt, sections=within)
+        if sections:
+            whole = sections.separator, sections.shortest
+            return endings.Passage(sections.longest, tokenizer, self.prompt, sections=whole)
+        return (
+            endings.Passage(length, tokenizer, self.prompt) if options.ends_with_sentence else None
+        )
 
     def _token_budget(self) -> tuple[int, int]:
         """Return the maximum number of tokens in a sample, and the expected number."""
@@ -125,7 +144,7 @@ class Request:
             expected = self._passage.min_tokens
         elif model.has_records:
             expected = model.longest_record // 2
-        if not model.has_records:
+        if not (model.has_records or options.max_length):
             return self._passage.max_tokens if self._passage else most, expected
         max_length = options.max_length or max(2 * model.longest_record, len(self.prompt) + most)
         most = max(max_length - len(self.prompt), 0) + 1  # The end is a token too.
@@ -167,8 +186,14 @@ class Request:
         flag = " and ".join(options.verse_flags)
         if model.cleaning.raw_bytes:
             raise CharRNNError(f"Verse needs a model of characters, not bytes. Remove {flag}.")
-        if len(options.poem) > 1 and "\n" not in tokenizer.ids:
-            raise CharRNNError(f"{flag} needs a line break, which this model doesn't know.")
+        poem = options.poem
+        if len(poem) > 1 and "\n" not in tokenizer.ids:
+            # Where a poem is on one line, the commonest of these marks divides its verses.
+            mark = next((token for token in tokenizer.tokens if token in _LINE_MARKS), None)
+            if not mark:
+                raise CharRNNError(f"{flag} needs a line break, which this model doesn't know.")
+            mark = _LINE_MARKS[mark] if " " in tokenizer.ids else mark
+            poem = [line._replace(ending=line.ending and mark) for line in poem]
         counts = self._text.words if self._text else words.find_words([example_text()], False)
         is_english = pronunciation.is_english(counts)
         own_words = set(counts if self._text else ()) if listed is None else listed
@@ -183,7 +208,7 @@ class Request:
             sounds = sounds | {word: sound_of(word) for word in typed_words}
             sounds = {w[0].upper() + w[1:]: sound for w, sound in sounds.items()} | sounds
             return Verse(
-                flag, options.poem, options.metre, sounds,
+                flag, poem, options.metre, sounds,
                 tokenizer=tokenizer, prompt=self.prompt, sound_of=sound_of,
             )  # fmt: skip
 

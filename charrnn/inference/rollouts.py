@@ -1,59 +1,28 @@
-"""Short plain samples for previews, and for estimates of what a model writes."""
-
-from contextlib import suppress
+"""Short plain samples, from which to estimate what a model writes."""
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints
-from charrnn.errors import CharRNNError
 from charrnn.inference.constraints.base import Constraints
+from charrnn.inference.fastest import fastest
 from charrnn.inference.generate import complete
 from charrnn.inference.network import Network, finite_logits, log_softmax
 from charrnn.inference.prompt import PrefillState, prefill
 from charrnn.inference.sampling import PlainSampling
-from charrnn.inference.training_text import TrainingText
 from charrnn.options import GenerationConfig
 from charrnn.store.model_file import SavedModel
 
-_PREVIEW_TEMPERATURE = 0.8
-_MAX_PREVIEW_RECORDS, _MAX_PREVIEW_ATTEMPTS = 8, 4
-_EXAMPLE_ROWS, _EXAMPLE_TOKENS = 16, 300
+_EXAMPLE_TOKENS, _ROW_TOKENS, _EXAMPLE_TEMPERATURE = 6000, 300, 0.85
 _BIGRAM_BATCH_SIZE, _BIGRAM_STEPS = 48, 64
 
 
-def preview(
-    model: SavedModel, network: Network, text: TrainingText, seed: int, chars: int
-) -> list[str]:
-    """Generate the short samples that show the progress of training.
-
-    They are stored, so anything that they copy is cut out. Unlike real samples, they may include a
-    record that never ends, and the list may be empty.
-    """
-    count, rng = 1, np.random.default_rng(seed)
-    if model.has_records:
-        count = min(max(chars // model.longest_record, 1), _MAX_PREVIEW_RECORDS)
-    max_tokens = chars // 4 if model.tokenizer.has_words else chars
-    samples: list[str] = []
-    with suppress(CharRNNError):  # The training loop reports a network that overflows.
-        for _ in range(_MAX_PREVIEW_ATTEMPTS):
-            batch = sample_plainly(model, network, max_tokens, count, rng, _PREVIEW_TEMPERATURE)
-            samples += [text.redacted(one) for one in batch if one and not text.has_record(one)]
-            if len(samples) >= count:
-                break
-    return samples[:count]
-
-
-def format_preview(model: SavedModel, samples: list[str]) -> str:
-    text = "\n".join(samples)
-    return text.encode("latin-1").decode(errors="replace") if model.cleaning.raw_bytes else text
-
-
 def example_text(model: SavedModel, network: Network) -> str:
-    """Without the training text, this shows the model's language and its speakers."""
-    rng, temperature = np.random.default_rng(0), _PREVIEW_TEMPERATURE
-    return "\n".join(
-        sample_plainly(model, network, _EXAMPLE_TOKENS, _EXAMPLE_ROWS, rng, temperature)
-    )
+    """Without the training text, this shows the model's words, its form and its speakers."""
+    rows = _EXAMPLE_TOKENS // min(model.longest_record or _ROW_TOKENS, _ROW_TOKENS)
+    length = min(2 * model.longest_record, 4 * _ROW_TOKENS) or _ROW_TOKENS
+    rng, network = np.random.default_rng(0), fastest(network, rows, _EXAMPLE_TOKENS // rows)
+    samples = sample_plainly(model, network, length, rows, rng, _EXAMPLE_TEMPERATURE)
+    return (model.tokenizer.end_token or "\n").join(["", *samples, ""])
 
 
 def sample_plainly(

@@ -1,8 +1,8 @@
-"""The text that a model was trained on. It is used to detect and prevent copying."""
+"""The text that a model was trained on. Samples take its style, and must not copy it."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -11,11 +11,15 @@ import numpy as np
 from charrnn.arrays import Ints
 from charrnn.data.corpus import QUOTE_INDEX, Corpus, Stream
 from charrnn.data.sensitive import SecretIndex
-from charrnn.data.tokenizer import record_hash
+from charrnn.data.tokenizer import END, LABEL, record_hash
 from charrnn.errors import CharRNNError
 from charrnn.files import NPZ_ERRORS, replacing
+from charrnn.inference import rollouts
 from charrnn.inference.constraints.words import find_words
+from charrnn.inference.form import HIDDEN
+from charrnn.inference.network import Network
 from charrnn.inference.ngrams import Form, NgramIndex, runs_of
+from charrnn.inference.style import Style
 from charrnn.store.model_file import SavedModel
 
 _MAX_CHARS_FOR_EXACT_INDEX = 200_000_000  # At this size, the index of --max_quote takes 1.6 GB.
@@ -36,6 +40,7 @@ class TrainingText:
         self._model, self._corpora, self.problem = model, corpora, problem
         self._size = sum(len(corpus.ids) for corpus in corpora)
         self._exact_indexes: dict[int, NgramIndex] = {}  # The key is the length of the n-grams.
+        self._styles: dict[tuple[tuple[str, float], ...], Style] = {}
 
     def __bool__(self) -> bool:
         return bool(self._corpora)
@@ -55,17 +60,40 @@ class TrainingText:
         """Yield the model's own text, without that of earlier runs."""
         return _chunks(self._corpora[:1])
 
-    def has_record(self, text: str) -> bool:
-        wanted = np.uint64(record_hash(self._model.cleaning.trim_record(text)))
-        index = self._record_hashes.searchsorted(wanted)
-        return bool(index < len(self._record_hashes) and self._record_hashes[index] == wanted)
+    def has_record(self, text: str, ignores_case: bool = False) -> bool:
+        record = self._model.cleaning.trim_record(text)
+        return _has(self._record_hashes, record) or (
+            ignores_case and _has(self._folded_hashes, record.casefold())
+        )
+
+    def style(self, network: Network, labels: Mapping[str, float] | None = None) -> Style:
+        """Return the style of the text, or of these labels' records in these proportions. Without
+        the text, the model's plain samples take its place."""
+        key, tokenizer = tuple((labels or {}).items()), self._model.tokenizer
+        if key not in self._styles:
+            if self.problem or not self._corpora:
+                text = rollouts.example_text(self._model, network)
+            else:
+                text = self._labelled_text(labels) if labels else _excerpt(self._corpora[0], 4)
+                chars = np.array([*text], dtype="U1")
+                chars[self.secrets.copied(text.replace(END, "\n"))] = HIDDEN
+                text = "".join(chars.tolist())
+            self._styles[key] = Style(text, tokenizer)
+        return self._styles[key]
+
+    def _labelled_text(self, labels: Mapping[str, float]) -> str:
+        corpus, parts = self._corpora[0], []
+        records, ids = corpus.record_stream, corpus.tokenizer.ids
+        for label in labels:
+            parts.append(records.select(corpus.ids[records.starts] == ids.get(LABEL + label, -1)))
+        sizes = zip(parts, labels.values(), strict=True)
+        scale = min(min(len(part), 4 * _BLOCK_CHARS) / weight for part, weight in sizes)
+        shares = zip(parts, labels.values(), strict=True)
+        return "".join(corpus.tokenizer.decode_fast(part[: round(scale * w)]) for part, w in shares)
 
     def excerpts(self) -> Iterator[str]:
         """Yield each text, or of a large one, evenly spaced blocks."""
-        for corpus in self._corpora:
-            stride = max(len(corpus.ids) // _EXCERPT_BLOCKS, _BLOCK_CHARS)
-            blocks = (corpus.ids[i : i + _BLOCK_CHARS] for i in range(0, len(corpus.ids), stride))
-            yield "".join(map(corpus.tokenizer.decode_fast, blocks))
+        return (_excerpt(corpus, _EXCERPT_BLOCKS) for corpus in self._corpora)
 
     def passages(self, text: str, prompt_length: int = 0, typed: str = "") -> np.ndarray:
         """Return a mask of the characters that are in a quotation.
@@ -123,6 +151,14 @@ class TrainingText:
         arrays = [np.empty(0, np.uint64), *(array for array in found if array is not None)]
         return np.sort(np.concatenate(arrays))
 
+    @cached_property
+    def _folded_hashes(self) -> Ints:
+        hashes, unfinished = [], ""
+        for chunk in _chunks(self._corpora):
+            *records, unfinished = (unfinished + chunk.replace(LABEL, "").casefold()).split(END)
+            hashes.append(np.fromiter(map(record_hash, records), np.uint64))
+        return np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))
+
     @property
     def quote_length(self) -> int:
         is_large = len(self._corpora[0].tokenizer) >= _LARGE_VOCABULARY
@@ -165,6 +201,18 @@ def cut_out(text: str, mask: np.ndarray) -> str:
     for start, end in reversed(runs_of(mask)):
         text = f"{text[:start]}[...]{text[end:]}"
     return text
+
+
+def _has(hashes: Ints, record: str) -> bool:
+    wanted = np.uint64(record_hash(record))
+    index = hashes.searchsorted(wanted)
+    return bool(index < len(hashes) and hashes[index] == wanted)
+
+
+def _excerpt(corpus: Corpus, count: int) -> str:
+    stride = max(len(corpus.ids) // count + 1, _BLOCK_CHARS)
+    blocks = (corpus.ids[i : i + _BLOCK_CHARS] for i in range(0, len(corpus.ids), stride))
+    return "".join(map(corpus.tokenizer.decode_fast, blocks))
 
 
 def _chunks(corpora: Sequence[Corpus]) -> Iterator[str]:

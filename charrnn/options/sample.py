@@ -43,9 +43,12 @@ class SampleOptions(Options):
     label: str | None = option(
         None, "Generate for one of the model's labels, or for a mix such as `cat:0.7,dog:0.3`.",
         NOT_EMPTY, group="Text", tags=["common"])
+    cast: tuple[str, ...] = option(
+        (), "The speakers of a scene, for a model of a play or a chat.", _PHRASE, group="Text")
 
     temperature: float | None = option(
-        None, "Lower is safer, and 0 is greedy. The default is 0.5, or 1 for plain sampling.",
+        None, "Lower is safer, and 0 is greedy. The default is 0.55, or 1 for plain sampling and "
+        "for a list of names.",
         between(0, 1_000_000), group="Sampling", tags=["common", "auto"])
     particles: int | None = option(
         None, "The number of continuations that compete. More take longer; 1 is plain sampling.",
@@ -88,6 +91,12 @@ class SampleOptions(Options):
     lines: int | None = option(
         None, "End after this many lines that have text.",
         between(1, 1_000_000), group="Constraints", tags=["common"])
+    min_length: int | None = option(
+        None, "The least number of characters, with the prompt.", NOT_NEGATIVE, group="Constraints")
+    max_length: int | None = option(
+        None, "The greatest number of characters, with the prompt. The sample still ends with a "
+        "whole sentence or record.",
+        POSITIVE, group="Constraints")
 
     rhyme: tuple[str, ...] = option(
         (), "Write verse with this rhyme scheme, such as ABAB. A space starts a new stanza.",
@@ -110,10 +119,6 @@ class SampleOptions(Options):
 
     novel: bool = option(
         False, "Generate only records that are new, and each of them once.", group="Records")
-    min_length: int | None = option(
-        None, "Sample again if a record is shorter.", NOT_NEGATIVE, group="Records")
-    max_length: int | None = option(
-        None, "Sample again if a record is longer.", POSITIVE, group="Records")
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -121,6 +126,8 @@ class SampleOptions(Options):
         check_record_lengths(self.min_length, self.max_length)
         if len(self.include) > _MAX_INCLUDED:
             raise CharRNNError(f"--include takes at most {_MAX_INCLUDED} words or phrases.")
+        if len(self.cast) > _MAX_INCLUDED:
+            raise CharRNNError(f"--cast takes at most {_MAX_INCLUDED} speakers.")
         if self.poem and self.n is not None:
             raise CharRNNError("Verse ends with its last line. Remove -n.")
         if (self.particles or 1) > 1 and self.sample not in (None, 1):
@@ -158,6 +165,8 @@ class GenerationConfig(SampleOptions):
     # Without these two, a sample starts and ends as in char-rnn-tensorflow.
     starts_paragraph: bool = False
     ends_with_sentence: bool = False
+    horizon: int = 400  # The particles may disagree about this many characters.
+    keeps_form: bool = False  # The form that is inferred from the training text applies.
 
     @property
     def length(self) -> int:

@@ -19,13 +19,13 @@ from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.pipeline import Pipeline
 from charrnn.inference.prompt import mean_state, start_contexts
 from charrnn.inference.recital import find_recitals
-from charrnn.inference.rollouts import preview
 from charrnn.inference.training_text import TrainingText
 from charrnn.network.user_code import KerasNetwork, check_package_layers
 from charrnn.options import SampleOptions
 from charrnn.store.model_file import SavedModel
 from charrnn.training import labels
 from charrnn.training.inputs import RunInputs
+from charrnn.training.previews import preview
 
 _ROWS, _STEPS = 20, 100  # This is the shape of a validation batch.
 _WARMUP, _MIN_ROW_LENGTH = 200, 500
@@ -164,10 +164,11 @@ class Evaluator:
     def final_sample(self, model: SavedModel) -> list[str]:
         """Return what sample.py would write, which may be nothing."""
         count = min(max(400 // model.longest_record, 1), 8) if model.has_records else 1
-        options = resolve(SampleOptions(seed=self._inputs.config.seed, num_samples=count), model)
+        asked = SampleOptions(seed=self._inputs.config.seed, num_samples=count)
         samples: list[str] = []
         with suppress(CharRNNError):
             network = self._network(model.weights)
+            options = resolve(asked, model, partial(self.text.style, network))
             for sample in Pipeline(model, network, options, self.text).samples():
                 samples.append(sample)
         return samples

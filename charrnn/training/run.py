@@ -15,7 +15,6 @@ from charrnn.data.loader import Loader
 from charrnn.errors import CharRNNError
 from charrnn.events import LEARNT_BELOW, Callback, Sampled, Saved, Size, Started, Stepped, Stopped
 from charrnn.export.html import write_report
-from charrnn.inference.rollouts import format_preview
 from charrnn.options import RUN_LENGTHS, RunConfig
 from charrnn.store import checkpoints
 from charrnn.store.checkpoints import TrainState
@@ -26,6 +25,7 @@ from charrnn.training.evaluation import Evaluator
 from charrnn.training.fine_tuning import transfer_weights
 from charrnn.training.inputs import RunInputs
 from charrnn.training.logs import RunWriter
+from charrnn.training.previews import format_preview
 from charrnn.training.signals import StopRequest
 
 REPORT_EVERY = 10  # Reading the loss makes the host wait for the device, so not every step does.
@@ -199,7 +199,8 @@ class TrainingRun:
         self._writer.mark("stopped")  # It counts as finished only once it has its report.
         if self._devices.cluster.is_chief:
             self._writer.keep_texts()  # This links the index for copies, which is built later.
-            write_report(self._writer.folder, self.best, recites=bool(self.stopped.recited))
+            text, recites = self._evaluator.text, bool(self.stopped.recited)
+            write_report(self._writer.folder, self.best, text, recites=recites)
         if self._state.ended:
             self._writer.mark("finished")
 

@@ -2,7 +2,8 @@
 
 const model = new LanguageModel(data);
 
-/** Returns the prompt and new text. The options are n, temperature, particles, seed and label. */
+/** Returns the prompt and new text. The options are n, minLength, maxLength, exclude, temperature,
+ * particles, seed and label. */
 export const generate = (prompt, options) => model.generate(prompt, options);
 
 /** Yields the text of `generate` in pieces, as soon as they are final. */

@@ -1,5 +1,5 @@
-// The particle search of inference/particles.py, without constraints. With one particle it is plain
-// sampling. `settings` has the constants of the Python code.
+// The particle search of inference/particles.py, with only a few of its constraints. With one particle
+// it is plain sampling. `settings` has the constants of the Python code.
 
 /** Returns a generator of random numbers between 0 and 1, which hashes a counter. */
 function seededRandom(seed) {
@@ -20,26 +20,31 @@ function sampleIndex(probs, random) {
 
 function logSum(logValues) {
   const largest = logValues.reduce((a, b) => Math.max(a, b), -Infinity);
+  if (largest === -Infinity) return largest;
   return largest + Math.log(logValues.reduce((total, value) => total + Math.exp(value - largest), 0));
 }
 
 /** Whether a passage may end before the token with this text, as in constraints/endings.py. */
-function endsPassage(tail, text, progress, { sentenceEnd, lineAfter, wordAfter }) {
-  if (progress < 1) return false;
-  if (new RegExp(sentenceEnd, "u").test(tail + [...text][0])) return true;
-  return (progress >= lineAfter && text === "\n") || (progress >= wordAfter && /^\s/.test(text));
+function endsPassage(tail, text, length, { minTokens, sections, hasFallbacks }, settings) {
+  const progress = length / minTokens;
+  if (sections && (tail + text).endsWith(sections[0])) return true;
+  if (progress < 1 || (progress < settings.wordAfter && new RegExp(settings.heading, "u").test(tail.slice(-settings.tailChars)))) return false;
+  if ((text === "\n" || !sections) && new RegExp(settings.sentenceEnd, "u").test(tail + [...text][0])) return true;
+  return hasFallbacks && ((progress >= settings.lineAfter && text === "\n") || (progress >= settings.wordAfter && /^\s/.test(text)));
 }
 
 class ParticleSearch {
-  /** It ends after `maxTokens`, at a record's end, or with a sentence after `minTokens`. */
-  constructor(decoder, tokenizer, settings, { prompt, particles, temperature, minTokens, maxTokens, random }) {
-    Object.assign(this, { network: decoder.network, tokenizer, settings, temperature, minTokens, maxTokens, random });
+  static TAIL_CHARS = 120; // This is longer than any excluded phrase.
+
+  /** It ends after `maxTokens`, at a record's end, or where `passage` says. `before` is the text so far. */
+  constructor(decoder, tokenizer, settings, { prompt, before, particles, temperature, style, form, passage, maxTokens, isExcluded, random }) {
+    Object.assign(this, { network: decoder.network, tokenizer, settings, temperature, form, passage, maxTokens, isExcluded, random });
     this.size = temperature ? particles : 1;
-    this.repetition = this.size > 1 && temperature < 1 ? new Repetition(settings, temperature) : null;
+    this.voice = this.size > 1 && temperature < 1 ? new Voice(style.counts, tokenizer, settings.voice, temperature) : null;
     const [{ state, probs }] = decoder.rows;
-    const memory = this.repetition?.startAfter(prompt);
+    const [memory, tail] = [this.voice?.startAfter(before), prompt.slice(-ParticleSearch.TAIL_CHARS)];
     // `ids` are the tokens after those that all particles have in common.
-    this.running = [{ ids: [], lastId: decoder.lastId, state, probs, logWeight: 0, memory, tail: prompt.slice(-8) }];
+    this.running = [{ ids: [], lastId: decoder.lastId, state, probs, logWeight: 0, memory, tail, place: form?.start }];
     this.finished = [];
   }
 
@@ -64,22 +69,51 @@ class ParticleSearch {
   }
 
   /** Returns the log-probability of each token after a particle, or -Infinity if it can't follow. */
-  logProbs({ probs, lastId, tail }) {
-    const { tokenizer } = this;
+  logProbs({ probs, lastId, tail, place }, length) {
+    const { tokenizer, form, passage } = this;
     const allowed = tokenizer.allowedAfter(lastId);
-    const blankStart = this.minTokens && !tail && probs.length > 1 ? tokenizer.ids.get("\n") : -1;
-    return probs.map((prob, id) => (allowed.has(id) && id !== blankStart ? Math.log(prob + Number.MIN_VALUE) : -Infinity));
+    const [separator, shortest] = passage?.sections ?? [];
+    const isEarlyBreak = passage && probs.length > 1 && (!tail || (length < shortest && `${tail}\n`.endsWith(separator)));
+    const isLast = length + 1 === this.maxTokens;
+    const isAllowed = (id) =>
+      allowed.has(id) &&
+      !(isEarlyBreak && tokenizer.tokens[id] === "\n") &&
+      !(form && form.table[place][form.classOf[id]] < 0) &&
+      !this.isExcluded?.(tail, id === tokenizer.endId ? " " : tokenizer.tokens[id], isLast);
+    const logProbs = probs.map((prob, id) => (isAllowed(id) ? Math.log(prob + Number.MIN_VALUE) : -Infinity));
+    const total = logSum(logProbs);
+    if (total === -Infinity) throw new Error("No text was found without the excluded words.");
+    return logProbs.map((value) => value - total);
   }
 
   sample(length) {
     const [parent] = this.running;
-    return this.child(parent, sampleIndex(softmax(this.logProbs(parent), this.temperature), this.random), 0, length);
+    return this.child(parent, sampleIndex(softmax(this.logProbs(parent, length), this.temperature), this.random), 0, length);
+  }
+
+  /** Returns the log weight of each running particle, extended by each token. */
+  childLogWeights(length) {
+    const { running, tokenizer } = this;
+    const endIds = this.voice ? [tokenizer.ids.get("\n"), tokenizer.endId] : [];
+    const plain = running.map((row) => this.logProbs(row, length));
+    const sharpened = running.map((row, index) => {
+      const bias = this.voice?.bias(row.memory);
+      return plain[index].map((value, id) => value / this.temperature + (bias?.[id] ?? 0));
+    });
+    // The ends of lines and records keep the model's own probabilities, and the others share the rest.
+    const others = (rows) =>
+      logSum(rows.map((row, index) => running[index].logWeight + logSum(row.filter((_, id) => !endIds.includes(id)))));
+    const shift = others(plain) - others(sharpened) || 0;
+    const end = (value) => 2 * value - Math.log(Math.exp(value) + this.settings.unlikelyEnd);
+    return plain.map((row, index) =>
+      row.map((value, id) => running[index].logWeight + (endIds.includes(id) ? end(value) : sharpened[index][id] + shift)),
+    );
   }
 
   /** Keeps a random selection of all the children, by priority sampling. */
   resample(length) {
     const { running, finished, size } = this;
-    const logWeights = running.map((row) => this.logProbs(row).map((value) => row.logWeight + value / this.temperature));
+    const logWeights = this.childLogWeights(length);
     // Restoring the total weight lets texts that go on compete with those that have ended.
     const restored = logSum(running.map((row) => row.logWeight)) - logSum(logWeights.map(logSum));
     let threshold = -Infinity;
@@ -100,19 +134,19 @@ class ParticleSearch {
 
   child(parent, id, logWeight, length) {
     const text = this.tokenizer.tokens[id];
-    const endsText = this.minTokens && endsPassage(parent.tail, text, length / this.minTokens, this.settings);
+    const endsText = this.passage && endsPassage(parent.tail, text, length, this.passage, this.settings);
     if (endsText || id === this.tokenizer.endId) return { ids: parent.ids, logWeight, hasEnded: true };
-    const [memory, penalty] = this.repetition?.advance(parent.memory, text, Math.log(parent.probs[id])) ?? [null, 0];
-    const [ids, tail] = [[...parent.ids, id], (parent.tail + text).slice(-8)];
-    return { ids, lastId: id, state: [...parent.state], logWeight: logWeight - penalty, memory, tail };
+    const [memory, place] = [this.voice?.advance(parent.memory, text), this.form?.table[parent.place][this.form.classOf[id]]];
+    const [ids, tail] = [[...parent.ids, id], (parent.tail + text).slice(-ParticleSearch.TAIL_CHARS)];
+    return { ids, lastId: id, state: [...parent.state], logWeight, memory, tail, place };
   }
 
   /** Removes the ids that all particles start with, and returns them. */
   settle() {
     const all = [...this.running, ...this.finished];
-    const isLate = this.running[0]?.ids.length > this.settings.maxPending;
+    const isLate = this.running[0]?.ids.length > this.settings.horizon;
     const { ids } = isLate ? this.draw(all) : all[0];
-    let count = isLate ? Math.min(ids.length, this.settings.maxPending / 2) : 0;
+    let count = isLate ? Math.min(ids.length, this.settings.horizon / 2) : 0;
     while (count < ids.length && all.every((other) => other.ids[count] === ids[count]) && !isLate) count++;
     const common = ids.slice(0, count);
     const agrees = (other) => common.every((id, index) => other.ids[index] === id);

@@ -14,7 +14,9 @@ SENTENCE_END = re.compile(
     r"|[。！？][」』”）]*[^」』”）。！？]"  # noqa: RUF001
     r"|\S\r?\n\r?\n)(?![\s\S])"
 )
-_TAIL_CHARS = 8
+# A paragraph that has only a few words so far is a heading, or the name of a speaker.
+HEADING = re.compile(r"\n\n[^\s]+(?: [^\s]+){0,2}\s*(?![\s\S])")
+TAIL_CHARS = 30
 # A text without sentences ends with a line or a word, once it is this many times its least length.
 LINE_AFTER, WORD_AFTER, CUT_AFTER = 1.3, 1.6, 2
 
@@ -76,26 +78,47 @@ class _PassageState(NamedTuple):
 
 class Passage(Constraint[_PassageState]):
     """The text doesn't start with a blank line, and it ends with the first sentence that is
-    complete after `min_tokens`."""
+    complete after `min_tokens`. Only if it `has_fallbacks` may it end with a line or a word.
+
+    A text that has `sections` ends with one, and otherwise with a sentence that ends a line.
+    """
 
     flag, has_few_states = "", False
 
-    def __init__(self, min_tokens: int, tokenizer: Tokenizer, prompt: str) -> None:
-        self.min_tokens, self._texts = min_tokens, tokenizer.output_texts
-        self.max_tokens = CUT_AFTER * min_tokens
-        self.start = _PassageState(0, prompt[-_TAIL_CHARS:], can_end=False)
+    def __init__(
+        self,
+        min_tokens: int,
+        tokenizer: Tokenizer,
+        prompt: str,
+        *,
+        sections: tuple[str, int] | None = None,  # the separator, and the least length
+        has_fallbacks: bool = True,
+    ) -> None:
+        self.min_tokens, self._texts = max(min_tokens, 1), tokenizer.output_texts
+        self.max_tokens, self._sections = CUT_AFTER * self.min_tokens, sections
+        self._has_fallbacks = has_fallbacks
+        self.start = _PassageState(0, prompt[-TAIL_CHARS:], can_end=False)
 
     def advance(self, state: _PassageState, token: int) -> _PassageState | None:
         text, progress = self._texts[token], state.length / self.min_tokens
         if text == "\n" and not state.tail and len(self._texts) > 1:
             return None
         # Only the next token shows that a sentence is complete, so that token is the terminator.
-        can_end = progress >= 1 and (
-            SENTENCE_END.search(state.tail + text[0]) is not None
-            or (progress >= LINE_AFTER and text == "\n")
-            or (progress >= WORD_AFTER and text[0].isspace())
+        can_end = (
+            progress >= 1
+            and (text == "\n" or not self._sections)
+            and SENTENCE_END.search(state.tail + text[0]) is not None
         )
-        return _PassageState(state.length + 1, (state.tail + text)[-_TAIL_CHARS:], can_end)
+        if self._has_fallbacks:
+            can_end |= progress >= LINE_AFTER and text == "\n"
+            can_end |= progress >= WORD_AFTER and text[0].isspace()
+        tail = (state.tail + text)[-TAIL_CHARS:]
+        can_end = can_end and not (progress < WORD_AFTER and HEADING.search(state.tail))
+        if self._sections and tail.endswith(self._sections[0]):
+            if state.length < self._sections[1]:
+                return None
+            can_end = True
+        return _PassageState(state.length + 1, tail, can_end)
 
     def is_terminator(self, state: _PassageState) -> bool:
         return state.can_end

@@ -73,6 +73,11 @@ class Pattern(Constraint[int]):
             max_tokens=max_tokens,
         )
 
+    def as_table(self) -> dict[str, object]:
+        """For JavaScript. The next state is -1 if no match can follow."""
+        table = np.where(self._distances[self._table] == NEVER, -1, self._table)
+        return {"start": self.start, "classOf": self._class_of.tolist(), "table": table.tolist()}
+
     def advance(self, state: int, token: int) -> int:
         return int(self._table[state, self._class_of[token]])
 

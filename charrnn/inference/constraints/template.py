@@ -47,5 +47,7 @@ def _gap_pattern(model: SavedModel, max_words: int) -> str:
         return f"[{letters}]{{1,{max_words * _MAX_UNSPACED_WORD_CHARS}}}"
     letters = "".join(char for char in chars if is_word_char(char, raw_bytes) and char != "_")
     letters = re.escape(letters or "a")
-    word = f"[{letters}]+(?:[{APOSTROPHES}][{letters}]+)?"
+    # An apostrophe has a short part on one side, as in "we'll" or "qu'elle". It joins no two words.
+    long, short = f"[{letters}]+", f"[{letters}]{{1,2}}"
+    word = f"(?:{long}(?:[{APOSTROPHES}]{short})?|{short}[{APOSTROPHES}]{long})"
     return word if max_words == 1 else f"{word}(?:,?[ ]{word}){{1,{max_words - 1}}}"

@@ -90,7 +90,8 @@ class Verse(Constraint[_State]):
         if not self._may_extend(state.word, char) and self._is_complete(state):
             state = self._after_word(state.place, self._sounds[state.word])
             if not is_letter(char):
-                is_closed = state.spacing == _CLOSING
+                # Any punctuation can take the place of a mark that divides the lines.
+                is_closed = state.spacing in (_CLOSING, *_PAUSES)
                 return state._replace(spacing="" if is_closed else state.spacing.removeprefix(char))
         return _State(state.place, state.word + char)
 

@@ -1,0 +1,124 @@
+"""The form of a sample: what nearly all records share, or the order of a scene's speakers.
+
+Both are written as regular expressions. Unlike --pattern, a form only masks the next token, and
+that costs a particle nothing, so the form doesn't favour short or long texts.
+"""
+
+import copy
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from charrnn.arrays import Floats
+from charrnn.data.tokenizer import Tokenizer
+from charrnn.errors import CharRNNError
+from charrnn.inference.constraints.base import NEVER
+from charrnn.inference.constraints.pattern import Pattern
+from charrnn.inference.potentials import Potential
+
+HIDDEN = "\ufffe"  # It takes the place of each character of a secret.
+_NEARLY_ALL = 0.95
+_MIN_RECORDS, _MAX_RECORDS, _MAX_ALIGNED_CHARS, _MAX_RECORD_CHARS = 20, 200, 30_000, 1500
+_MAX_CHOICES, _MIN_USES = 12, 5  # A gap with few values, all of them common, takes only those.
+_PIECE = re.compile(r"(?s) ?(?:[^\W_]+|.)")
+
+
+class Form(Potential[int]):
+    """The state is that of the expression's DFA."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern, self.start = pattern, pattern.start
+        self._masks = lru_cache(256)(self._mask)
+
+    @classmethod
+    def of(cls, regex: str | None, tokenizer: Tokenizer, prompt: str) -> Self | None:
+        """Return None if the expression is too large, or the prompt breaks it."""
+        if regex is None or tokenizer.has_words:
+            return None
+        try:
+            return cls(Pattern("The form", regex, tokenizer, prompt))
+        except CharRNNError:
+            return None
+
+    def bias(self, state: int) -> Floats:
+        return self._masks(state)
+
+    def advance(self, state: int, token: int, text: str) -> tuple[int, float]:
+        return self.pattern.advance(state, token), 0.0
+
+    def after(self, tokens: Iterable[int]) -> Self:
+        rest = copy.copy(self)
+        for token in tokens:
+            rest.start = self.pattern.advance(rest.start, token)
+        return rest
+
+    def _mask(self, state: int) -> Floats:
+        return np.where(self.pattern.min_tokens_to_accept(state) == NEVER, -np.inf, 0.0)
+
+
+def record_regex(records: Sequence[str], chars: Sequence[str]) -> str | None:
+    """Describe what nearly all records share: fixed pieces, and the kinds of text between them."""
+    mean_length = sum(map(len, records)) // max(len(records), 1) + 1
+    if len(records) < _MIN_RECORDS or mean_length > _MAX_RECORD_CHARS:
+        return None
+    count = min(_MAX_RECORDS, _MAX_ALIGNED_CHARS // mean_length)
+    chosen = records[:: max(len(records) // count, 1)][:count]
+    rows = [_PIECE.findall(record[: 2 * _MAX_RECORD_CHARS]) for record in chosen]
+    reference = sorted(rows, key=len)[len(rows) // 10]  # A short one has few optional parts.
+    matcher, places = SequenceMatcher(None, b=reference, autojunk=False), []
+    for row in rows:
+        matcher.set_seq1(row)
+        blocks = matcher.get_matching_blocks()
+        places.append({b + i: a + i for a, b, size in blocks for i in range(size)})
+    found = Counter(index for place in places for index in place)
+    anchors = [
+        index
+        for index, piece in enumerate(reference)
+        if found[index] >= _NEARLY_ALL * len(rows) and HIDDEN not in piece
+    ]
+
+    gaps = []  # [records, anchors + 1]
+    for row, place in zip(rows, places, strict=True):
+        if all(index in place for index in anchors):
+            cuts = [-1, *(place[index] for index in anchors), len(row)]
+            gaps.append(["".join(row[a + 1 : b]) for a, b in itertools.pairwise(cuts)])
+    if len(gaps) < _NEARLY_ALL**3 * len(rows):
+        return None
+    fixed = [*(re.escape(reference[index]) for index in anchors), ""]
+    columns = zip(zip(*gaps, strict=True), fixed, strict=True)
+    return "".join(_gap_regex(texts, chars, bool(anchors)) + piece for texts, piece in columns)
+
+
+def _gap_regex(texts: Sequence[str], chars: Sequence[str], may_choose: bool) -> str:
+    uses, (length, same) = Counter(texts), Counter(map(len, texts)).most_common(1)[0]
+    common = [text for text, count in uses.items() if count >= _MIN_USES and HIDDEN not in text]
+    covered = sum(uses[text] for text in common)
+    if may_choose and len(common) <= _MAX_CHOICES and covered >= 0.99 * len(texts):
+        return f"(?:{'|'.join(map(re.escape, common))})"
+    rest = _class_of("".join(texts), chars)
+    if uses[""] > (1 - _NEARLY_ALL) * len(texts):
+        return f"{rest}*"
+    firsts = "".join(text[:1] for text in texts)
+    capitals = "".join(filter(str.isupper, firsts))
+    first = _class_of(capitals if len(capitals) >= _NEARLY_ALL * len(firsts) else firsts, chars)
+    return first + rest + (f"{{{length - 1}}}" if same >= _NEARLY_ALL * len(texts) else "*")
+
+
+def _class_of(seen: str, chars: Sequence[str]) -> str:
+    """Match the characters that were seen. A letter or a digit stands for all of its kind."""
+    kinds = {unicodedata.category(char) for char in set(seen) if char.isalnum()}
+    # A long gap, such as a sentence, may hold marks that the aligned records happen to lack.
+    is_free = HIDDEN in seen or (seen.count(" ") > _MAX_RECORDS and len(set(seen)) > 25)
+    allowed = (
+        char
+        for char in chars
+        if char in seen or unicodedata.category(char) in kinds or (is_free and char != "\n")
+    )
+    return f"[{re.escape(''.join(allowed))}]"

@@ -1,0 +1,86 @@
+"""What the default search takes from the training text: its words, its form and its sections."""
+
+import re
+from collections import Counter
+from functools import cached_property
+from statistics import median
+from typing import NamedTuple
+
+from charrnn.data.tokenizer import END, LABEL, Tokenizer
+from charrnn.inference.chat import Script, find_script
+from charrnn.inference.form import HIDDEN, record_regex
+from charrnn.inference.voice import NEW, Lexicon, is_spaced_letter
+
+_MIN_SECTIONS, _SECTION_CHARS, _MAX_FIRST_LINE_CHARS = 8, (100, 2500), 50
+_MAX_SAMPLE_CHARS = 700  # A longer section ends with a line, so that a sample stays quick.
+
+
+class Sections(NamedTuple):
+    """The poems, fables or recipes of which a continuous text consists."""
+
+    separator: str  # line breaks
+    shortest: int
+    longest: int
+    headings: list[str]  # with the line breaks after them
+
+
+class Style:
+    """`text` has END after each record, and HIDDEN in place of its secrets."""
+
+    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
+        self._text, self._tokenizer = text.replace(LABEL, ""), tokenizer
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """Count the words and marks. New words are as common as those that occur only once."""
+        text = self._text.lower().replace(END, " ").replace(HIDDEN, " ")
+        letters = re.escape("".join(filter(is_spaced_letter, set(text))) or "a")
+        counts = Counter(re.findall(f"[{letters}]+|[^ ]", text))
+        counts["\n\n"] = len(re.findall("(?<=\n)\n", text))
+        counts["\n"] -= counts["\n\n"]
+        counts[NEW] = sum(count == 1 for count in counts.values())
+        return +counts
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.counts, self._tokenizer)
+
+    @property
+    def repetitiveness(self) -> float:
+        """This is 1 for sentences, whose words recur, and falls to 0 for a list of names."""
+        recurring = 1 - self.counts[NEW] / max(self.counts.total() - self.counts[NEW], 1)
+        return min(max((recurring - 0.25) / 0.25, 0.0), 1.0)
+
+    @cached_property
+    def record_regex(self) -> str | None:
+        return record_regex(self._text.split(END)[1:-1], self._tokenizer.chars)
+
+    @cached_property
+    def script(self) -> Script | None:
+        return None if self._tokenizer.has_records else find_script(self._text)
+
+    @cached_property
+    def sections(self) -> Sections | None:
+        """A section has several lines, and starts with a short one, unlike a paragraph of prose."""
+        if self._tokenizer.has_records or self.script:
+            return None
+        for breaks in 4, 3, 2:
+            parts = re.split(f"\n{{{breaks},}}", self._text.strip("\n"))
+            lengths = sorted(map(len, parts))
+            firsts = [
+                part[: len(part) - len(part.partition("\n")[2].lstrip("\n"))] for part in parts
+            ]
+            if (
+                len(parts) >= _MIN_SECTIONS
+                and _SECTION_CHARS[0] <= median(lengths) <= _SECTION_CHARS[1]
+                and median(map(len, firsts)) <= _MAX_FIRST_LINE_CHARS
+                and median(part.count("\n") for part in parts) >= 3
+            ):
+                headings = [first for first in firsts if first.rstrip()[-1:].isalnum()]
+                return Sections(
+                    "\n" * breaks,
+                    shortest=min(lengths[len(parts) // 5], _MAX_SAMPLE_CHARS // 3),
+                    longest=min(lengths[len(parts) * 9 // 10], _MAX_SAMPLE_CHARS),
+                    headings=headings if len(headings) > 0.8 * len(parts) else [],
+                )
+        return None
