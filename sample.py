@@ -45,6 +45,8 @@ def sample(command: SampleCommand) -> None:
 
     if command.interactive:
         command.interact(model, prompt, options)
+    elif command.per_line:
+        command.write_samples(model, command.samples_by_line(model, prompt, options))
     elif command.speaker:
         command.write_samples(model, [model.reply(prompt, command.speaker, **options)])
     elif command.json or options.get("num_samples", 1) > 1:

@@ -132,6 +132,8 @@ class SampleFlags(TypedDict, total=False):
     word_list: PathName | None
     stop: str | None
     lines: int | None
+    min_length: int | None
+    max_length: int | None
     rhyme: str | Sequence[str] | None
     syllables: int | Sequence[int] | None
     metre: str | None
@@ -139,5 +141,3 @@ class SampleFlags(TypedDict, total=False):
     max_quote: int | None
     data: PathName | Sequence[PathName] | None
     novel: bool | None
-    min_length: int | None
-    max_length: int | None

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -30,6 +31,7 @@ class SampleCommand(ModelAndNetwork):
         group="Files",
         tags=["path"],
     )
+    per_line: bool = option(False, "Each line of the prompt is a prompt of its own.", group="Files")
     output: str | None = option(
         None, "Write to this file, in UTF-8.", group="Files", tags=["common", "path"]
     )
@@ -42,7 +44,7 @@ class SampleCommand(ModelAndNetwork):
         False, "Load the model once, and take turns with it.", group="Text", tags=["common"]
     )
     speaker: str | None = option(
-        None, "Reply to the prompt as this speaker of a chat.", NOT_EMPTY, group="Text"
+        None, "Reply to the prompt as this speaker of a chat or a play.", NOT_EMPTY, group="Text"
     )
     flags: Flags = field(default_factory=dict)  # These are the flags of SampleOptions.
 
@@ -86,6 +88,18 @@ class SampleCommand(ModelAndNetwork):
             self._write(model, self._json_lines(model, samples))
             return
         self._write(model, self._separated(model, samples))
+
+    def samples_by_line(
+        self, model: LanguageModel, prompt: str, options: Flags
+    ) -> Iterator[Sample]:
+        if not (lines := list(filter(str.strip, re.split("\r\n?|\n", prompt)))):
+            raise CharRNNError("--per_line needs prompts. Give a file of them as --prime_file.")
+        for line in lines:
+            if self.speaker:
+                model.conversation.clear()
+                yield model.reply(line, self.speaker, **options)
+            else:
+                yield from model.samples(line, **options)
 
     def _separated(self, model: LanguageModel, samples: Iterable[Sample]) -> Iterator[str]:
         """Samples of one line each need no separator."""
@@ -137,9 +151,11 @@ def run_sample(flags: Flags, prog: str) -> None:
     SampleOptions.of(flags)  # This validates them before the model is loaded.
     if command.prime_file and "prime" in flags:
         raise CharRNNError("Give --prime or --prime_file, not both.")
-    if command.interactive and (command.json or command.output or "num_samples" in flags):
+    if command.interactive and (
+        command.json or command.output or command.per_line or "num_samples" in flags
+    ):
         raise CharRNNError(
-            "--interactive can't be combined with --json, --output or --num_samples."
+            "--interactive can't be combined with --json, --output, --per_line or --num_samples."
         )
     # For such small matrices, a second BLAS thread gains little, and stalls if its core is busy.
     with threadpool_limits(1, "blas"):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -25,6 +26,7 @@ from charrnn.strings import label_key
 
 MAX_LABELS = 2000
 _LIST_SAMPLE_CHARS = 50_000
+_END_MARK, _MIN_END_MARKS = re.compile(r"<\|\w{1,30}\|>|<(?:eos|EOS|END)>"), 5
 
 
 def spec_of(options: DataOptions) -> readers.Spec:
@@ -187,7 +189,14 @@ class Reader(BaseReader):
                 yield gap + text
                 gap, last_char = "", text[-1]
                 start += text[: _LIST_SAMPLE_CHARS - len(start)]
-        if not (self._inputs.has_tables or self.options.reads_raw) and _looks_like_list(start):
+        may_hint = not (self._inputs.has_tables or self.options.reads_raw)
+        marks = Counter(_END_MARK.findall(start)).most_common(1)
+        if may_hint and marks and marks[0][1] >= _MIN_END_MARKS:
+            self._notes.append(
+                f"The text looks like a list that is divided by {marks[0][0]}. To get whole items "
+                f'without that mark, add --record_separator "{marks[0][0]}".'
+            )
+        elif may_hint and _looks_like_list(start):
             self._notes.append(
                 "The text looks like a list. If each line is an item of its own, add "
                 "--records line. Samples are then whole items, and --novel makes them new."

@@ -20,7 +20,7 @@ from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.inference.prompt import separator
 from charrnn.inference.style import Style
 from charrnn.inference.training_text import TrainingText
-from charrnn.inference.voice import NEW, VOICE
+from charrnn.inference.voice import NEW, VOICE, Lexicon
 from charrnn.options import SampleOptions
 from charrnn.store.model_file import SavedModel
 
@@ -130,11 +130,19 @@ def _shared_style(style: Style, tokenizer: Tokenizer) -> dict[str, object]:
     common = style.counts.most_common(_MAX_SHARED_WORDS)
     counts = {word: count for word, count in common if count >= _MIN_SHARED_COUNT and word != NEW}
     counts[NEW] = style.counts.total() - style.counts[NEW] - sum(counts.values()) + 1
+    lexicon = Lexicon(counts, tokenizer)
     rng, script, sections = np.random.default_rng(0), style.script, style.sections
-    regexes = [script.scene((), rng) for _ in range(_SCENES)] if script else [style.record_regex]
+    regexes = (
+        [script.scene((), rng) for _ in range(_SCENES)]
+        if script
+        else [style.form_regex(is_at_start=True)]
+    )
     forms = filter(None, (Form.of(regex, tokenizer, "") for regex in regexes))
     return {
-        "counts": list(counts.items()),
+        "words": lexicon.words,
+        "frequencies": lexicon.frequencies.round(9).tolist(),
+        "lengths": lexicon.lengths.tolist(),
+        "refunds": lexicon.refunds.round(4).tolist(),
         "forms": [form.pattern.as_table() for form in forms],
         "sections": sections[:3] if sections and not tokenizer.has_words else None,
     }

@@ -37,6 +37,11 @@ class Script(NamedTuple):
         """The most frequent comes first."""
         return tuple(name for name, _ in Counter(self.order).most_common())
 
+    @property
+    def openings(self) -> str:
+        """The ways in which a turn starts. A scene requires them, so they are no copies."""
+        return "".join(self.gap + name + self.mark for name in self.speakers)
+
     def transcript(self, turns: Sequence[Turn], next_speaker: str) -> str:
         """Return the last turns, followed by the start of the next one."""
         recent = turns[-_MAX_CONTEXT_TURNS:]

@@ -1,6 +1,5 @@
 """From the options of a request to its complete `GenerationConfig`, for one model."""
 
-import os
 from collections.abc import Callable
 
 from charrnn.errors import CharRNNError
@@ -9,7 +8,7 @@ from charrnn.options import GenerationConfig, SampleOptions
 from charrnn.store.model_file import SavedModel
 
 # docs/defaults.md says how these were chosen.
-_PARTICLES, _TEMPERATURE, HORIZON = eval(os.environ.get("PTH", "16, 0.55, 24"))
+_PARTICLES, _TEMPERATURE, HORIZON = 16, 0.5, 24
 _PARTICLES_FOR_FORMS = 64  # Few continuations fit the text after a gap, or a rhyme.
 _MAX_SEARCH_LOGITS = 20_000_000
 

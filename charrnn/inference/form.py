@@ -1,6 +1,6 @@
-"""The form of a sample: what nearly all records share, or the order of a scene's speakers.
+"""The form of a sample: what nearly all records or lines share, or the order of a scene's speakers.
 
-Both are written as regular expressions. Unlike --pattern, a form only masks the next token, and
+Each is written as a regular expression. Unlike --pattern, a form only masks the next token, and
 that costs a particle nothing, so the form doesn't favour short or long texts.
 """
 
@@ -26,6 +26,7 @@ from charrnn.inference.potentials import Potential
 HIDDEN = "\ufffe"  # It takes the place of each character of a secret.
 _NEARLY_ALL = 0.95
 _MIN_RECORDS, _MAX_RECORDS, _MAX_ALIGNED_CHARS, _MAX_RECORD_CHARS = 20, 200, 30_000, 1500
+_MAX_LINE_CHARS = 100
 _MAX_CHOICES, _MIN_USES = 12, 5  # A gap with few values, all of them common, takes only those.
 _PIECE = re.compile(r"(?s) ?(?:[^\W_]+|.)")
 
@@ -96,12 +97,30 @@ def record_regex(records: Sequence[str], chars: Sequence[str]) -> str | None:
     return "".join(_gap_regex(texts, chars, bool(anchors)) + piece for texts, piece in columns)
 
 
+def verse_regex(text: str, chars: Sequence[str], headings: Sequence[str]) -> str | None:
+    """Unlike wrapped prose, verse starts nearly every line with a capital. Holding the model to
+    that, and to the longest lines, keeps it from drifting into prose."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    firsts = [letter[0] for line in lines if (letter := re.search(r"[^\W\d_]", line))]
+    if len(firsts) < _MIN_RECORDS or sum(map(str.isupper, firsts)) < 0.9 * len(firsts):
+        return None
+    capital = f"[{re.escape(''.join(filter(str.isupper, chars)))}]"
+
+    longest, heading = sorted(map(len, lines))[int(_NEARLY_ALL * len(lines))], ""
+    rest = rf"{{0,{longest}}}\S*" if longest <= _MAX_LINE_CHARS else "*"  # A word may run over.
+    if headings:
+        ((breaks, _),) = Counter(text.count("\n") for text in headings).most_common(1)
+        length = sorted(map(len, headings))[len(headings) // 2]
+        heading = rf"{capital}[\w ']{{0,{length}}}\w+" + "\n" * breaks
+    return rf"{heading}(?:[^\w\n]*(?:{capital}[^\n]{rest})?\n)*"
+
+
 def _gap_regex(texts: Sequence[str], chars: Sequence[str], may_choose: bool) -> str:
     uses, (length, same) = Counter(texts), Counter(map(len, texts)).most_common(1)[0]
     common = [text for text, count in uses.items() if count >= _MIN_USES and HIDDEN not in text]
     covered = sum(uses[text] for text in common)
     if may_choose and len(common) <= _MAX_CHOICES and covered >= 0.99 * len(texts):
-        return f"(?:{'|'.join(map(re.escape, common))})"
+        return f"(?:{'|'.join(map(re.escape, common))})" * any(common)
     rest = _class_of("".join(texts), chars)
     if uses[""] > (1 - _NEARLY_ALL) * len(texts):
         return f"{rest}*"

@@ -234,6 +234,7 @@ class ParticleSearch(_Population):
         if self._keeps_lengths:
             ends = log_probs[:, self._end_ids]
             ends = parents + 2 * ends - np.logaddexp(ends, math.log(UNLIKELY_END))
+            ends += bias[:, self._end_ids]
             log_probs, log_weights[:, self._end_ids] = log_probs.copy(), -np.inf
             log_probs[:, self._end_ids] = -np.inf
             if (others := _log_sum(parents + log_probs)) > -math.inf:

@@ -65,6 +65,7 @@ class _Position(NamedTuple):
     constraints: Constraints
     tokenizer: Tokenizer
     form: Form | None = None
+    lead: str = ""  # The model reads this passage of the training text before the history.
 
     def after(self, text: str) -> Self:
         tokens = self.tokenizer.encode(text).tolist()
@@ -100,9 +101,9 @@ class Pipeline:
         self._accepted_hashes = set[int]()
         self._written = ""  # the end of the accepted samples
         self._forms: dict[Style, Form | None] = {}
-        self._cast, self._has_scene = self._find_cast(), not (context or request.prompt)
+        self._cast, self._is_fresh = self._find_cast(), not (context or request.prompt)
 
-        history = readable(model, context) + request.prompt or self._section_start()
+        history = readable(model, context) + request.prompt
         rows, steps = options.beam_width or options.num_samples, request.expected_tokens
         if options.particles > 1:
             rows, steps = options.particles, steps * options.num_samples
@@ -118,8 +119,9 @@ class Pipeline:
         self._start = _Position(history, self._constraints, model.tokenizer)
         self._copies = None
         if text and not options.allow_copies:
+            script = self._style().script if options.keeps_form or self._cast else None
             self._copies = CopyCheck(
-                text, history, request.typed,
+                text, history, request.typed + (script.openings if script else ""),
                 has_passages=not options.max_quote, may_hide=not options.pattern,
             )  # fmt: skip
 
@@ -178,32 +180,30 @@ class Pipeline:
         is_complete = not self._training_text.problem
         return [match_speaker(name, script.speakers, is_complete) for name in self._options.cast]
 
-    def _section_start(self) -> str:
-        """Return what the model reads to start a section, or for --lines, the body of one."""
-        if not (sections := self._sections):
-            return ""
-        heading = ""
-        if self._options.lines and sections.headings:
-            heading = sections.headings[self._rng.integers(len(sections.headings))]
-        return sections.separator[2:] + readable(self._model, heading)
-
     def _draw_start(self) -> None:
-        """For a search, choose the next sample's label, and with it the style and the form."""
+        """For a search, choose the next sample's label, its form, and what the model reads first."""
         options, tokenizer, prompt = self._options, self._model.tokenizer, self._request.prompt
         if options.particles == 1:
             return
         self._chosen = self._prefill.expand(1, self._rng)
         (label,), form = self._chosen.labels, None
         self._chosen_style = style = self._style(self._labels or ({label: 1} if label else None))
-        if self._cast or (options.keeps_form and self._has_scene):
-            regex = style.script and style.script.scene(self._cast, self._rng, prompt)
-            form = Form.of(regex, tokenizer, "")
-        if options.keeps_form and tokenizer.has_records:
+        if style.script and (self._cast or (options.keeps_form and self._is_fresh)):
+            form = Form.of(style.script.scene(self._cast, self._rng, prompt), tokenizer, "")
+        # A form may rule out the length that is asked for, or every record that is new.
+        elif options.keeps_form and self._rejections.total() < _MAX_FORM_REJECTIONS:
             if style not in self._forms:
-                self._forms[style] = Form.of(style.record_regex, tokenizer, prompt)
-            # A form may rule out the length that is asked for, or every record that is new.
-            form = self._forms[style] if self._rejections.total() < _MAX_FORM_REJECTIONS else None
+                regex = style.form_regex(
+                    self._is_fresh and not (options.lines or options.max_length)
+                )
+                self._forms[style] = Form.of(regex, tokenizer, prompt)
+            form = self._forms[style]
         self._start = self._start._replace(form=form)
+        if options.keeps_form and self._is_fresh and not tokenizer.has_records:
+            # After a passage of the text itself, the model starts in its voice, and in many ways.
+            lead = readable(self._model, style.context(self._rng, bool(options.lines)))
+            self._chosen = prefill(self._model, self._network, lead, starts_paragraph=True)
+            self._start = self._start._replace(lead=lead)
 
     def _uncopied(self, draft: Hypothesis) -> Hypothesis | None:
         """Rewrite the copies in a finished sample, or reject it if it can't be changed in part."""
@@ -253,10 +253,10 @@ class Pipeline:
         """Plain sampling generates many samples at once, and the particle search only one."""
         options = self._options
         read = self._chosen if options.particles > 1 else self._prefill
-        history, constraints, tokenizer, form = position or self._start
+        history, constraints, tokenizer, form, lead = position or self._start
         if history != self._start.history:
             starts = options.starts_paragraph
-            read = prefill(self._model, self._network, history, starts_paragraph=starts)
+            read = prefill(self._model, self._network, lead + history, starts_paragraph=starts)
         if options.particles == 1 and not options.beam_width:
             rng = self._rng if options.is_random else None
             start = read.expand(min(num_samples, self._max_batch_size()), rng)
@@ -317,7 +317,8 @@ class Pipeline:
 
     def _remember(self, accepted: Hypothesis) -> None:
         self._rejections.clear()
-        self._written = f"{self._written}{accepted.text} "[-VOICE.window_chars :]
+        end = self._model.tokenizer.end_token or " "
+        self._written = (self._written + accepted.text + end)[-VOICE.window_chars :]
         if self._copies:
             self._copies.forget()
         if self._options.novel:

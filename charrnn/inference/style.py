@@ -6,12 +6,15 @@ from functools import cached_property
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
 from charrnn.data.tokenizer import END, LABEL, Tokenizer
 from charrnn.inference.chat import Script, find_script
-from charrnn.inference.form import HIDDEN, record_regex
-from charrnn.inference.voice import NEW, Lexicon, is_spaced_letter
+from charrnn.inference.form import HIDDEN, record_regex, verse_regex
+from charrnn.inference.voice import NEW, SPACES, Lexicon, is_spaced_letter
 
 _MIN_SECTIONS, _SECTION_CHARS, _MAX_FIRST_LINE_CHARS = 8, (100, 2500), 50
+_CONTEXT_CHARS = 200
 _MAX_SAMPLE_CHARS = 700  # A longer section ends with a line, so that a sample stays quick.
 
 
@@ -31,29 +34,53 @@ class Style:
         self._text, self._tokenizer = text.replace(LABEL, ""), tokenizer
 
     @cached_property
+    def _words(self) -> list[str]:
+        text = self._text.lower().replace(HIDDEN, "")
+        letters = re.escape("".join(filter(is_spaced_letter, set(text))) or "a")
+        return re.findall(f"[{letters}]+|[^ ]", text)
+
+    @cached_property
     def counts(self) -> Counter[str]:
         """Count the words and marks. New words are as common as those that occur only once."""
-        text = self._text.lower().replace(END, " ").replace(HIDDEN, " ")
-        letters = re.escape("".join(filter(is_spaced_letter, set(text))) or "a")
-        counts = Counter(re.findall(f"[{letters}]+|[^ ]", text))
-        counts["\n\n"] = len(re.findall("(?<=\n)\n", text))
+        counts = Counter(self._words)
+        for space in SPACES:
+            counts[2 * space] = len(re.findall(f"(?<={space}){space}", self._text))
         counts["\n"] -= counts["\n\n"]
         counts[NEW] = sum(count == 1 for count in counts.values())
         return +counts
 
     @cached_property
     def lexicon(self) -> Lexicon:
-        return Lexicon(self.counts, self._tokenizer)
+        return Lexicon(self.counts, self._tokenizer, self._words)
 
     @property
     def repetitiveness(self) -> float:
         """This is 1 for sentences, whose words recur, and falls to 0 for a list of names."""
-        recurring = 1 - self.counts[NEW] / max(self.counts.total() - self.counts[NEW], 1)
+        words = self.counts.total() - self.counts[NEW] - self.counts[END]
+        recurring = 1 - self.counts[NEW] / max(words, 1)
         return min(max((recurring - 0.25) / 0.25, 0.0), 1.0)
 
     @cached_property
-    def record_regex(self) -> str | None:
+    def _record_regex(self) -> str | None:
         return record_regex(self._text.split(END)[1:-1], self._tokenizer.chars)
+
+    def context(self, rng: np.random.Generator, skips_heading: bool) -> str:
+        """Return a random passage that comes before a section, a turn or a paragraph."""
+        start = self.script.gap if self.script else "\n\n"
+        if sections := self.sections:
+            start = sections.separator + (
+                "\n*[^\n]+\n" if skips_heading and sections.headings else ""
+            )
+        ends = [match.end() for match in re.finditer(f"{start}\n*(?=.)", self._text)]
+        end = ends[rng.integers(len(ends))] if len(ends) >= _MIN_SECTIONS else 0
+        return self._text[max(end - _CONTEXT_CHARS, 0) : end].replace(HIDDEN, "")
+
+    def form_regex(self, is_at_start: bool) -> str | None:
+        """The form of a record, or of verse, which may start with the heading of a section."""
+        if self._tokenizer.has_records:
+            return self._record_regex
+        headings = self.sections.headings if self.sections and is_at_start else []
+        return None if self.script else verse_regex(self._text, self._tokenizer.chars, headings)
 
     @cached_property
     def script(self) -> Script | None:
@@ -79,7 +106,7 @@ class Style:
                 headings = [first for first in firsts if first.rstrip()[-1:].isalnum()]
                 return Sections(
                     "\n" * breaks,
-                    shortest=min(lengths[len(parts) // 5], _MAX_SAMPLE_CHARS // 3),
+                    shortest=min(lengths[len(parts) // 2] // 2, _MAX_SAMPLE_CHARS // 3),
                     longest=min(lengths[len(parts) * 9 // 10], _MAX_SAMPLE_CHARS),
                     headings=headings if len(headings) > 0.8 * len(parts) else [],
                 )

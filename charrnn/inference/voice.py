@@ -1,43 +1,53 @@
 """Keeping a sharpened search in the voice of the training text.
 
-Sharpening favours whatever is easy to predict: common words, stock phrases and loops. Two terms
-take that advantage away, so both grow with the sharpening:
+Sharpening favours whatever is easy to predict: common words, stock phrases and loops. So each word
+and mark gets a bonus, in nats, that grows with the sharpening:
 
-- Each word of the text gets back a part of what sharpening costs it for being rare.
-- A word, mark or line end that the samples use more often than the text does costs more, and one
-  that they use less often costs less. All the words that the text lacks count as one word.
+- A rare word gets back a part of what sharpening costs it, and a very common one pays.
+- The bonus falls if the samples use it more often than the text does, and rises if less often.
+- The same goes for all the words of its length, of which even a few sentences say enough.
+- A rare word gets more after a word that it follows somewhere in the text.
+
+The start of a word gets the mean bonus of the words that it can become, so the search turns away
+from a word before it has spent its particles on it. W is the number of words and marks.
 """
 
-import math
-import os
-from collections import Counter
-from collections.abc import Mapping
+import bisect
+import itertools
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from charrnn.arrays import Floats
-from charrnn.data.tokenizer import Tokenizer
+from charrnn.arrays import Floats, Ints
+from charrnn.data.tokenizer import END, Tokenizer
 from charrnn.data.words import is_letter, is_unspaced
 from charrnn.inference.potentials import Potential
 
 NEW = "\0"  # It stands for every word that the text lacks.
+SPACES = " \n"
+_LONG_WORD = 9
+_LAST = "\U0010ffff"
 
 
 class _Settings(NamedTuple):
-    """These are in nats, at temperature 0.5. docs/defaults.md says how they were chosen."""
+    """These hold at temperature 0.5. docs/defaults.md says how they were chosen."""
 
-    refund: float = 0.6
-    gain: float = 3.0
-    prior: float = 1.0  # This is added to the expected and the actual count.
+    refund: float = 0.7
+    pivot: float = 0.005  # A word that is more frequent than this pays instead.
+    gain: float = 5.0
+    length_gain: float = 6.0
+    prior: float = 1.5  # This is added to the expected and to the actual count.
     max_bonus: float = 2.0
+    pair: float = 2.0
     new_word: float = 1.0
-    new_name: float = 8.0  # A new word with a capital is mostly a name from another text.
+    new_name: float = -8.0  # A new word with a capital is mostly a name from another text.
+    decay: float = 0.9995  # Each word makes the earlier ones count this much less.
     window_chars: int = 8000
 
 
-VOICE = _Settings(**eval(os.environ.get("VOICE", "{}")))
+VOICE = _Settings()
 
 
 @cache
@@ -46,83 +56,129 @@ def is_spaced_letter(char: str) -> bool:
     return is_letter(char) and char != "_" and not is_unspaced(char)
 
 
-class _Heard(NamedTuple):
-    words: str = " "  # These include the marks. Each is in lower case, and followed by a space.
-    word: str = ""  # This one is unfinished.
-    owed: float = 0.0  # the term for the last finished word, which is applied to the next token
-
-
 class Lexicon:
-    """How often a text uses each word and mark. It can be shared by many searches."""
+    """A text's words and marks, in sorted order. It can be shared by many searches."""
 
-    def __init__(self, counts: Mapping[str, int], tokenizer: Tokenizer) -> None:
-        self.counts, self.total = Counter(counts), max(sum(counts.values()), 1)
-        self._tokenizer, self._prefixes = tokenizer, Counter[str]()
-        for word, count in counts.items():
-            for end in range(len(word) + 1):
-                self._prefixes[word[:end]] += count
-        texts = [text.strip(" ").lower() for text in tokenizer.output_texts]
-        self._rarities = np.array([self._rarity(self.total, self.counts[text]) for text in texts])
-        self._letters = [(i, text) for i, text in enumerate(texts) if is_spaced_letter(text[:1])]
-        self.refunds = lru_cache(max((1 << 21) // len(texts), 16))(self._refunds)
+    def __init__(
+        self, counts: Mapping[str, int], tokenizer: Tokenizer, order: Sequence[str] = ()
+    ) -> None:
+        """`order` has the text's words and marks in their order."""
+        self.words = sorted({*counts, NEW})  # NEW comes first.
+        self.index = {word: index for index, word in enumerate(self.words)}
+        numbers = np.array([counts.get(word, 1) for word in self.words], float)
+        self.frequencies = numbers / numbers.sum()
+        is_word = np.array([is_letter(word[0]) for word in self.words])
+        self.refunds = np.where(is_word, VOICE.refund * np.log(VOICE.pivot / self.frequencies), 0)
+        self.refunds[0] = VOICE.new_word
+        self.lengths = np.minimum([*map(len, self.words)], _LONG_WORD) * is_word
+        self.length_frequencies = np.bincount(self.lengths, self.frequencies)
+        self.cumulative = np.append(0, self.frequencies.cumsum())
 
-    def _refunds(self, typed: str) -> Floats:
-        """Return the term [V] for each token after the start of a word. Over the letters of one of
-        the text's words, these add up to its refund."""
-        word = typed.lower()
-        if self._tokenizer.has_words:
-            return self._rarities
-        if not (count := self._prefixes[word]):
-            return np.zeros_like(self._rarities)
-        leaving = -(VOICE.new_name if typed != word else VOICE.new_word)
-        terms = self._rarities.copy()
-        if word:
-            terms += self._rarity(count, self.counts[word]) if self.counts[word] else leaving
-        for index, letter in self._letters:
-            longer = self._prefixes[word + letter]
-            terms[index] = self._rarity(count, longer) if longer else leaving
-        return terms
+        indices = np.array([self.index.get(word, 0) for word in order], int)
+        is_rare = (self.refunds[indices[1:]] > 1) & (indices[1:] > 0)
+        pairs = np.unique((indices[:-1] * len(self.words) + indices[1:])[is_rare])
+        before, after = np.divmod(pairs, len(self.words))
+        self.followers = np.split(after, before.searchsorted(np.arange(1, len(self.words))))
 
-    @staticmethod
-    def _rarity(among: int, count: int) -> float:
-        return VOICE.refund * math.log(among / count) if count else 0.0
+        # A token either spells a part of a word, or is a whole word or mark.
+        texts = [text.strip(" ").lower() for text in tokenizer.tokens]
+        spells = [is_spaced_letter(text[:1]) and not tokenizer.has_words for text in texts]
+        self.letter_ids, self._letters = (
+            np.flatnonzero(spells),
+            [*itertools.compress(texts, spells)],
+        )
+        self.has_text = np.array([bool(text) for text in texts])  # [V]
+        self.competes = np.array([text not in ("\n", END) for text in texts])
+        self.space_ids = {char: tokenizer.ids[char] for char in SPACES if char in tokenizer.ids}
+        self.index_of_token = np.array([self.index.get(text, 0) for text in texts])
+        self.ranges_after = lru_cache(20_000)(self._ranges_after)
+
+    def _ranges_after(self, prefix: str) -> tuple[Ints, Ints, Floats]:
+        """Return the range and the total frequency of the words that start with the prefix and each
+        letter, and lastly of those that start with the prefix."""
+        starts = [*(prefix + letter for letter in self._letters), prefix]
+        first = np.array([bisect.bisect_left(self.words, start) for start in starts])
+        last = np.array([bisect.bisect_left(self.words, start + _LAST) for start in starts])
+        return first, last, self.cumulative[last] - self.cumulative[first]
 
 
-class Voice(Potential[_Heard]):
+class _Usage(NamedTuple):
+    counts: Floats  # [W]. These say how often the samples have used each word.
+    bonuses: Floats  # [W]
+    cumulative: Floats  # [W + 1], of each word's frequency times the exponential of its bonus
+
+
+class _State(NamedTuple):
+    usage: _Usage
+    word: str  # This one is unfinished.
+    last: str  # the last character
+
+
+class Voice(Potential[_State]):
     """`before` is what has been written so far, including the earlier samples of the request."""
 
     def __init__(self, lexicon: Lexicon, before: str, temperature: float) -> None:
         self._lexicon, self._scale = lexicon, 1 / max(temperature, 1e-6) - 1
-        words, word = [""], ""
-        for char in before[-VOICE.window_chars :]:
-            word, finished = self._read(word, char, words[-1][:1])
-            words += finished
-        self.start = _Heard(" ".join([*words, ""]), word)
+        word, last, finished = self._read("", "", before[-VOICE.window_chars :])
+        counts = np.bincount(np.array(finished, int), minlength=len(lexicon.words)).astype(float)
+        if END in lexicon.index:  # Otherwise a record's end would be overdue from its start.
+            counts[lexicon.index[END]] += 0.5
+        self.start = _State(self._usage(counts, finished[-1] if finished else 0), word, last)
 
-    def bias(self, state: _Heard) -> Floats:
-        return self._scale * (self._lexicon.refunds(state.word) + state.owed)
+    def advance(self, state: _State, token: int, text: str) -> tuple[_State, float]:
+        word, last, finished = self._read(state.word, state.last, text)
+        if not finished:
+            return _State(state.usage, word, last), 0.0
+        counts = state.usage.counts * VOICE.decay ** len(finished)
+        np.add.at(counts, finished, 1)
+        return _State(self._usage(counts, finished[-1]), word, last), 0.0
 
-    def advance(self, state: _Heard, token: int, text: str) -> tuple[_Heard, float]:
-        words, word, owed = state.words, state.word, 0.0
+    def bias(self, state: _State) -> Floats:
+        """Return what each next token [V] adds to the bonus that the text has got so far."""
+        lexicon, (_, bonuses, cumulative) = self._lexicon, state.usage
+        terms = bonuses[lexicon.index_of_token] * lexicon.has_text
+        if state.last in lexicon.space_ids:
+            terms[lexicon.space_ids[state.last]] = bonuses[lexicon.index.get(2 * state.last, 0)]
+        if len(lexicon.letter_ids):
+            word = state.word.lower()
+            first, last, frequencies = lexicon.ranges_after(word)
+            new, is_known = bonuses[0] + VOICE.new_name * (word != state.word), first < last
+            totals = np.maximum(cumulative[last] - cumulative[first], 1e-30)
+            means = np.where(is_known, np.log(totals / np.where(is_known, frequencies, 1)), new)
+            got = means[-1] if word else 0.0
+            if word:  # An end gets only its own bonus, since it doesn't compete with other tokens.
+                whole = bonuses[lexicon.index[word]] if word in lexicon.index else new
+                terms += (whole - got) * lexicon.competes
+            terms[lexicon.letter_ids] = means[:-1] - got
+        return self._scale * terms
+
+    def _usage(self, counts: Floats, previous: int) -> _Usage:
+        lexicon = self._lexicon
+
+        def feedback(gain: float, frequencies: Floats, actual: Floats) -> Floats:
+            shortfall = (counts.sum() * frequencies + VOICE.prior) / (actual + VOICE.prior)
+            return np.minimum(gain * np.log(shortfall), VOICE.max_bonus)
+
+        used = np.bincount(lexicon.lengths, counts)
+        by_length = feedback(VOICE.length_gain, lexicon.length_frequencies, used)
+        by_length[0] = 0  # the marks and the new words
+        by_word = feedback(VOICE.gain, lexicon.frequencies, counts)
+        bonuses = lexicon.refunds + by_word + by_length[lexicon.lengths]
+        bonuses[lexicon.followers[previous]] += VOICE.pair
+        cumulative = np.zeros(len(counts) + 1)
+        np.cumsum(lexicon.frequencies * np.exp(bonuses), out=cumulative[1:])
+        return _Usage(counts, bonuses, cumulative)
+
+    def _read(self, word: str, last: str, text: str) -> tuple[str, str, list[int]]:
+        """Return the unfinished word and the last character after the text, and the indices of the
+        words and marks that it finishes. A second space or line break is a mark of its own."""
+        finished = []
         for char in text:
-            word, finished = self._read(word, char, words[-2:-1])
-            for one in finished:
-                owed += self._feedback(f" {one.lower()} ", one, words)
-                owed += self._feedback(NEW, NEW, words) if one[-1] == NEW else 0.0
-                words = f"{words[-VOICE.window_chars :]}{one} "
-        return _Heard(words, word, owed), 0.0
-
-    def _read(self, word: str, char: str, last: str) -> tuple[str, list[str]]:
-        """Return the unfinished word after this character, and the words that it finishes."""
-        if is_spaced_letter(char):
-            return (word + char)[-100:], []
-        finished = [word.lower()] if word else []
-        if char == "\n" and last == "\n" and not word:
-            return "", ["\n\n"]
-        finished += [char] if char != " " else []
-        return "", [one if one in self._lexicon.counts else one + NEW for one in finished]
-
-    def _feedback(self, key: str, word: str, words: str) -> float:
-        expected = words.count(" ") * self._lexicon.counts[word] / self._lexicon.total
-        ratio = (expected + VOICE.prior) / (words.count(key) + VOICE.prior)
-        return min(VOICE.gain * math.log(ratio), VOICE.max_bonus)
+            if is_spaced_letter(char):
+                word = (word + char)[-100:]
+            else:
+                mark = 2 * char if char == last and char in SPACES else char.strip(" ")
+                finished += [self._lexicon.index.get(one.lower(), 0) for one in (word, mark) if one]
+                word = ""
+            last = char
+        return word, last, finished

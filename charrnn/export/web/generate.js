@@ -110,7 +110,7 @@ class LanguageModel {
     const start = tokenizer.endId !== null && (yield* Decoder.prefill(network, tokenizer, prompt, request.label));
     const maxFailures = request.temperature ? Math.max(LanguageModel.MAX_ATTEMPTS / request.particles, 30) : 1;
     for (let failures = 0; count > 0; ) {
-      const before = [...seen, prompt].slice(-500).join(" ");
+      const before = [...seen, prompt].slice(-500).join(start ? END : " ");
       const steps = start ? this.continueRecord({ ...request, before }, start) : this.continueText(request);
       let [record, step] = [prompt, null];
       while (!(step = steps.next()).done) {

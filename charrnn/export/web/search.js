@@ -40,7 +40,7 @@ class ParticleSearch {
   constructor(decoder, tokenizer, settings, { prompt, before, particles, temperature, style, form, passage, maxTokens, isExcluded, random }) {
     Object.assign(this, { network: decoder.network, tokenizer, settings, temperature, form, passage, maxTokens, isExcluded, random });
     this.size = temperature ? particles : 1;
-    this.voice = this.size > 1 && temperature < 1 ? new Voice(style.counts, tokenizer, settings.voice, temperature) : null;
+    this.voice = this.size > 1 && temperature < 1 ? new Voice(style, tokenizer, settings.voice, temperature) : null;
     const [{ state, probs }] = decoder.rows;
     const [memory, tail] = [this.voice?.startAfter(before), prompt.slice(-ParticleSearch.TAIL_CHARS)];
     // `ids` are the tokens after those that all particles have in common.
@@ -96,17 +96,15 @@ class ParticleSearch {
     const { running, tokenizer } = this;
     const endIds = this.voice ? [tokenizer.ids.get("\n"), tokenizer.endId] : [];
     const plain = running.map((row) => this.logProbs(row, length));
-    const sharpened = running.map((row, index) => {
-      const bias = this.voice?.bias(row.memory);
-      return plain[index].map((value, id) => value / this.temperature + (bias?.[id] ?? 0));
-    });
+    const biases = running.map((row) => this.voice?.bias(row.memory));
+    const sharpened = plain.map((row, index) => row.map((value, id) => value / this.temperature + (biases[index]?.[id] ?? 0)));
     // The ends of lines and records keep the model's own probabilities, and the others share the rest.
     const others = (rows) =>
       logSum(rows.map((row, index) => running[index].logWeight + logSum(row.filter((_, id) => !endIds.includes(id)))));
     const shift = others(plain) - others(sharpened) || 0;
     const end = (value) => 2 * value - Math.log(Math.exp(value) + this.settings.unlikelyEnd);
     return plain.map((row, index) =>
-      row.map((value, id) => running[index].logWeight + (endIds.includes(id) ? end(value) : sharpened[index][id] + shift)),
+      row.map((value, id) => running[index].logWeight + (endIds.includes(id) ? end(value) + biases[index][id] : sharpened[index][id] + shift)),
     );
   }
 

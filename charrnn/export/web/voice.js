@@ -1,82 +1,95 @@
 // The terms that keep a search in the voice of the training text, as in inference/voice.py.
+// The pairs of words are left out, because they would give the text away.
 
 const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}\p{sc=Tibetan}\u30fc]/u;
 const NEW_WORD = "\0";
+const END = "\ud800";
 
 const isSpacedLetter = (char = "") => /[\p{L}\p{N}\p{M}]/u.test(char) && !UNSPACED.test(char);
 
-function countOf(part, text) {
-  let count = 0;
-  for (let at = text.indexOf(part); at >= 0; at = text.indexOf(part, at + part.length)) count++;
-  return count;
-}
-
 class Voice {
-  /** `counts` lists the text's common words and marks, each with its count. */
-  constructor(counts, tokenizer, settings, temperature) {
-    Object.assign(this, { settings, counts: new Map(counts), prefixes: new Map(), cache: new Map() });
+  /** `words` are sorted, and the first stands for all others. Each has a frequency, a refund and a length. */
+  constructor({ words, frequencies, refunds, lengths }, tokenizer, settings, temperature) {
+    Object.assign(this, { settings, frequencies, refunds, lengths, ids: tokenizer.ids, ranges: new Map() });
     this.scale = 1 / Math.max(temperature, 1e-6) - 1;
-    for (const [word, count] of counts) {
-      for (let end = 0; end <= word.length; end++) {
-        this.prefixes.set(word.slice(0, end), (this.prefixes.get(word.slice(0, end)) ?? 0) + count);
+    this.index = new Map(words.map((word, index) => [word, index]));
+    words.forEach((word, index) => {
+      for (let end = 1; end <= word.length; end++) {
+        const [first = index, , frequency = 0] = this.ranges.get(word.slice(0, end)) ?? [];
+        this.ranges.set(word.slice(0, end), [first, index + 1, frequency + frequencies[index]]);
       }
-    }
-    this.total = this.prefixes.get("") ?? 1;
+    });
+    this.texts = tokenizer.tokens.map((token, id) => (id === tokenizer.endId ? END : token.replace(/^ /, "").toLowerCase()));
+    this.spells = this.texts.map((text) => !tokenizer.pattern && isSpacedLetter([...text][0]));
+    this.lengthFrequencies = this.sumByLength(frequencies);
     this.hasWords = Boolean(tokenizer.pattern);
-    this.texts = tokenizer.tokens.map((token, id) => (id === tokenizer.endId ? "" : token.replace(/^ /, "").toLowerCase()));
-    this.rarities = this.texts.map((text) => this.rarity(this.total, this.counts.get(text)));
   }
 
   startAfter(before) {
-    const state = this.advance({ words: " ", word: "" }, before.slice(-this.settings.window_chars), false);
-    return { ...state, owed: 0 };
+    const counts = new Float64Array(this.frequencies.length);
+    const { word, last, finished } = this.read({ word: "", last: "" }, before.slice(-this.settings.window_chars));
+    for (const index of finished) counts[index]++;
+    if (this.index.has(END)) counts[this.index.get(END)] += 0.5;
+    return { usage: this.usage(counts), word, last };
+  }
+
+  advance(state, text) {
+    const { word, last, finished } = this.read(state, text);
+    if (!finished.length) return { usage: state.usage, word, last };
+    const decay = this.settings.decay ** finished.length;
+    const counts = state.usage.counts.map((count) => count * decay);
+    for (const index of finished) counts[index]++;
+    return { usage: this.usage(counts), word, last };
   }
 
   /** Returns the term for each next token. */
-  bias({ word, owed }) {
-    if (!this.cache.has(word)) this.cache.set(word, this.refunds(word));
-    return this.cache.get(word).map((refund) => this.scale * (refund + owed));
-  }
-
-  advance({ words, word }, text, isJudged = true) {
-    let owed = 0;
-    for (const char of text) {
-      if (isSpacedLetter(char)) {
-        word = (word + char).slice(-100);
-        continue;
-      }
-      const isBlankLine = char === "\n" && !word && words.endsWith("\n ");
-      for (const one of isBlankLine ? ["\n\n"] : [word.toLowerCase(), char === " " ? "" : char].filter(Boolean)) {
-        const name = this.counts.has(one) || isBlankLine ? one : one + NEW_WORD;
-        if (isJudged) owed += this.feedback(` ${name} `, name, words);
-        if (isJudged && name !== one) owed += this.feedback(NEW_WORD, NEW_WORD, words);
-        words = `${words.slice(-this.settings.window_chars)}${name} `;
-      }
-      word = "";
-    }
-    return { words, word, owed };
-  }
-
-  refunds(typed) {
-    const word = typed.toLowerCase();
-    const [count, whole] = [this.prefixes.get(word), this.counts.get(word)];
-    if (this.hasWords) return this.rarities;
-    if (!count) return this.rarities.map(() => 0);
-    const leaving = -(typed === word ? this.settings.new_word : this.settings.new_name);
-    const ending = !word ? 0 : whole ? this.rarity(count, whole) : leaving;
+  bias({ usage: { bonuses, cumulative }, word: typed, last }) {
+    const word = this.hasWords ? "" : typed.toLowerCase();
+    const asNew = bonuses[0] + (word && word !== typed ? this.settings.new_name : 0);
+    const mean = (prefix) => {
+      const [first, end, frequency] = this.ranges.get(prefix) ?? [];
+      return frequency ? Math.log(Math.max(cumulative[end] - cumulative[first], 1e-30) / frequency) : asNew;
+    };
+    const got = word ? mean(word) : 0;
+    const ending = word ? (this.index.has(word) ? bonuses[this.index.get(word)] : asNew) - got : 0;
     return this.texts.map((text, id) => {
-      if (!isSpacedLetter([...text][0])) return this.rarities[id] + ending;
-      return this.prefixes.has(word + text) ? this.rarity(count, this.prefixes.get(word + text)) : leaving;
+      if (this.spells[id]) return this.scale * (mean(word + text) - got);
+      const mark = (last === " " || last === "\n") && id === this.ids.get(last) ? last + last : text;
+      return this.scale * ((mark ? bonuses[this.index.get(mark) ?? 0] : 0) + (text === "\n" || text === END ? 0 : ending));
     });
   }
 
-  rarity(among, count) {
-    return count ? this.settings.refund * Math.log(among / count) : 0;
+  usage(counts) {
+    const { gain, length_gain, prior, max_bonus } = this.settings;
+    const [total, cumulative] = [counts.reduce((a, b) => a + b), new Float64Array(counts.length + 1)];
+    const feedback = (factor, frequency, actual) => Math.min(factor * Math.log((total * frequency + prior) / (actual + prior)), max_bonus);
+    const byLength = this.sumByLength(counts).map((used, length) => length && feedback(length_gain, this.lengthFrequencies[length], used));
+    const bonuses = counts.map((count, index) => {
+      const bonus = this.refunds[index] + feedback(gain, this.frequencies[index], count) + byLength[this.lengths[index]];
+      cumulative[index + 1] = cumulative[index] + this.frequencies[index] * Math.exp(bonus);
+      return bonus;
+    });
+    return { counts, bonuses, cumulative };
   }
 
-  feedback(key, word, words) {
-    const { gain, prior, max_bonus } = this.settings;
-    const expected = (countOf(" ", words) * (this.counts.get(word) ?? 0)) / this.total;
-    return Math.min(gain * Math.log((expected + prior) / (countOf(key, words) + prior)), max_bonus);
+  sumByLength(values) {
+    const sums = [];
+    values.forEach((value, index) => (sums[this.lengths[index]] = (sums[this.lengths[index]] ?? 0) + value));
+    return sums;
+  }
+
+  read({ word, last }, text) {
+    const finished = [];
+    for (const char of text) {
+      if (isSpacedLetter(char)) {
+        word = (word + char).slice(-100);
+      } else {
+        const mark = char === last && " \n".includes(char) ? char + char : char.replace(" ", "");
+        for (const one of [word, mark]) if (one) finished.push(this.index.get(one.toLowerCase()) ?? 0);
+        word = "";
+      }
+      last = char;
+    }
+    return { word, last, finished };
   }
 }
