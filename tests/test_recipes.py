@@ -1,5 +1,6 @@
 """The commands of docs/recipes.md, on small made-up inputs and with short runs."""
 
+import json
 import random
 import re
 import shlex
@@ -35,13 +36,16 @@ def follow(cli):
 
 
 def test_every_recipe_has_a_test():
-    assert list(RECIPES) == ["Poems", "A list of names", "A chat", "Compare two models"]
+    assert list(RECIPES) == [
+        *("Poems", "An acrostic", "A list of names", "Two authors", "A play", "A chat", "A bot"),
+        "Compare two models",
+    ]
 
 
 def test_poems(follow):
     poems = story(3000) + "The day, the way, the night and the light."
     write("poems.txt", poems)
-    _, sample, quatrain, _ = follow("Poems", "--max_steps 10")
+    _, _, sample, quatrain, _ = follow("Poems", "--max_steps 10")
     assert len(quatrain.splitlines()) == 4
     assert charrnn.runs("save/poems")[0].start == "starter"
     assert sample.startswith("The ")
@@ -60,6 +64,40 @@ def test_a_list_of_names(follow):
     assert len(matching) == 5
     assert all(re.fullmatch("k[a-z]{2,5}ia", name) for name in matching)
     assert set(names).isdisjoint(novel + matching)
+
+
+def test_an_acrostic(follow):
+    write("poems.txt", story(3000) + "Sun and Earth are All.\n" * 9)
+    _, poem = follow("An acrostic", "--max_steps 60 --rnn_size 32")
+    assert [line[0] for line in poem.strip().split("\n")] == list("SEA")
+
+
+def test_two_authors(follow):
+    write("authors/frost.txt", story(6000).lower())
+    write("authors/wilde.txt", story(6000, seed=1).upper())
+    _, one, mixed = follow("Two authors", "--max_steps 150 --rnn_size 32")
+    assert sum(map(str.islower, one)) > 10 * sum(map(str.isupper, one))
+    assert len(mixed) > 50
+
+
+def test_a_play(follow):
+    names, lines = ["Jack", "Cecily", "Lane"] * 100, story(9000).splitlines()
+    write(
+        "play.txt",
+        "".join(f"{name}.  {line}\n\n" for name, line in zip(names, lines, strict=False)),
+    )
+    _, scene, chosen = follow("A play", "--max_steps 100 --rnn_size 32")
+    assert set(re.findall(r"(?m)^(\w+)\.  ", scene)) == set(names)
+    assert set(re.findall(r"(?m)^(\w+)\.  ", chosen)) == {"Jack", "Cecily"}
+
+
+def test_a_bot(follow):
+    write("book.txt", story(6000))
+    write("topics.txt", "The cat\nThe owl\n")
+    follow("A bot", "--max_steps 100 --rnn_size 32")
+    posts = [json.loads(line)["text"] for line in Path("posts.jsonl").read_text().splitlines()]
+    assert [post[:7] for post in posts] == ["The cat"] * 3 + ["The owl"] * 3
+    assert all(len(post) <= 140 and post.endswith(".") for post in posts)
 
 
 def test_a_chat(follow):

@@ -27,7 +27,7 @@ from charrnn.store.model_file import SavedModel
 _MAX_PARAMETERS = 50_000_000  # A browser needs about 12 bytes for each while it loads them.
 _MIN_QUANTIZED, _BLOCK = 100_000, 64  # web/model.js has the same block size.
 # A rarer word might give something away. Each label has its own style, if there are few.
-_MIN_SHARED_COUNT, _MAX_SHARED_WORDS, _MAX_STYLES, _SCENES = 3, 2000, 20, 6
+_MIN_SHARED_COUNT, _MAX_SHARED_WORDS, _MAX_STYLES, _SCENES = 5, 2000, 20, 6
 _ENGINE_SCRIPTS = (
     "matmul.js",
     "model.js",
@@ -110,6 +110,7 @@ def _search_settings(model: SavedModel, text: TrainingText | None) -> dict[str, 
         "temperature": resolve(SampleOptions(particles=2), model, style).temperature,
         "negligible": particles.NEGLIGIBLE,
         "unlikelyEnd": particles.UNLIKELY_END,
+        "maxEndBias": particles.MAX_END_BIAS,
         "horizon": HORIZON,
         "passageTokens": request.passage_tokens(model),
         "sentenceEnd": endings.SENTENCE_END.pattern,

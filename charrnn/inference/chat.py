@@ -51,7 +51,7 @@ class Script(NamedTuple):
     def scene(self, cast: Sequence[str], rng: np.random.Generator, prompt: str = "") -> str:
         """Return a regular expression for turns whose speakers come in the order of some passage
         of the text. The members of a `cast` take the parts of that passage's speakers."""
-        start = rng.integers(max(len(self.order) - _SCENE_TURNS, 1))
+        start = int(rng.integers(max(len(self.order) - _SCENE_TURNS, 1)))
         order = list(self.order[start : start + _SCENE_TURNS])
         if cast:
             parts = dict(zip(dict.fromkeys(order), itertools.cycle(cast)))

@@ -40,6 +40,7 @@ from charrnn.options import GenerationConfig
 
 _FINISHED = math.inf  # This is the stage of a finished text.
 UNLIKELY_END = 0.03  # An end of a line or record that is less probable than this is a mistake.
+MAX_END_BIAS = 2.0
 NEGLIGIBLE = 0.25  # A weight is negligible below this fraction of the waiting particles' mean.
 
 
@@ -223,7 +224,7 @@ class ParticleSearch(_Population):
         bias = np.zeros_like(log_probs)
         for index, potential in enumerate(self._potentials):
             terms = [potential.bias(particle.potential_states[index]) for particle in self._running]
-            bias += np.reshape(terms, (len(terms), -1))
+            bias += np.array(terms).reshape(len(terms), -1)
         if (is_masked := np.isneginf(bias)).any():
             log_probs = log_softmax(np.where(is_masked, -np.inf, log_probs))
         sharpened = log_probs / max(self._options.temperature, 1e-6) + bias
@@ -233,8 +234,8 @@ class ParticleSearch(_Population):
         # lines and records keep the model's own probabilities, and so the text's lengths.
         if self._keeps_lengths:
             ends = log_probs[:, self._end_ids]
-            ends = parents + 2 * ends - np.logaddexp(ends, math.log(UNLIKELY_END))
-            ends += bias[:, self._end_ids]
+            ends += 2 * ends - np.logaddexp(2 * ends, 2 * math.log(UNLIKELY_END))
+            ends += parents + np.minimum(bias[:, self._end_ids], MAX_END_BIAS)
             log_probs, log_weights[:, self._end_ids] = log_probs.copy(), -np.inf
             log_probs[:, self._end_ids] = -np.inf
             if (others := _log_sum(parents + log_probs)) > -math.inf:

@@ -181,7 +181,7 @@ class Pipeline:
         return [match_speaker(name, script.speakers, is_complete) for name in self._options.cast]
 
     def _draw_start(self) -> None:
-        """For a search, choose the next sample's label, its form, and what the model reads first."""
+        """For a search, choose the next sample's label, its form, and what is read first."""
         options, tokenizer, prompt = self._options, self._model.tokenizer, self._request.prompt
         if options.particles == 1:
             return

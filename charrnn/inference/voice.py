@@ -155,7 +155,7 @@ class Voice(Potential[_State]):
     def _usage(self, counts: Floats, previous: int) -> _Usage:
         lexicon = self._lexicon
 
-        def feedback(gain: float, frequencies: Floats, actual: Floats) -> Floats:
+        def feedback(gain: float, frequencies: np.ndarray, actual: np.ndarray) -> Floats:
             shortfall = (counts.sum() * frequencies + VOICE.prior) / (actual + VOICE.prior)
             return np.minimum(gain * np.log(shortfall), VOICE.max_bonus)
 

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import random
+import re
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -9,15 +11,21 @@ from pathlib import Path
 import numpy as np
 import playwright
 import pytest
-from helpers import labelled_model, random_model, saved, write
+from helpers import labelled_model, random_model, saved, story, write
 
 import charrnn
 from charrnn.inference.network import log_softmax
 from charrnn.inference.numpy_model import NumpyNetwork
-from charrnn.inference.potentials import Repetition
+from charrnn.inference.voice import Lexicon, Voice
 from charrnn.store.lookup import pretrained_models
 
 NODE = next(Path(playwright.__file__).parent.glob("driver/node*"))  # Playwright brings its own.
+
+
+def run_module(expression):
+    module = Path("model.mjs").read_text("utf-8")
+    script = write("main.mjs", f"{module}\nconsole.log(JSON.stringify({expression}));")
+    return json.loads(subprocess.run([NODE, script], capture_output=True, check=True).stdout)
 
 
 @pytest.fixture
@@ -26,9 +34,7 @@ def evaluate(cli):
 
     def run(model, expression):
         cli("export", "--save_dir", saved(model), "--output", "model.mjs")
-        module = Path("model.mjs").read_text("utf-8")
-        script = write("main.mjs", f"{module}\nconsole.log(JSON.stringify({expression}));")
-        return json.loads(subprocess.run([NODE, script], capture_output=True, check=True).stdout)
+        return run_module(expression)
 
     return run
 
@@ -48,6 +54,7 @@ def test_the_module_can_be_imported(cli):
 def test_the_search_approaches_the_sharpened_distribution(evaluate):
     options = "{ seed, n: 4, particles: 32, temperature: 0.2 }"
     samples = f'Array.from({{ length: 1500 }}, (_, seed) => generate("", {options}))'
+    samples = f"(Voice.prototype.bias = () => [0, 0, 0], {samples})"
     counts = Counter(evaluate(random_model(chars="abc"), samples))
     texts = list(map("".join, itertools.product("abc", repeat=4)))
     target = np.exp(
@@ -56,26 +63,57 @@ def test_the_search_approaches_the_sharpened_distribution(evaluate):
     assert abs([counts[text] / 1500 for text in texts] - target / target.sum()).sum() / 2 < 0.07
 
 
-def test_the_penalty_for_repetition_is_the_same_as_in_python(evaluate):
-    text = (
-        "It's a cat, it's A cat's  --- toy; it's a cat.\n春眠春眠、春眠 _x_ "
-        + "y" * 50
-        + " 😀 é é "
-    )
-    penalties = f"""(() => {{
-        const repetition = new Repetition(data.search, 0.4);
-        let [memory, penalty] = [repetition.startAfter("toy "), 0];
-        return [...{json.dumps(text)}].map((char) => {{
-            [memory, penalty] = repetition.advance(memory, char, -0.05);
-            return -penalty;
-        }});
-    }})()"""
-    repetition, expected = Repetition("toy ", 0.4), []
-    state = repetition.start
-    for char in text:
-        state, log_factor = repetition.advance(state, char, -0.05)
-        expected.append(log_factor)
-    assert evaluate(random_model(), penalties) == pytest.approx(expected)
+@pytest.fixture
+def evaluate_run(cli):
+    """Like `evaluate`, for a model that is trained on a text."""
+
+    def run(text, expression, **options):
+        sizes = {"rnn_size": 32, "batch_size": 10, "seq_length": 30, "max_steps": 150}
+        charrnn.train(data=write("t.txt", text), seed=1, verbose=False, **sizes | options)
+        cli("export", "--output", "model.mjs", "--public")
+        return run_module(expression)
+
+    return run
+
+
+def test_the_voice_is_the_same_as_in_python(evaluate_run):
+    text = "The Cat, the  owl's\n\ncats. 春眠春 _x_ Zed é é the the the"
+    terms = f"""(() => {{
+        const [[, style]] = data.search.styles;
+        const voice = new Voice(style, model.tokenizer, data.search.voice, 0.4);
+        let state = voice.startAfter("the dog ");
+        return [style, [...{json.dumps(text)}].map((char) => voice.bias((state = voice.advance(state, char))))];
+    }})()"""  # noqa: E501
+    style, actual = evaluate_run(story(2000) + text * 5 + " rare", terms, max_steps=1)
+    assert "rare" not in style["words"] and "春" in style["words"]
+    counts = dict(zip(style["words"], style["frequencies"], strict=True))
+    voice = Voice(Lexicon(counts, charrnn.load()._saved.tokenizer), "the dog ", 0.4)
+    state = voice.start
+    for char, row in zip(text, actual, strict=True):
+        state, _ = voice.advance(state, 0, char)
+        np.testing.assert_allclose(row, voice.bias(state), atol=1e-3)
+
+
+def test_records_have_the_words_the_lengths_and_the_form_of_python_s(evaluate_run):
+    rng, words = random.Random(0), ["sun", "moon", "rain", "wind", "stone", "river", "field"]
+    weights = 1 / np.arange(1, 8)
+    lines = [f"<{' '.join(rng.choices(words, weights, k=rng.randint(4, 12)))}>" for _ in range(400)]
+    records = '[...model.records(model.request("", { seed: 1 }), 60, new Set())].filter(Boolean)'
+    ours = evaluate_run("\n".join(lines), records, records="line")
+    for samples in ours, charrnn.load().generate(num_samples=60, seed=1, allow_copies=True):
+        counts = Counter(re.findall(r"\w+", " ".join(samples)))
+        shares = [counts[word] / counts.total() for word in words]
+        assert abs(shares - weights / weights.sum()).sum() < 0.2
+        assert 0.75 < np.mean([*map(len, samples)]) / np.mean([*map(len, lines)]) < 1.3
+        assert all(re.fullmatch(r"<[\w ]+>", sample) for sample in samples)
+
+
+def test_lengths_and_excluded_words(evaluate_run):
+    options = '{ seed, minLength: 40, maxLength: 90, exclude: ["Cat", "the owl"] }'
+    samples = f'[1, 2, 3, 4].map((seed) => generate("The ", {options}))'
+    for text in evaluate_run(story(8000), samples):
+        assert 40 <= len(text) <= 90 and text.endswith(".")
+        assert not re.search(r"(?i)\b(cat|the owl)\b", text)
 
 
 def test_a_default_sample_ends_with_a_sentence(evaluate):

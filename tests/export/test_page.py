@@ -25,6 +25,7 @@ from random_cells import random_cell, tame_model
 import charrnn
 from charrnn.data.cleaning import Cleaning
 from charrnn.export import html as html_export
+from charrnn.inference.training_text import TrainingText
 from charrnn.store.run_folder import RunFolder
 
 BROWSERS = {
@@ -441,7 +442,8 @@ def test_markup_stays_text_and_fits_a_phone(cli, visit, text_file, tmp_path):
 
 def test_the_report_of_a_large_model_says_how_to_get_the_playground(visit, monkeypatch):
     monkeypatch.setattr(html_export, "MAX_REPORT_PARAMETERS", 100)
-    html_export.write_report(RunFolder("."), random_model(), recites=False)
+    model = random_model()
+    html_export.write_report(RunFolder("."), model, TrainingText(model, []), recites=False)
     page = visit("report.html")
     expect(page.locator("#playground")).to_be_hidden()
     expect(page.locator("#too-large")).to_be_visible()

@@ -6,11 +6,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import ROOT, random_model, record, write
+from helpers import ROOT, record, write
 
 import charrnn
 from charrnn.export.chart import NUM_STYLES, Chart, Curve, run_style
 from charrnn.export.html import render_page
+from charrnn.inference.training_text import TrainingText
 from charrnn.ownership import is_ours
 from charrnn.store.model_file import read_model
 from charrnn.store.run_folder import RunFolder
@@ -118,10 +119,10 @@ def test_the_page_of_a_long_run_is_still_recognized_as_ours():
     rows = ({"step": step, "train_loss": 2.0, "val_loss": 2.1} for step in range(5000))
     write("save/metrics.jsonl", "\n".join(map(json.dumps, rows)))
     model, _ = read_model(Path("save/model.safetensors"))
-    page = render_page(model, RunFolder("save"), None)
+    page = render_page(model, TrainingText(model, []), RunFolder("save"), None)
     assert page.count(b"<polyline") == 2
     assert is_ours(write("page.html", page))
-    assert b"<polyline" not in render_page(random_model(), None, None)
+    assert b"<polyline" not in render_page(model, TrainingText(model, []), None, None)
 
 
 def test_no_run_is_best_if_the_starts_differ_except_in_a_sweep(cli):

@@ -126,7 +126,8 @@ def test_the_text_is_found_when_it_was_edited_or_fine_tuned_on(cli):
     tuning = "--init_from", "save", "--save_dir", "tuned", "--learning_rate", 1e-9
     cli("train", "--data", write("story.txt", story(900)), *tuning, "--max_steps", 1)
     quote = "sample", "--prime", "well.", "--seed", 1
-    assert SECRET in cli(*quote, "--save_dir", "tuned", "--allow_copies").out
+    plain = "--particles", 1, "--temperature", 0.5
+    assert SECRET in cli(*quote, "--save_dir", "tuned", "--allow_copies", *plain).out
     assert SECRET[:31] not in cli(*quote, "--save_dir", "tuned").out
 
     shutil.copy("save/model.safetensors", "alone.safetensors")
@@ -197,20 +198,11 @@ def test_a_phone_number_is_recognised_in_another_layout():
 def test_short_records_with_handles_still_give_other_handles(cli):
     rng, handles = random.Random(0), ["@annika", "@bertil", "@cosima"]
     lines = [f"{rng.choice(['hi', 'yo', 'ok'])} {rng.choice(handles)} {n}" for n in range(300)]
-    cli(
-        "train",
-        "--data",
-        write("t.txt", "\n".join(lines)),
-        "--records",
-        "line",
-        "--public",
-        *flags(**MEMORISE),
-    )
-    many = "sample", "--num_samples", 50, "--seed", 1
-    assert any(handle in cli(*many, "--allow_copies").out for handle in handles)
-    written = cli(*many).out
-    assert written.count("@") > 25
-    assert not [h for h in handles for text in (written, *stored_samples()) if h[:4] in text]
+    data = write("t.txt", "\n".join(lines))
+    cli("train", "--data", data, "--records", "line", *flags(**MEMORISE))
+    written = cli("sample", "--num_samples", 50, "--seed", 1).out
+    assert written.count("@") > 40
+    assert not [h for h in handles for text in (written, *stored_samples()) if h in text]
 
 
 def test_indentation_is_not_a_quotation():

@@ -13,7 +13,6 @@ from helpers import TINY, random_model, story, write
 import charrnn
 from charrnn import CharRNNError, LanguageModel
 from charrnn.data.cleaning import Cleaning
-from charrnn.inference.potentials import Repetition
 
 TEXTS = ["a" + "".join(chars) for chars in itertools.product("abc", repeat=4)]
 
@@ -138,25 +137,3 @@ def test_a_default_sample_starts_and_ends_like_the_text():
     model, _ = charrnn.train(data=data, verbose=False, **TINY | {"rnn_size": 48}, max_steps=300)
     for text in model.generate(num_samples=5, seed=1, allow_copies=True):
         assert re.fullmatch(r"The \w.{380,800}\w\.", text, re.DOTALL)
-
-
-def penalty_of(text, log_prob_per_char):
-    penalty = Repetition("", temperature=0.5)
-    state, total = penalty.start, 0.0
-    for char in text:
-        state, log_factor = penalty.advance(state, char, log_prob_per_char)
-        total -= log_factor
-    return total
-
-
-def test_the_ending_of_a_long_word_costs_extra():
-    costs = [penalty_of(f"{word} ", -1) for word in ("дом", "улицам", "совершенно")]
-    assert costs == pytest.approx([0, 0, 4 * 0.6])
-    assert penalty_of("春眠不覺曉處處聞啼鳥", -1) == 0
-
-
-def test_repetition_costs_more_unless_it_is_part_of_the_form():
-    fresh, words = penalty_of("ab cd ef gh ij kl ", -1), penalty_of("ab cd ef ef cd ab ", -1)
-    loop, refrain = (penalty_of("ab cd ef ab cd ef ", log_prob) for log_prob in (-1, 0))
-    assert 0 == fresh < words == refrain < loop
-    assert penalty_of("春眠不覺曉", -1) == 0 < penalty_of("春眠春眠", -1)

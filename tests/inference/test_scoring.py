@@ -34,7 +34,7 @@ def plain_losses(text, context=None):
     block=st.integers(1, 20),
 )
 def test_streams_and_batches_match_a_plain_loop(chunks, context, block):
-    scorer = Scorer(NETWORK, MODEL.tokenizer)
+    scorer = Scorer(NETWORK, MODEL)
     scorer._block_size = block
     losses, score = plain_losses("".join(chunks), context), scorer.stream(chunks, context)
     assert (score.chars, score.log_prob) == (

@@ -117,12 +117,12 @@ def test_lines_limits_the_number_of_lines(cli, refused):
 
 
 def test_the_run_finds_its_text_or_says_that_it_is_gone(cli, refused, monkeypatch, tmp_path):
-    text = write("t.txt", story(3000).replace("\n", " ")).read_text()  # Lines would be a form.
+    text = write("t.txt", story(3000)).read_text()
     cli("train", "--data", "t.txt", *flags(**TINY, max_steps=150))
     plain = "sample", "--json", "--particles", 1, "--temperature", 0.3, "--seed", 1
     free = json.loads(cli(*plain, "--allow_copies").out)
     limited = json.loads(cli(*plain, "--max_quote", 25).out)
-    assert (free["quoted"] > 0.2, limited["quoted"]) == (True, 0)
+    assert limited["quoted"] == 0 and ngrams_of(free["text"], 26) & ngrams_of(text, 26)
     assert not ngrams_of(limited["text"], 26) & ngrams_of(text, 26)
 
     Path("t.txt").rename("moved.txt")

@@ -69,7 +69,7 @@ def test_an_edit_only_to_the_gradients_is_needed_to_resume(cli, refused, text_fi
     assert "--network" in refused("train", "--resume")
 
 
-def test_an_added_layer_is_compared_from_the_same_pretrained_weights(cli, text_file):
+def test_an_added_layer_starts_from_the_pretrained_weights_and_is_not_ranked(cli, text_file):
     words = "train", "--data", text_file, *flags(max_steps=1, seed=1, save_every=1)
     cli(*words, "--save_dir", "before")
     cli(*words, "--save_dir", "after", "--network", edited(EDITS["norm and dropout"]))
@@ -79,7 +79,9 @@ def test_an_added_layer_is_compared_from_the_same_pretrained_weights(cli, text_f
     )
     assert after.keys() - before.keys() == {"norm.gamma", "norm.beta"}
     assert_same_weights({name: after[name] for name in before}, before)
-    assert sorted(run.rank for run in charrnn.runs("before", "after")) == [1, 2]
+    # Those weights were trained for the standard network, so the comparison is not fair.
+    assert [run.rank for run in charrnn.runs("before", "after")] == [None, None]
+    assert "--from_scratch" in cli("runs", "before", "after").out
 
 
 @pytest.mark.parametrize("changes", [{}, EDITS["norm and dropout"]], ids=["standard", "changed"])

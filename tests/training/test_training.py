@@ -234,7 +234,7 @@ def test_the_state_is_carried_from_step_to_step_in_the_rows_that_continue(kernel
 def test_validation_in_rows_scores_every_character_once(kernel):
     saved = random_model("gru", size=4)  # which soon forgets, so that rows lose nothing
     trainer = trainer_for(saved, kernel=kernel)
-    scorer = Scorer(NumpyNetwork(saved.architecture, saved.weights), saved.tokenizer)
+    scorer = Scorer(NumpyNetwork(saved.architecture, saved.weights), saved)
     for length in (2, 101, 1002, 20_123):
         ids = np.random.default_rng(0).integers(5, size=length)
         exact = scorer.stream([saved.tokenizer.decode(ids)]).loss

@@ -102,9 +102,9 @@ class ParticleSearch {
     const others = (rows) =>
       logSum(rows.map((row, index) => running[index].logWeight + logSum(row.filter((_, id) => !endIds.includes(id)))));
     const shift = others(plain) - others(sharpened) || 0;
-    const end = (value) => 2 * value - Math.log(Math.exp(value) + this.settings.unlikelyEnd);
+    const end = (value) => 3 * value - Math.log(Math.exp(2 * value) + this.settings.unlikelyEnd ** 2);
     return plain.map((row, index) =>
-      row.map((value, id) => running[index].logWeight + (endIds.includes(id) ? end(value) + biases[index][id] : sharpened[index][id] + shift)),
+      row.map((value, id) => running[index].logWeight + (endIds.includes(id) ? end(value) + Math.min(biases[index][id], this.settings.maxEndBias) : sharpened[index][id] + shift)),
     );
   }
 

@@ -1,0 +1,212 @@
+"""Default samples have the voice and the form of the training text."""
+
+import json
+import random
+import re
+import statistics
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import flags, random_model, story, write
+
+import charrnn
+from charrnn.data.tokenizer import END, Tokenizer
+from charrnn.inference.chat import find_script
+from charrnn.inference.form import record_regex
+from charrnn.inference.style import Style
+from charrnn.inference.voice import VOICE, Voice
+
+SMALL = {"rnn_size": 32, "batch_size": 10, "seq_length": 30, "seed": 1, "max_steps": 120}
+WORDS = "sun moon rain wind stone river field cloud night morning bird tree road hill".split()  # noqa: SIM905
+
+
+def trained(text, **options):
+    return charrnn.train(data=write("t.txt", text), verbose=False, **SMALL | options).model
+
+
+def phrase(rng, least, most):
+    return " ".join(rng.choices(WORDS, k=rng.randint(least, most)))
+
+
+def bonus_of(text, training_text, before=""):
+    tokenizer = Tokenizer(sorted({*text, *training_text}))
+    voice = Voice(Style(training_text, tokenizer).lexicon, before, temperature=0.5)
+    state, total = voice.start, 0.0
+    for char in text:
+        total += voice.bias(state)[tokenizer.ids[char]]
+        state, _ = voice.advance(state, tokenizer.ids[char], char)
+    return total
+
+
+def test_the_terms_of_a_word_s_letters_add_up_to_its_bonus():
+    text = "the cat the car the cart " * 50 + "the carp "
+    total = 300 + 2 + 1  # One more stands for the new words.
+    for word, count in ("cat", 50), ("car", 50), ("the", 151):
+        refund = VOICE.refund * np.log(VOICE.pivot * total / count)
+        assert bonus_of(f"{word} ", text) == pytest.approx(refund)
+    assert bonus_of("cab ", text) == pytest.approx(VOICE.new_word)
+    assert bonus_of("Cab ", text) == pytest.approx(VOICE.new_word + VOICE.new_name)
+
+
+def test_what_is_overused_costs_more_and_what_is_missing_less():
+    text = story(3000)
+    balanced, owls = text[:600], "The owl sees the owl.\n" * 25
+    assert bonus_of("owl ", text, owls) + 3 < bonus_of("owl ", text, balanced)
+    assert bonus_of("cat ", text, owls) - 1 > bonus_of("cat ", text, balanced)
+    assert bonus_of(" " * 20, text) < -50
+
+
+def test_samples_use_words_as_often_as_the_text_and_all_differ():
+    rng, weights = random.Random(0), np.arange(1, len(WORDS) + 1) ** -1.0
+    lines = [" ".join(rng.choices(WORDS, weights, k=rng.randint(4, 12))) for _ in range(400)]
+    model = trained("\n".join(lines), records="line", max_steps=200)
+    samples = model.generate(num_samples=60, seed=1, allow_copies=True)
+
+    def distance(texts):
+        counts = Counter(" ".join(texts).split())
+        return abs(
+            [counts[word] / counts.total() for word in WORDS] - weights / weights.sum()
+        ).sum()
+
+    plain = model.generate(num_samples=60, seed=1, allow_copies=True, particles=1, temperature=0.5)
+    assert distance(samples) < 0.2 < distance(plain)
+    assert len(set(samples)) >= 58
+    assert 0.75 < statistics.median(map(len, samples)) / statistics.median(map(len, lines)) < 1.3
+
+
+def test_sharpening_fades_without_a_cliff_where_words_do_not_recur():
+    rng = random.Random(0)
+    names = ["".join(rng.choices("abcdefgh", k=6)) for _ in range(300)]
+    tokenizer = Tokenizer([*"abcdefgh ", END], records=True)
+    assert Style(END.join(names), tokenizer).repetitiveness == 0
+    assert Style(END.join([*names, "a" * 41]), tokenizer).repetitiveness == 0
+    assert Style(story(3000), tokenizer).repetitiveness == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "right", "wrong"),
+    [
+        (lambda r: r.choice(WORDS).title() + r.choice(WORDS), "Roadie", ["roadie", ""]),
+        (
+            lambda r: "{},{}.".format(*("".join(r.choices("山水月花風", k=5)) for _ in range(2))),
+            "山山山山山,水水水水水.",
+            ["山山山山,水水水水水.", "山山山山山.水水水水水."],
+        ),
+        (
+            lambda r: json.dumps({"id": r.randrange(999), "state": r.choice(["open", "shut"])}),
+            '{"id": 12, "state": "shut"}',
+            ['{"id": 12, "state": "shot"}', '{"id": 12}', "5}"],
+        ),
+    ],
+    ids=["capital", "quatrain", "json"],
+)
+def test_what_nearly_all_records_share_is_inferred(make, right, wrong):
+    rng = random.Random(0)
+    records = [*(make(rng) for _ in range(150)), "an odd one"]
+    regex = record_regex(records, sorted(set("".join([*records, right, *wrong]))))
+    assert re.fullmatch(regex, right) and not any(re.fullmatch(regex, text) for text in wrong)
+
+
+def test_even_a_barely_trained_model_keeps_the_form_unless_the_prompt_breaks_it():
+    rng = random.Random(0)
+    rows = [json.dumps({"what": phrase(rng, 1, 3), "n": rng.randrange(99)}) for _ in range(200)]
+    model = trained("\n".join(rows), records="line", max_steps=40)
+    assert all(
+        [*json.loads(row)] == ["what", "n"] for row in model.generate(num_samples=10, seed=1)
+    )
+    assert model.generate("sun", seed=1, allow_copies=True).startswith("sun")
+
+
+def poems(count=60):
+    rng = random.Random(0)
+
+    def poem():
+        lines = (
+            phrase(rng, 3, 5).capitalize() + rng.choice(",.") for _ in range(rng.randint(6, 9))
+        )
+        return f"{phrase(rng, 1, 2).title()}\n\n" + "\n".join(lines)
+
+    return "\n\n\n".join(poem() for _ in range(count))
+
+
+def test_a_book_of_poems_gives_one_poem_and_lines_leaves_its_heading_out():
+    model = trained(poems(), max_steps=200)
+    for text in [*model.generate(num_samples=4, seed=1), "".join(model.stream(seed=2))]:
+        assert (
+            re.fullmatch(r"[A-Z][\w ]+\n\n([A-Z].+\n+){2,}[A-Z].+", text) and "\n\n\n" not in text
+        )
+    for text in model.generate(num_samples=4, seed=1, lines=3):
+        assert [len(line.split()) > 2 for line in text.split("\n") if line] == [True] * 3
+
+
+def play(layout="{}.  {}.\n\n"):
+    rng, turns = random.Random(0), []
+    for _ in range(40):
+        turns += rng.sample(["Ann", "Bob", "Lady Cy", "Dee", "Eve", "Flo"], 2) * 6
+    return "".join(layout.format(name, phrase(rng, 3, 9).capitalize()) for name in turns)
+
+
+@pytest.mark.parametrize("layout", ["{}.  {}.\n\n", "{}:\n{}.\n\n", "{}: {}\n"])
+def test_the_turns_of_a_script_are_found(layout):
+    script = find_script(play(layout))
+    assert len(script.order) == 480 and "Lady Cy" in script.speakers
+    assert layout.startswith("{}" + script.mark) and layout.endswith(script.gap)
+    assert find_script(story(3000).replace("\n", " Yes.\n\n")[:200] + poems()) is None
+
+
+def test_a_play_gives_a_scene_whose_speakers_can_be_named(cli, refused):
+    cli("train", "--data", write("t.txt", play()), *flags(**SMALL))
+    model, answers = charrnn.load(), []
+    for text in model.generate(num_samples=6, seed=1):
+        names = [turn.partition(".  ")[0] for turn in text.split("\n\n")]
+        assert {*names} <= {*model.speakers} and text.split("\n\n")[-1].partition(".  ")[2]
+        answers += [first == third for first, third in zip(names, names[2:], strict=False)]
+    assert statistics.mean(answers) > 0.6
+
+    scene = cli("sample", "--cast", "eve", "Lady", "--seed", 1).out
+    assert {turn.partition(".")[0] for turn in scene.strip().split("\n\n")} == {"Eve", "Lady Cy"}
+    assert "Its speakers are" in refused("sample", "--cast", "Zed")
+    reply = cli("sample", "--speaker", "Bob", "--prime", "Rain?", "--seed", 1).out
+    assert reply.strip() and "\n\n" not in reply
+
+
+def test_lengths_and_prompts_by_line_on_continuous_text(cli, refused):
+    rng = random.Random(0)
+    model = trained(" ".join(phrase(rng, 2, 7).capitalize() + "." for _ in range(600)))
+    for text in model.generate("Sun ", num_samples=5, min_length=60, max_length=100, seed=1):
+        assert 60 <= len(text) <= 100 and text.endswith(".")
+    assert len(model.generate(min_length=700, seed=1)) >= 700
+    assert "-n" in refused("sample", "--max_length", 50, "-n", 20)
+    assert "play" in refused("sample", "--cast", "Ann")
+
+    prompts = write("prompts.txt", "Sun \r\n\r\nRain and\r\n")
+    out = cli("sample", "--prime_file", prompts, "--per_line", "--max_length", 60, "--json").out
+    first, second = (json.loads(line)["text"] for line in out.splitlines())
+    assert first.startswith("Sun ") and second.startswith("Rain and")
+
+
+def test_a_gap_does_not_join_two_words_with_an_apostrophe():
+    model = charrnn.LanguageModel(random_model(chars="abcd '."))
+    with pytest.raises(charrnn.CharRNNError):
+        model.generate(template="a ___.", include=["abcd", "dcba"])
+
+
+def test_verse_takes_the_text_s_own_mark_between_lines():
+    rng = random.Random(0)
+    halves = ["".join(rng.choices("山水月花風", k=5)) for _ in range(400)]
+    lines = (f"{a}\uff0c{b}\u3002" for a, b in zip(halves[::2], halves[1::2], strict=True))
+    model = trained("\n".join(lines), records="line", max_steps=60)
+    poem = model.generate(syllables=5, seed=1, allow_copies=True)
+    assert re.fullmatch(r"(\w{5}[\uff0c\u3002]){3}\w{5}\u3002?", poem)
+
+
+def test_a_record_that_differs_only_in_case_is_not_novel():
+    names = ["Ab", "aB", "ba", "Ba", "bb"] * 20
+    model = trained("\n".join(names), records="line", max_steps=1, seq_length=5)
+    assert model.generate(pattern="[aAbB]{2}", novel=True, seed=1).lower() == "aa"
+
+
+def test_the_hint_for_lists_names_an_end_mark(cli):
+    data = write("t.txt", "A message.\n<|endoftext|>\n" * 9)
+    assert '--record_separator "<|endoftext|>"' in "".join(cli("prepare", "--data", data)[1:])
