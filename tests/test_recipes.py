@@ -11,6 +11,7 @@ import pytest
 from helpers import ROOT, story, write
 
 import charrnn
+from charrnn.data.examples import FABLES
 
 SECTIONS = (ROOT / "docs/recipes.md").read_text("utf-8").split("\n## ")[1:]
 RECIPES = dict(section.split("\n", 1) for section in SECTIONS)
@@ -43,7 +44,7 @@ def test_every_recipe_has_a_test():
 
 
 def test_poems(follow):
-    poems = story(3000) + "The day, the way, the night and the light."
+    poems = FABLES.read_text("utf-8")[:4000] + "The day, the way, the night and the light."
     write("poems.txt", poems)
     _, _, sample, quatrain, _ = follow("Poems", "--max_steps 10")
     assert len(quatrain.splitlines()) == 4
@@ -73,9 +74,9 @@ def test_an_acrostic(follow):
 
 
 def test_two_authors(follow):
-    write("authors/frost.txt", story(6000).lower())
-    write("authors/wilde.txt", story(6000, seed=1).upper())
-    _, one, mixed = follow("Two authors", "--max_steps 150 --rnn_size 32")
+    write("authors/frost.txt", FABLES.read_text("utf-8")[:9000].lower())
+    write("authors/wilde.txt", FABLES.read_text("utf-8")[9000:18000].upper())
+    _, one, mixed = follow("Two authors", "--max_steps 150 --rnn_size 32 --dropout 0")
     assert sum(map(str.islower, one)) > 10 * sum(map(str.isupper, one))
     assert len(mixed) > 50
 

@@ -415,7 +415,9 @@ class LanguageModel:
             raise CharRNNError("check must be a function of (text, is_finished).")
         saved = self._saved
         asked = SampleOptions.of(flags)
-        options = resolve(asked, saved, partial(self._style, asked.data), has_check=bool(check))
+        options = resolve(
+            asked, saved, partial(self._style, asked.data, asked.prime), has_check=bool(check)
+        )
         needs_records = options.novel and saved.record_hashes is None
         if needs_records or options.real_words or options.max_quote:
             text = self._find_text(options.data).require_own()
@@ -428,8 +430,8 @@ class LanguageModel:
             saved, network = wider, NumpyNetwork(wider.architecture, wider.weights)
         return Pipeline(saved, network, options, text, check=check, context=context)
 
-    def _style(self, data: tuple[str, ...] = ()) -> Style:
-        return self._find_text(data).style(self._network)
+    def _style(self, data: tuple[str, ...] = (), prompt: str = "") -> Style:
+        return self._find_text(data).style(self._network, prompt=prompt)
 
     def _script(self, data: tuple[str, ...]) -> chat.Script:
         return (None if self.has_records else self._style(data).script) or chat.Script()

@@ -139,7 +139,7 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
     if end.unlearnt_labels:
         lines.append(
             f"On held-out records, the model can't tell {describe(end.unlearnt_labels, 5)} from "
-            "the other labels. Add records that differ, or merge such labels."
+            "another label. Add records that differ, or merge such labels."
         )
 
     if end.sample.strip():

@@ -146,7 +146,7 @@ def run_export(flags: Flags, prog: str) -> None:
     extension = "mjs" if options.chosen_format == "js" else options.chosen_format
     output = Path(options.output or f"model.{extension}")
     check_write(output, named=bool(options.output))
-    model = charrnn.load(options.save_dir)
+    model = charrnn.load(options.save_dir, options.network)
     for path in model.export(output, options.chosen_format, options.title, public=options.public):
         size = f" ({path.stat().st_size / 1e6:.1f} MB)" if path == output and path.is_file() else ""
         log.info("Wrote %s%s.", path, size)

@@ -92,7 +92,7 @@ class Pipeline:
         self._model, self._options, self._training_text = model, options, text
         self._rng = np.random.default_rng(options.seed)
         self._labels = label_weights(model.tokenizer, options.label)
-        self._style = partial(text.style, network)
+        self._style = partial(text.style, network, prompt=options.prime)
         has_sections = options.keeps_form and not (context or model.tokenizer.has_words)
         self._sections = self._style().sections if has_sections else None
         self._request = request = Request(model, options, text, self._sections)
@@ -215,7 +215,8 @@ class Pipeline:
         self._copies.forget()
         pieces = (draft.text[start : start + 100] for start in range(0, len(draft.text), 100))
         text = "".join(without_copies(pieces, self._start, self._rewrite_from, self._copies))
-        start, log_prob = self._prefill.expand(1, rng=None), 0.0
+        read = self._chosen if self._options.particles > 1 else self._prefill
+        start, log_prob = read.expand(1, rng=None), 0.0
         known = self._model.tokenizer.encode(text)
         ids = np.append(start.last_ids, known[known >= 0])[None]  # [1, T + 1]
         for offset in range(0, ids.shape[1] - 1, _REREAD_CHARS):
@@ -269,7 +270,7 @@ class Pipeline:
         potentials += self._copies.detours() if self._copies else []
         potentials += [form] if form else []
         if options.temperature < 1 and not options.beam_width:
-            lexicon = self._chosen_style.lexicon
+            lexicon = self._chosen_style.lexicon(tokenizer)
             potentials.append(Voice(lexicon, self._written + history, options.temperature))
         start, target = (
             read.expand(1, None),
@@ -307,7 +308,10 @@ class Pipeline:
         options, text = self._options, self._request.prompt + hypothesis.text
         if not hypothesis.ended or len(text) > (options.max_length or len(text)):
             return "too long"
-        if len(text) < (options.min_length or 1):
+        has_own_length = options.min_length or options.max_length or options.stop
+        is_usual = options.keeps_form and not has_own_length
+        least = self._chosen_style.shortest_record if is_usual else options.min_length
+        if len(text) < (least or 1):
             return "too short"
         is_checked = self._model.has_records and (options.novel or not options.allow_copies)
         if is_checked and self._training_text.has_record(text, ignores_case=options.novel):

@@ -16,12 +16,12 @@ _EXAMPLE_TOKENS, _ROW_TOKENS, _EXAMPLE_TEMPERATURE = 6000, 300, 0.85
 _BIGRAM_BATCH_SIZE, _BIGRAM_STEPS = 48, 64
 
 
-def example_text(model: SavedModel, network: Network) -> str:
+def example_text(model: SavedModel, network: Network, prompt: str = "") -> str:
     """Without the training text, this shows the model's words, its form and its speakers."""
     rows = _EXAMPLE_TOKENS // min(model.longest_record or _ROW_TOKENS, _ROW_TOKENS)
     length = min(2 * model.longest_record, 4 * _ROW_TOKENS) or _ROW_TOKENS
     rng, network = np.random.default_rng(0), fastest(network, rows, _EXAMPLE_TOKENS // rows)
-    samples = sample_plainly(model, network, length, rows, rng, _EXAMPLE_TEMPERATURE)
+    samples = sample_plainly(model, network, length, rows, rng, _EXAMPLE_TEMPERATURE, prompt)
     return (model.tokenizer.end_token or "\n").join(["", *samples, ""])
 
 
@@ -32,8 +32,9 @@ def sample_plainly(
     count: int,
     rng: np.random.Generator,
     temperature: float = 1.0,
+    prompt: str = "",
 ) -> list[str]:
-    start = prefill(model, network, "").expand(count, rng)
+    start = prefill(model, network, prompt, starts_paragraph=True).expand(count, rng)
     options = GenerationConfig(temperature=temperature)
     constraints = Constraints([], model.tokenizer, max_tokens)
     search = PlainSampling(start, options, rng, tokenizer=model.tokenizer, constraints=constraints)

@@ -32,6 +32,7 @@ class Style:
 
     def __init__(self, text: str, tokenizer: Tokenizer) -> None:
         self._text, self._tokenizer = text.replace(LABEL, ""), tokenizer
+        self._lexicon: tuple[tuple[str, ...], Lexicon] | None = None
 
     @cached_property
     def _words(self) -> list[str]:
@@ -49,9 +50,11 @@ class Style:
         counts[NEW] = sum(count == 1 for count in counts.values())
         return +counts
 
-    @cached_property
-    def lexicon(self) -> Lexicon:
-        return Lexicon(self.counts, self._tokenizer, self._words)
+    def lexicon(self, tokenizer: Tokenizer) -> Lexicon:
+        """A request may have added tokens to the model's."""
+        if not self._lexicon or self._lexicon[0] != tokenizer.tokens:
+            self._lexicon = tokenizer.tokens, Lexicon(self.counts, tokenizer, self._words)
+        return self._lexicon[1]
 
     @property
     def repetitiveness(self) -> float:
@@ -59,6 +62,11 @@ class Style:
         words = self.counts.total() - self.counts[NEW] - self.counts[END]
         recurring = 1 - self.counts[NEW] / max(words, 1)
         return min(max((recurring - 0.25) / 0.25, 0.0), 1.0)
+
+    @cached_property
+    def shortest_record(self) -> int:
+        """Rejecting copies would otherwise leave only stumps of a model's long records."""
+        return min(map(len, self._text.split(END)[1:-1]), default=0) // 2
 
     @cached_property
     def _record_regex(self) -> str | None:

@@ -19,12 +19,14 @@ from charrnn.inference.constraints.words import find_words
 from charrnn.inference.form import HIDDEN
 from charrnn.inference.network import Network
 from charrnn.inference.ngrams import Form, NgramIndex, runs_of
+from charrnn.inference.prompt import readable
 from charrnn.inference.style import Style
 from charrnn.store.model_file import SavedModel
 
 _MAX_CHARS_FOR_EXACT_INDEX = 200_000_000  # At this size, the index of --max_quote takes 1.6 GB.
 _MAX_NGRAMS = 20_000_000  # For a larger text, the default index keeps only some of the n-grams.
 _MIN_CHARS_TO_CACHE = 3_000_000
+_MAX_PROMPT_CHARS = 200
 _EXCERPT_BLOCKS, _BLOCK_CHARS = 20, 50_000
 # A quotation is about six words. In a large vocabulary, one character is nearly a whole word.
 _QUOTE_CHARS, _QUOTE_IDEOGRAPHS, _LARGE_VOCABULARY = 30, 10, 1000
@@ -40,7 +42,7 @@ class TrainingText:
         self._model, self._corpora, self.problem = model, corpora, problem
         self._size = sum(len(corpus.ids) for corpus in corpora)
         self._exact_indexes: dict[int, NgramIndex] = {}  # The key is the length of the n-grams.
-        self._styles: dict[tuple[tuple[str, float], ...], Style] = {}
+        self._styles: dict[tuple[object, ...], Style] = {}
 
     def __bool__(self) -> bool:
         return bool(self._corpora)
@@ -66,13 +68,19 @@ class TrainingText:
             ignores_case and _has(self._folded_hashes, record.casefold())
         )
 
-    def style(self, network: Network, labels: Mapping[str, float] | None = None) -> Style:
-        """Return the style of the text, or of these labels' records in these proportions. Without
-        the text, the model's plain samples take its place."""
-        key, tokenizer = tuple((labels or {}).items()), self._model.tokenizer
+    def style(
+        self, network: Network, labels: Mapping[str, float] | None = None, prompt: str = ""
+    ) -> Style:
+        """Return the style of the text, or of these labels' records in these proportions.
+
+        Without the text, the model's plain samples take its place. A pretrained model knows many
+        languages and kinds of text, so its samples continue the prompt.
+        """
+        prompt = readable(self._model, prompt[-_MAX_PROMPT_CHARS:]) if self._model.card else ""
+        key, tokenizer = (prompt, *(labels or {}).items()), self._model.tokenizer
         if key not in self._styles:
-            if self.problem or not self._corpora:
-                text = rollouts.example_text(self._model, network)
+            if not self._corpora or (self.problem and labels):
+                text = rollouts.example_text(self._model, network, prompt)
             else:
                 text = self._labelled_text(labels) if labels else _excerpt(self._corpora[0], 4)
                 chars = np.array([*text], dtype="U1")

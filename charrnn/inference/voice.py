@@ -14,8 +14,9 @@ from a word before it has spent its particles on it. W is the number of words an
 
 import bisect
 import itertools
+import math
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class _Settings(NamedTuple):
     length_gain: float = 6.0
     prior: float = 1.5  # This is added to the expected and to the actual count.
     max_bonus: float = 2.0
+    min_bonus: float = -6.0  # Where the model is sure, as in a refrain, it still prevails.
     pair: float = 2.0
     new_word: float = 1.0
     new_name: float = -8.0  # A new word with a capital is mostly a name from another text.
@@ -91,11 +93,15 @@ class Lexicon:
         self.competes = np.array([text not in ("\n", END) for text in texts])
         self.space_ids = {char: tokenizer.ids[char] for char in SPACES if char in tokenizer.ids}
         self.index_of_token = np.array([self.index.get(text, 0) for text in texts])
-        self.ranges_after = lru_cache(20_000)(self._ranges_after)
+        self._ranges = cache(self._find_ranges)
 
-    def _ranges_after(self, prefix: str) -> tuple[Ints, Ints, Floats]:
+    def ranges_after(self, prefix: str) -> tuple[Ints, Ints, Floats]:
         """Return the range and the total frequency of the words that start with the prefix and each
         letter, and lastly of those that start with the prefix."""
+        nearest = self.words[min(bisect.bisect_left(self.words, prefix), len(self.words) - 1)]
+        return self._ranges(prefix if nearest.startswith(prefix) else _LAST)
+
+    def _find_ranges(self, prefix: str) -> tuple[Ints, Ints, Floats]:
         starts = [*(prefix + letter for letter in self._letters), prefix]
         first = np.array([bisect.bisect_left(self.words, start) for start in starts])
         last = np.array([bisect.bisect_left(self.words, start + _LAST) for start in starts])
@@ -142,14 +148,17 @@ class Voice(Potential[_State]):
         if len(lexicon.letter_ids):
             word = state.word.lower()
             first, last, frequencies = lexicon.ranges_after(word)
-            new, is_known = bonuses[0] + VOICE.new_name * (word != state.word), first < last
             totals = np.maximum(cumulative[last] - cumulative[first], 1e-30)
-            means = np.where(is_known, np.log(totals / np.where(is_known, frequencies, 1)), new)
+            means = np.log(totals / np.maximum(frequencies, 1e-30))
             got = means[-1] if word else 0.0
+            whole = bonuses[lexicon.index[word]] if word in lexicon.index else math.inf
+            # A new word never gets more than the word that it turns away from. Otherwise the search
+            # would escape an overused word by misspelling it.
+            new = min(bonuses[0], got, whole) + VOICE.new_name * (word != state.word)
+            new = new if first[-1] < last[-1] else got  # It has been paid for.
             if word:  # An end gets only its own bonus, since it doesn't compete with other tokens.
-                whole = bonuses[lexicon.index[word]] if word in lexicon.index else new
-                terms += (whole - got) * lexicon.competes
-            terms[lexicon.letter_ids] = means[:-1] - got
+                terms += ((whole if word in lexicon.index else new) - got) * lexicon.competes
+            terms[lexicon.letter_ids] = np.where(first < last, means, new)[:-1] - got
         return self._scale * terms
 
     def _usage(self, counts: Floats, previous: int) -> _Usage:
@@ -165,6 +174,7 @@ class Voice(Potential[_State]):
         by_word = feedback(VOICE.gain, lexicon.frequencies, counts)
         bonuses = lexicon.refunds + by_word + by_length[lexicon.lengths]
         bonuses[lexicon.followers[previous]] += VOICE.pair
+        np.maximum(bonuses, VOICE.min_bonus, out=bonuses)
         cumulative = np.zeros(len(counts) + 1)
         np.cumsum(lexicon.frequencies * np.exp(bonuses), out=cumulative[1:])
         return _Usage(counts, bonuses, cumulative)

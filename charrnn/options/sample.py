@@ -175,17 +175,13 @@ class GenerationConfig(SampleOptions):
 
 
 @dataclass(frozen=True)
-class ModelChoice(Options):
+class ModelAndNetwork(Options):
     save_dir: str = option(
         "save",
         "A run's folder, a model file or a checkpoint.",
         group="Files",
         tags=["common", "path"],
     )
-
-
-@dataclass(frozen=True)
-class ModelAndNetwork(ModelChoice):
     network: str | None = option(
         None,
         "The Python file of a changed network. By default it is the model.py beside train.py.",
@@ -195,7 +191,7 @@ class ModelAndNetwork(ModelChoice):
 
 
 @dataclass(frozen=True)
-class ExportOptions(ModelChoice):
+class ExportOptions(ModelAndNetwork):
     format: str | None = option(
         None,
         "`html`, `js` for a JavaScript module, `onnx`, or `safetensors` for a model file. By "

@@ -3,7 +3,7 @@
 import numpy as np
 
 from charrnn.architecture import Architecture
-from charrnn.arrays import Floats, Ints, Weights
+from charrnn.arrays import Ints, Weights
 from charrnn.data.corpus import RecordStream
 from charrnn.inference.network import Network
 from charrnn.inference.score import Scorer
@@ -58,21 +58,21 @@ def with_label_memory(weights: Weights, label_ids: list[int]) -> Weights:
 
 
 def unlearnt_labels(model: SavedModel, network: Network, text: RecordStream) -> list[str]:
-    """Return the labels whose held-out records the model can't tell from the others."""
+    """Return the labels whose held-out records the model can't tell from another label's."""
     tokenizer, labels = model.tokenizer, model.tokenizer.labels
     ends: Ints = text.lengths.cumsum(dtype=np.int64)
     ends = ends[ends * len(labels) <= _MAX_SCORED_TOKENS]
     records = [text[start + 1 : end] for start, end in zip([0, *ends], ends, strict=False)]
     scorer = Scorer(network, model)
     scores = scorer.separately(tokenizer.decode(ids[1:]) for ids in records)
-    probs: dict[str, list[float]] = {label: [] for label in labels}
-    for ids, score in zip(records, scores, strict=True):
-        label = tokenizer.tokens[ids[0]][1:]
-        probs[label].append(score.labels[label])
-
-    def is_unlearnt(own: Floats) -> bool:
-        share = len(own) / len(records)
-        return bool(share < 1 and (own.mean() - share) / (1 - share) < _MIN_GAIN)
-
-    enough = (label for label in labels if len(probs[label]) >= _MIN_RECORDS)
-    return [label for label in enough if is_unlearnt(np.array(probs[label]))]
+    probs = np.array([[score.labels[label] for label in labels] for score in scores])  # [N, labels]
+    own = np.array([labels.index(tokenizer.tokens[ids[0]][1:]) for ids in records], int)
+    counts, unlearnt = np.bincount(own, minlength=len(labels)), []
+    for index in np.flatnonzero(counts >= _MIN_RECORDS).tolist():
+        rows = probs[own == index] + 1e-30
+        rival = np.where(np.arange(len(labels)) == index, -1, rows.sum(axis=0)).argmax()
+        found = np.mean(rows[:, index] / (rows[:, index] + rows[:, rival]))
+        by_chance = counts[index] / (counts[index] + counts[rival])
+        if found - by_chance < _MIN_GAIN * (1 - by_chance) and counts[rival]:
+            unlearnt.append(labels[index])
+    return unlearnt

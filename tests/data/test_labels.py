@@ -26,8 +26,8 @@ def labelled_records(*names, **options):
 def test_one_model_generates_and_classifies_each_label(cli, refused):
     data = "--data", write("t.csv", table(400)), "--label_field", "kind"
     assert "2 labels" in cli("train", *data, *flags(**TINY, max_steps=200)).err
-    low = cli("sample", "--label", "low", "--num_samples", 9, "--top_k", 3, "--max_length", 4).out
-    assert re.fullmatch("([abc]{1,4}\n){9}", low)
+    low = cli("sample", "--label", "low", "--num_samples", 9, "--top_k", 3, "--allow_copies").out
+    assert re.fullmatch("([abc]{4}\n){9}", low)
     primed = json.loads(cli("sample", "--prime", "xy", "--json").out)
     assert primed["label"] == "High"
     assert "'High' 'Low'" in refused("sample", "--label", "Middle")
@@ -100,7 +100,7 @@ def test_a_label_is_not_counted_as_a_character():
     [
         ("prepare --data t.csv --label_field sort", "'text' (a), 'kind' (0)"),
         ("prepare --data t.csv --label_field kind", "2,000 labels"),
-        ("prepare --data t.txt --label_by file", "--records"),
+        ("prepare --data t.txt --label_by file --records none", "--records"),
         ("prepare --data t.txt --label_field kind --records line", "no field 'kind'"),
         ("prepare --data t.txt --label_by file --records line --hdf5 t.h5", "labels"),
         ("evaluate --data t.txt --context 5", "--context"),

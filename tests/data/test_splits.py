@@ -74,7 +74,7 @@ def test_no_text_is_lost_and_about_five_percent_validates(lines, seed, records):
     text = prose(lines, seed)
     train, val, test = lines_of(data=write("t.txt", text), records=records)
     assert (train | val, train & val, test) == (set(text.splitlines()), set(), set())
-    assert lines // 40 <= len(val) <= lines * 0.075
+    assert lines // 40 <= len(val) <= 1.5 * lines * min(max(0.05, 800 / len(text)), 0.15) + 1
 
 
 def test_a_large_text_holds_out_about_100_000_characters(monkeypatch):

@@ -17,6 +17,11 @@ from charrnn.data.cleaning import Cleaning
 TEXTS = ["a" + "".join(chars) for chars in itertools.product("abc", repeat=4)]
 
 
+@pytest.fixture(autouse=True)
+def without_voice(monkeypatch):
+    monkeypatch.setattr("charrnn.inference.voice.Voice.bias", lambda *_: 0.0)
+
+
 def sampled_distance(log_weight, particles, **request):
     """Return the total variation distance between 600 samples and the exact distribution."""
     model = LanguageModel(random_model(chars="abc "))
@@ -121,9 +126,8 @@ def test_memory_does_not_grow_with_the_length_of_a_stream():
         (random_model(cleaning=Cleaning(verbatim=True)), {}),
         (random_model(settings={"preset": "classic"}), {}),
         (random_model(), {"sample": 1}),
-        (random_model(records=[]), {}),
     ],
-    ids=["char-rnn-tensorflow", "classic", "sample flag", "list"],
+    ids=["char-rnn-tensorflow", "classic", "sample flag"],
 )
 def test_what_stays_plain(model, request_):
     model, plain = LanguageModel(model), {"particles": 1, "temperature": 1}

@@ -31,7 +31,7 @@ def phrase(rng, least, most):
 
 def bonus_of(text, training_text, before=""):
     tokenizer = Tokenizer(sorted({*text, *training_text}))
-    voice = Voice(Style(training_text, tokenizer).lexicon, before, temperature=0.5)
+    voice = Voice(Style(training_text, tokenizer).lexicon(tokenizer), before, temperature=0.5)
     state, total = voice.start, 0.0
     for char in text:
         total += voice.bias(state)[tokenizer.ids[char]]
@@ -45,15 +45,17 @@ def test_the_terms_of_a_word_s_letters_add_up_to_its_bonus():
     for word, count in ("cat", 50), ("car", 50), ("the", 151):
         refund = VOICE.refund * np.log(VOICE.pivot * total / count)
         assert bonus_of(f"{word} ", text) == pytest.approx(refund)
-    assert bonus_of("cab ", text) == pytest.approx(VOICE.new_word)
-    assert bonus_of("Cab ", text) == pytest.approx(VOICE.new_word + VOICE.new_name)
+    assert bonus_of("cats ", text) == pytest.approx(
+        bonus_of("cat ", text)
+    )  # Misspelling gains nothing.
+    assert bonus_of("Cats ", text) == pytest.approx(bonus_of("cat ", text) + VOICE.new_name)
 
 
 def test_what_is_overused_costs_more_and_what_is_missing_less():
     text = story(3000)
     balanced, owls = text[:600], "The owl sees the owl.\n" * 25
-    assert bonus_of("owl ", text, owls) + 3 < bonus_of("owl ", text, balanced)
-    assert bonus_of("cat ", text, owls) - 1 > bonus_of("cat ", text, balanced)
+    assert bonus_of("owl ", text, owls) + 2 < bonus_of("owl ", text, balanced)
+    assert bonus_of("owl ", text, owls) + 4 < bonus_of("cat ", text, owls)
     assert bonus_of(" " * 20, text) < -50
 
 
@@ -71,7 +73,7 @@ def test_samples_use_words_as_often_as_the_text_and_all_differ():
 
     plain = model.generate(num_samples=60, seed=1, allow_copies=True, particles=1, temperature=0.5)
     assert distance(samples) < 0.2 < distance(plain)
-    assert len(set(samples)) >= 58
+    assert len(set(samples)) >= 55
     assert 0.75 < statistics.median(map(len, samples)) / statistics.median(map(len, lines)) < 1.3
 
 

@@ -85,7 +85,8 @@ def test_no_text_of_an_option_a_path_or_a_url_is_shared(cli, server, monkeypatch
     said = "".join(cli("train", *flags(**common | run)).err for run in runs)
     for number, kinds in (1, "html onnx safetensors"), (2, "html onnx"), (3, "safetensors"):
         for kind in kinds.split():
-            cli("export", "--save_dir", f"{MARK}_{number}", "--output", f"out{number}.{kind}")
+            files = "--save_dir", f"{MARK}_{number}", "--network", f"{MARK}_network.py"
+            cli("export", *files, "--output", f"out{number}.{kind}")
     swept = ("--record_separator", MARK, MARK[:-1], "--save_dir", f"{MARK}_sweep")
     cli("sweep", "--data_dir", f"{MARK}_dir", *flags(**common), *swept)
 
@@ -124,7 +125,7 @@ def test_what_is_made_from_an_old_model_leaves_its_private_parts_behind(cli, rel
     shutil.copytree(ROOT / "tests" / release, ".", dirs_exist_ok=True)
     assert read_model(Path("run/model.safetensors"))[0].record_hashes is not None
     for name in "clean.safetensors", "clean.html":
-        cli("export", "--save_dir", "run", "--output", name)
+        cli("export", "--save_dir", "run", "--output", name, "--public")
     cli("train", "--init_from", "run", "--max_steps", 1, "--save_dir", "tuned")
     cli("train", "--resume", "--save_dir", "run")
     for name in "clean.safetensors", "tuned/model.safetensors", "run/model.safetensors":

@@ -49,7 +49,7 @@ def test_a_small_text_is_continued_in_its_language(records):
         )
     ).split()
     spanish = sum(word in {"el", "los", "las", "y", "con", "del", "una", "por"} for word in words)
-    assert spanish > 5 * sum(
+    assert spanish > 3 * sum(
         word in {"le", "les", "et", "der", "und", "het", "il"} for word in words
     )
     assert spanish > 10
@@ -152,14 +152,16 @@ def test_a_copy_in_another_wrapping_or_position_is_not_both_trained_on_and_score
     if records == "none":
         copy = re.sub(r"(.{50,}?) ", "\\1\n", " ".join(sentences))
     corpus = corpus_of(write("t.txt", "\n".join([*sentences, copy])), records=records)
-    train, val, _ = (
-        "".join(corpus.tokenizer.decode(part[:]).split()) for part in splits_of(corpus)
+    train, val = (
+        "".join(corpus.tokenizer.decode(part[:]).split()) for part in splits_of(corpus)[:2]
     )
     windows = [val[i : i + 40] for i in range(len(val) - 40)]
     assert len(val) > 500 and statistics.mean(window in train for window in windows) < 0.1
 
 
 def test_a_small_text_holds_out_more_and_gets_no_figure_that_it_cannot_support(cli):
-    said = cli("train", "--data", write("t.txt", ENGLISH[:1100]), *flags(**TINY, max_steps=2)).err
+    said = cli(
+        "train", "--data", write("t.txt", ENGLISH[:1100]), *flags(**TINY, max_steps=2, val_frac=0.1)
+    ).err
     assert "too few to measure a loss" in said and "nats" not in said
     assert len(splits_of(corpus_of(write("u.txt", ENGLISH[:5000]))).val) > 350

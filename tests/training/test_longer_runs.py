@@ -72,7 +72,7 @@ def test_dropout_is_chosen_again_for_the_new_length(cli, text_file, monkeypatch)
 
 
 def test_a_longer_run_from_the_pretrained_model_gets_a_long_run_s_defaults(cli, monkeypatch):
-    words = "train", "--data", write("t.txt", FABLES.read_text("utf-8")[:4000]), "--seed", 1
+    words = "train", "--data", write("t.txt", FABLES.read_text("utf-8")[:18000]), "--seed", 1
     cli(*words, "--max_steps", 1)
     short = record()["plan"]
     for more in ["--resume"], ["--save_dir", "planned"]:

@@ -15,14 +15,13 @@ from helpers import (
     noisy_words,
     record,
     stop_after,
-    story,
     write,
 )
 
 import charrnn
 from charrnn.store.run_folder import RunFolder
 
-TEXT, OTHER = noisy_words(3000), story(3000)
+TEXT, OTHER = noisy_words(3000), noisy_words(3000).translate(str.maketrans("abcd", "wxyz"))
 RUN = flags(**TINY, max_steps=20)
 
 

@@ -170,7 +170,7 @@ def test_a_trial_finds_the_better_start_and_leaves_no_trace_in_the_run(tiny_mode
 
 @pytest.mark.parametrize("records", ["none", "line"])
 def test_a_trial_scores_enough_text_and_does_not_train_on_it(records):
-    text = "".join(f"name {n}\n" for n in range(600))
+    text = "".join(f"name {n}\n" for n in range(1500))
     inputs = inputs_for(text, from_scratch=True, records=records, test_frac=0.1)
     train, val, _ = (inputs.tokenizer.decode(part[:]) for part in trial_splits(inputs.splits))
     assert len(val) > 0.14 * len(inputs.splits.train)

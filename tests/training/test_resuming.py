@@ -223,7 +223,7 @@ def test_ctrl_c_before_the_run_begins_says_that_nothing_was_saved(cli, text_file
 
 
 def test_a_run_that_is_killed_before_its_report_writes_it_on_resume(cli, text_file, monkeypatch):
-    def killed(*_):
+    def killed(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

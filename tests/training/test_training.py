@@ -169,7 +169,7 @@ def test_patience_stops_an_overfitting_run_and_keeps_the_best(cli):
     assert losses.index(min(losses)) == len(losses) - 4
     assert charrnn.load().score(noise[600:]).loss == pytest.approx(min(losses), abs=1e-4)
     assert "overfitted" in result.err
-    assert "--dropout" in result.err
+    assert "more text would" in result.err
 
 
 def spoil_step(monkeypatch, step, spoil):

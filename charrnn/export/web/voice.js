@@ -45,27 +45,28 @@ class Voice {
   /** Returns the term for each next token. */
   bias({ usage: { bonuses, cumulative }, word: typed, last }) {
     const word = this.hasWords ? "" : typed.toLowerCase();
-    const asNew = bonuses[0] + (word && word !== typed ? this.settings.new_name : 0);
     const mean = (prefix) => {
       const [first, end, frequency] = this.ranges.get(prefix) ?? [];
-      return frequency ? Math.log(Math.max(cumulative[end] - cumulative[first], 1e-30) / frequency) : asNew;
+      return frequency && Math.log(Math.max(cumulative[end] - cumulative[first], 1e-30) / frequency);
     };
-    const got = word ? mean(word) : 0;
-    const ending = word ? (this.index.has(word) ? bonuses[this.index.get(word)] : asNew) - got : 0;
+    const [got, whole] = [mean(word) ?? 0, bonuses[this.index.get(word)]];
+    const asName = word && word !== typed ? this.settings.new_name : 0;
+    const asNew = word && !this.ranges.has(word) ? 0 : Math.min(bonuses[0], got, whole ?? Infinity) + asName;
+    const ending = word ? (whole ?? asNew) - got : 0;
     return this.texts.map((text, id) => {
-      if (this.spells[id]) return this.scale * (mean(word + text) - got);
+      if (this.spells[id]) return this.scale * ((mean(word + text) ?? asNew) - got);
       const mark = (last === " " || last === "\n") && id === this.ids.get(last) ? last + last : text;
       return this.scale * ((mark ? bonuses[this.index.get(mark) ?? 0] : 0) + (text === "\n" || text === END ? 0 : ending));
     });
   }
 
   usage(counts) {
-    const { gain, length_gain, prior, max_bonus } = this.settings;
+    const { gain, length_gain, prior, max_bonus, min_bonus } = this.settings;
     const [total, cumulative] = [counts.reduce((a, b) => a + b), new Float64Array(counts.length + 1)];
     const feedback = (factor, frequency, actual) => Math.min(factor * Math.log((total * frequency + prior) / (actual + prior)), max_bonus);
     const byLength = this.sumByLength(counts).map((used, length) => length && feedback(length_gain, this.lengthFrequencies[length], used));
     const bonuses = counts.map((count, index) => {
-      const bonus = this.refunds[index] + feedback(gain, this.frequencies[index], count) + byLength[this.lengths[index]];
+      const bonus = Math.max(this.refunds[index] + feedback(gain, this.frequencies[index], count) + byLength[this.lengths[index]], min_bonus);
       cumulative[index + 1] = cumulative[index] + this.frequencies[index] * Math.exp(bonus);
       return bonus;
     });
