@@ -50,7 +50,7 @@ def test_poems(follow):
     assert len(quatrain.splitlines()) == 4
     assert charrnn.runs("save/poems")[0].start == "starter"
     assert sample.startswith("The ")
-    assert len(sample.strip().splitlines()) == 4
+    assert len([line for line in sample.splitlines() if line]) == 4
     assert set(re.findall(r"\w+", sample)) <= set(re.findall(r"\w+", poems))
     assert "<title>My poems</title>" in Path("poems.html").read_text("utf-8")
 

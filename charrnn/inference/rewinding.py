@@ -62,10 +62,14 @@ class CopyCheck:
         copied = self._text.passages(whole, len(self._prompt), self._typed) & self._has_passages
         if not self._hides_secrets:
             copied |= self._secrets(whole)
-        # An attempt that retraces a rejected copy would pass only by misspelling it.
-        for start in range(offset, len(whole)) if self._rejected else ():
-            if whole[start : start + size] in self._rejected:
-                copied[start] = True
+        if (
+            self._rejected
+        ):  # An attempt that retraces a rejected copy passes only by misspelling it.
+            known = np.zeros(len(whole) + 3 * size, int)
+            for start in range(offset, len(whole)):
+                known[start : start + size] |= whole[start : start + size] in self._rejected
+            ahead = np.convolve(known, np.ones(3 * size), "valid")[: len(whole)]
+            copied |= (known[: len(whole)] > 0) & (ahead >= 1.75 * size)
         if not copied[offset:].any():
             return None
         quoted = self._text.without_form(whole, copied)

@@ -77,7 +77,11 @@ def test_no_text_of_an_option_a_path_or_a_url_is_shared(cli, server, monkeypatch
         | {"init_from": f"{MARK}_1", "save_dir": f"{MARK}_2"},
         {"data_dir": f"{MARK}_dir", "record_separator": MARK, "save_dir": f"{MARK}_3"}
         | {"network": write(f"{MARK}_network.py", source)},
-        {"data_dir": f"{MARK}_dir", "record_start": MARK, "save_dir": f"{MARK}_4"},
+        {
+            "data": write("t.txt", story(3000)),
+            "record_start": f"The|{MARK}",
+            "save_dir": f"{MARK}_4",
+        },
     ]
     planted = {name for run in runs for name in run} | {"log_dir"}
     assert planted >= {o.name for o in declared(TrainOptions) if takes_free_text(o)} - FIXED

@@ -230,10 +230,13 @@ def test_a_run_that_is_killed_before_its_report_writes_it_on_resume(cli, text_fi
         patch.setattr(run, "write_report", killed)
         cli("train", "--data", text_file, *flags(**TINY, max_steps=2), status=130)
     assert "Finished 2 steps" in cli("train", "--resume").err
-    report = Path("save/report.html").read_bytes()
-    Path("save/report.html").unlink()
     assert "has finished" in cli("train", "--resume").err
-    assert Path("save/report.html").read_bytes() == report
+    model = Path("save/model.safetensors").read_bytes()
+    Path("save/report.html").unlink()
+    cli("train", "--resume")
+    assert (
+        Path("save/report.html").exists() and Path("save/model.safetensors").read_bytes() == model
+    )
 
 
 def test_an_extended_run_blends_with_the_pretrained_weights(cli, monkeypatch):

@@ -108,7 +108,7 @@ class LanguageModel {
     const { network, tokenizer } = this;
     const { prompt, minLength, maxLength = Infinity } = request;
     const start = tokenizer.endId !== null && (yield* Decoder.prefill(network, tokenizer, prompt, request.label));
-    const maxFailures = request.temperature ? Math.max(LanguageModel.MAX_ATTEMPTS / request.particles, 30) : 1;
+    const maxFailures = request.temperature ? LanguageModel.MAX_ATTEMPTS : 1;
     for (let failures = 0; count > 0; ) {
       const before = [...seen, prompt].slice(-500).join(start ? END : " ");
       const steps = start ? this.continueRecord({ ...request, before }, start) : this.continueText(request);
@@ -122,7 +122,7 @@ class LanguageModel {
         seen.add(record);
         [count, failures] = [count - 1, 0];
         yield record;
-      } else if (++failures >= maxFailures) {
+      } else if ((failures += Math.min(1 + length / 20, 7)) >= maxFailures) { // A long attempt counts as several.
         throw new Error("The model found no more records that differ and fit. Raise the temperature.");
       }
     }
