@@ -1,9 +1,10 @@
-"""How good default samples are: an outside model's loss on them, their variety and their repeats.
+"""How like the author's own unseen pages the samples are.
 
     python benchmarks/samples.py book.txt poems.txt
 
-Each text gets a default run. Every method then generates six samples of 900 characters for each
-seed. A dull or looping text also gets a low loss, so the three figures only count together.
+Each text's first 50,000 characters get a default run, and up to 50,000 more are the unseen pages.
+Every method generates ten samples of 600 characters for each seed. docs/performance.md defines the
+measures. The author's value is the target, so a sample can miss it on either side.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import re
 import statistics
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -22,11 +24,17 @@ from common import CHARRNN, describe_machine, print_header, print_row, run
 import charrnn
 
 JUDGE = "HuggingFaceTB/SmolLM2-135M"
-NUM_SAMPLES, SAMPLE_CHARS, VARIETY_WORDS = 6, 900, 600
-METHODS: dict[str, dict[str, Any]] = {
-    "Plain sampling at 1": {"particles": 1},
-    "Plain sampling at 0.6": {"particles": 1, "temperature": 0.6},
-    "The default": {},
+NUM_SAMPLES, SAMPLE_CHARS, VARIETY_WORDS, TRAINED_CHARS = 10, 600, 600, 50_000
+COMMON_SHARE, RUN_WORDS = 0.003, 5
+SIZE = {"n": SAMPLE_CHARS, "num_samples": NUM_SAMPLES}
+METHODS = {
+    "The default": lambda model, seed: model.generate(seed=seed, **SIZE),
+    "The default, one sample at a time": lambda model, seed: [
+        model.generate(n=SAMPLE_CHARS, seed=NUM_SAMPLES * seed + i) for i in range(NUM_SAMPLES)
+    ],
+    "Plain sampling at 0.8": lambda model, seed: model.generate(
+        seed=seed, particles=1, temperature=0.8, **SIZE
+    ),
 }
 
 
@@ -52,54 +60,55 @@ def judge(samples: Sequence[str]) -> float:
 
 
 def words_of(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+(?:['\u2019][^\W_]+)*", text.lower())
+    return re.findall(r"[^\W\d_]+", text.lower())
 
 
-def variety(samples: Sequence[str]) -> float:
-    """Return the fraction of distinct words among the first 600."""
-    words = words_of(" ".join(samples))[:VARIETY_WORDS]
-    return len(set(words)) / len(words)
+def habits(samples: Sequence[str], text: str) -> float:
+    """Sum the differences in frequency of the words, marks and line ends that are common."""
+    shares = []
+    for one in " ".join(samples), text:
+        counts = Counter(re.findall(r"[^\W\d_]+|\d+|\n+|\S", one.lower()))
+        shares.append(Counter({key: count / counts.total() for key, count in counts.items()}))
+    common = {key for share in shares for key in share if share[key] > COMMON_SHARE}
+    return sum(abs(shares[0][key] - shares[1][key]) for key in common)
 
 
-def repeats(samples: Sequence[str]) -> float:
-    """Return the fraction of word trigrams that occurred earlier in the same sample."""
-    repeated = total = 0
-    for words in map(words_of, samples):
-        trigrams = list(zip(words, words[1:], words[2:], strict=False))
-        repeated += len(trigrams) - len(set(trigrams))
-        total += len(trigrams)
-    return repeated / total
+def runs_of(text: str) -> list[str]:
+    words = words_of(text)
+    return [" ".join(words[i : i + RUN_WORDS]) for i in range(len(words) - RUN_WORDS + 1)]
 
 
-def passages(text: str, seed: int, num_seeds: int) -> list[str]:
-    """Return evenly spaced passages of the real text. Each seed gets other ones."""
-    stride = (len(text) - SAMPLE_CHARS) // (NUM_SAMPLES * num_seeds)
-    starts = [(index * num_seeds + seed) * stride for index in range(NUM_SAMPLES)]
+def measure(samples: Sequence[str], text: str) -> list[float]:
+    first, known = words_of(" ".join(samples))[:VARIETY_WORDS], set(runs_of(text))
+    lines = [line for sample in samples for line in sample.splitlines() if line.strip()]
+    return [
+        judge(samples),
+        habits(samples, text),
+        len(set(first)) / len(first),
+        statistics.mean(run in known for sample in samples for run in runs_of(sample)),
+        statistics.mean(map(len, lines)),
+    ]
+
+
+def passages(text: str) -> list[str]:
+    """Return evenly spaced passages, each from the start of a line."""
+    stride = (len(text) - SAMPLE_CHARS) / NUM_SAMPLES
+    starts = (text.rfind("\n", 0, int(index * stride)) + 1 for index in range(NUM_SAMPLES))
     return [text[start : start + SAMPLE_CHARS] for start in starts]
 
 
-def print_scores(name: str, method: str, groups: Sequence[Sequence[str]]) -> None:
-    means = (statistics.mean(map(measure, groups)) for measure in (judge, variety, repeats))
-    print_row(name, method, *(f"{mean:.3f}" for mean in means))
+def print_scores(name: str, method: str, groups: Sequence[Sequence[str]], text: str) -> None:
+    columns = zip(*(measure(group, text) for group in groups), strict=True)
+    print_row(name, method, *(f"{statistics.mean(column):.3f}" for column in columns))
 
 
 @contextmanager
-def default_run(path: Path) -> Iterator[Path]:
-    """Yield the folder of a run with no flags on this text."""
+def default_run(path: Path, *flags: object) -> Iterator[Path]:
+    """Yield the folder of a default run on this text."""
     with tempfile.TemporaryDirectory() as folder:
         save_dir = Path(folder, "save")
-        run(
-            *CHARRNN,
-            "train",
-            "--data",
-            path,
-            "--save_dir",
-            save_dir,
-            "--log_dir",
-            folder,
-            "--seed",
-            1,
-        )
+        files = "--data", path, "--save_dir", save_dir, "--log_dir", folder
+        run(*CHARRNN, "train", *files, "--seed", 1, *flags)
         yield save_dir
 
 
@@ -115,19 +124,18 @@ def main() -> None:
     parser.add_argument("texts", type=Path, nargs="+")
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
-    seeds, ratios = range(args.seeds), []
+    seeds, ratios = range(1, args.seeds + 1), []
 
     print(f"{describe_machine('numpy', 'tensorflow')}\n")
-    print_header("Text", "Method", "Judge", "Variety", "Repeats")
+    print_header("Text", "Method", "Judge", "Habits", "Variety", "Borrowed", "Line length")
     for path in args.texts:
-        real = [passages(path.read_text("utf-8"), seed, args.seeds) for seed in seeds]
-        print_scores(path.name, "The text itself", real)
-        with default_run(path) as save_dir:
+        whole = path.read_text("utf-8")
+        text, unseen = whole[:TRAINED_CHARS], whole[TRAINED_CHARS : 2 * TRAINED_CHARS]
+        print_scores(path.name, "The author", [passages(unseen)], text)
+        with default_run(path, "--max_chars", TRAINED_CHARS) as save_dir:
             model = charrnn.load(save_dir)
-            for method, options in METHODS.items():
-                size = {"n": SAMPLE_CHARS, "num_samples": NUM_SAMPLES}
-                groups = [model.generate(seed=seed, **size, **options) for seed in seeds]
-                print_scores(path.name, method, groups)
+            for method, generate in METHODS.items():
+                print_scores(path.name, method, [generate(model, seed) for seed in seeds], text)
             ratios.append(f"{time_over_tensorflow(save_dir):.2f}")
     print(f"\nsample.py's time over TensorFlow's import: {', '.join(ratios)}")
 

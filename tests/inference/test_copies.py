@@ -44,7 +44,7 @@ def test_a_memorised_sentence_is_not_generated_stored_or_shared(cli, refused, to
     for how in [], ["--top_k", 1], ["--temperature", 0], ["--beam_width", 3]:
         sample = cli("sample", "--prime", "well.", "-n", 300, "--seed", 1, *how).out
         assert len(sample) > 300 and "under the blue pot by the back" not in sample
-    assert "likeliest text is a copy" in cli("sample", "--prime", "well.", "--top_k", 1).err
+    assert "likeliest text is a copy" in cli("sample", "--prime", "well.", "--beam_width", 3).err
     assert not [sample for sample in stored_samples() if SECRET[:31] in sample]
 
     assert "model.safetensors can make it recite" in said and not is_reported()
