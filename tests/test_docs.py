@@ -47,7 +47,7 @@ def test_the_python_examples_run(cli):
     assert sorted(run.settings["rnn_size"] for run in names["runs"]) == [8, 16]
     assert (len(names["short"]), max(map(len, names["short"].split())) <= 4) == (64, True)
     assert names["seen"].hidden.shape == (2, 7, 32)
-    cli("export", "--output", "model.onnx")
+    cli("export", "--output", "model.onnx", "--public")
     assert run_examples("export.md")["most_likely"] == next(iter(names["probs"]))
 
     names = run_examples("migrating.md")

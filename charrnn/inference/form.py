@@ -25,7 +25,7 @@ from charrnn.inference.potentials import Potential
 
 HIDDEN = "\ufffe"  # It takes the place of each character of a secret.
 _NEARLY_ALL = 0.95
-_MIN_RECORDS, _MAX_RECORDS, _MAX_ALIGNED_CHARS, _MAX_RECORD_CHARS = 20, 200, 30_000, 1500
+_MIN_RECORDS, _MAX_RECORDS, _MAX_ALIGNED_PAIRS = 20, 200, 3_000_000
 _MAX_LINE_CHARS = 100
 _MAX_CHOICES, _MIN_USES = 12, 5  # A gap with few values, all of them common, takes only those.
 _PIECE = re.compile(r"(?s) ?(?:[^\W_]+|.)")
@@ -66,12 +66,12 @@ class Form(Potential[int]):
 
 def record_regex(records: Sequence[str], chars: Sequence[str]) -> str | None:
     """Describe what nearly all records share: fixed pieces, and the kinds of text between them."""
-    mean_length = sum(map(len, records)) // max(len(records), 1) + 1
-    if len(records) < _MIN_RECORDS or mean_length > _MAX_RECORD_CHARS:
+    chosen = records[:: max(len(records) // _MAX_RECORDS, 1)][:_MAX_RECORDS]
+    rows = [_PIECE.findall(record) for record in chosen]
+    # Aligning two records takes time in proportion to the product of their lengths.
+    rows = rows[:: sum(len(row) ** 2 for row in rows) // _MAX_ALIGNED_PAIRS + 1]
+    if len(rows) < _MIN_RECORDS:
         return None
-    count = min(_MAX_RECORDS, _MAX_ALIGNED_CHARS // mean_length)
-    chosen = records[:: max(len(records) // count, 1)][:count]
-    rows = [_PIECE.findall(record[: 2 * _MAX_RECORD_CHARS]) for record in chosen]
     reference = sorted(rows, key=len)[len(rows) // 10]  # A short one has few optional parts.
     matcher, places = SequenceMatcher(None, b=reference, autojunk=False), []
     for row in rows:
@@ -112,7 +112,7 @@ def verse_regex(text: str, chars: Sequence[str], headings: Sequence[str]) -> str
         ((breaks, _),) = Counter(text.count("\n") for text in headings).most_common(1)
         length = sorted(map(len, headings))[len(headings) // 2]
         heading = rf"{capital}[\w ']{{0,{length}}}\w+" + "\n" * breaks
-    return rf"{heading}(?:[^\w\n]*(?:{capital}[^\n]{rest})?\n)*"
+    return rf"{heading}(?:(?:[^\w\n]|[\d_])*(?:{capital}[^\n]{rest})?\n)*"
 
 
 def _gap_regex(texts: Sequence[str], chars: Sequence[str], may_choose: bool) -> str:

@@ -82,7 +82,9 @@ class TrainingText:
             if not self._corpora or (self.problem and labels):
                 text = rollouts.example_text(self._model, network, prompt)
             else:
-                text = self._labelled_text(labels) if labels else _excerpt(self._corpora[0], 4)
+                own = self._corpora[0]  # Text that --data names may have been read without labels.
+                has_labels = labels and labels.keys() <= {*own.tokenizer.labels}
+                text = self._labelled_text(labels or {}) if has_labels else _excerpt(own, 4)
                 chars = np.array([*text], dtype="U1")
                 chars[self.secrets.copied(text.replace(END, "\n"))] = HIDDEN
                 text = "".join(chars.tolist())
@@ -93,7 +95,7 @@ class TrainingText:
         corpus, parts = self._corpora[0], []
         records, ids = corpus.record_stream, corpus.tokenizer.ids
         for label in labels:
-            parts.append(records.select(corpus.ids[records.starts] == ids.get(LABEL + label, -1)))
+            parts.append(records.select(corpus.ids[records.starts] == ids[LABEL + label]))
         sizes = zip(parts, labels.values(), strict=True)
         scale = min(min(len(part), 4 * _BLOCK_CHARS) / weight for part, weight in sizes)
         shares = zip(parts, labels.values(), strict=True)

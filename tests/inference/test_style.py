@@ -212,3 +212,16 @@ def test_a_record_that_differs_only_in_case_is_not_novel():
 def test_the_hint_for_lists_names_an_end_mark(cli):
     data = write("t.txt", "A message.\n<|endoftext|>\n" * 9)
     assert '--record_separator "<|endoftext|>"' in "".join(cli("prepare", "--data", data)[1:])
+
+
+def test_a_labelled_model_works_with_a_text_that_has_no_labels():
+    rng = random.Random(0)
+    texts = [phrase(rng, 3, 6) for _ in range(100)]
+    model = charrnn.train(texts=texts, labels=[*"ab"] * 50, verbose=False, **SMALL).model
+    model.export("alone.safetensors", public=True)
+    data = write("t.txt", "\n".join(texts))
+    assert charrnn.load("alone.safetensors").generate(label="a", data=data, seed=1).label == "a"
+
+
+def test_long_records_are_not_aligned():
+    assert record_regex(["0,1," * 500] * 100, "01,") is None
