@@ -65,7 +65,7 @@ class NgramIndex:
         return _cover(starts, self.length, len(text))[keep.cumsum() - 1]
 
 
-class Form:
+class RecurringNgrams:
     """The n-grams that recur all through some texts, as headers, keys, names and refrains do.
 
     Such an n-gram keeps its column, or is in most lines. A sentence that is merely repeated now and

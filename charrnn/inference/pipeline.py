@@ -112,6 +112,7 @@ class Pipeline:
         self._prefill = prefill(
             model, self._network, history, label, starts_paragraph=options.starts_paragraph
         )
+        self._chosen = self._prefill  # A search narrows this down for each sample.
         self._constraints = request.constraints(
             partial(rollouts.bigram_probs, model, self._network, self._prefill),
             partial(rollouts.example_text, model, self._network),
@@ -215,8 +216,7 @@ class Pipeline:
         self._copies.forget()
         pieces = (draft.text[start : start + 100] for start in range(0, len(draft.text), 100))
         text = "".join(without_copies(pieces, self._start, self._rewrite_from, self._copies))
-        read = self._chosen if self._options.particles > 1 else self._prefill
-        start, log_prob = read.expand(1, rng=None), 0.0
+        start, log_prob = self._chosen.expand(1, rng=None), 0.0
         known = self._model.tokenizer.encode(text)
         ids = np.append(start.last_ids, known[known >= 0])[None]  # [1, T + 1]
         for offset in range(0, ids.shape[1] - 1, _REREAD_CHARS):
@@ -252,8 +252,7 @@ class Pipeline:
         self, num_samples: int, position: _Position | None = None, is_streamed: bool = False
     ) -> Search:
         """Plain sampling generates many samples at once, and the particle search only one."""
-        options = self._options
-        read = self._chosen if options.particles > 1 else self._prefill
+        options, read = self._options, self._chosen
         history, constraints, tokenizer, form, lead = position or self._start
         if history != self._start.history:
             starts = options.starts_paragraph

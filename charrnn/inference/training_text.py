@@ -18,7 +18,7 @@ from charrnn.inference import rollouts
 from charrnn.inference.constraints.words import find_words
 from charrnn.inference.form import HIDDEN
 from charrnn.inference.network import Network
-from charrnn.inference.ngrams import Form, NgramIndex, runs_of
+from charrnn.inference.ngrams import NgramIndex, RecurringNgrams, runs_of
 from charrnn.inference.prompt import readable
 from charrnn.inference.style import Style
 from charrnn.store.model_file import SavedModel
@@ -151,8 +151,8 @@ class TrainingText:
         return self.quote_length * 2 // 5
 
     @cached_property
-    def _form(self) -> Form:
-        return Form(self.excerpts(), self.piece_length)
+    def _form(self) -> RecurringNgrams:
+        return RecurringNgrams(self.excerpts(), self.piece_length)
 
     @cached_property
     def _record_hashes(self) -> Ints:

@@ -5,12 +5,12 @@ weights would hardly have changed, so they are taken from the pretrained model w
 """
 
 import dataclasses
-import re
 from collections.abc import Collection
 
 import numpy as np
 
 from charrnn.data.tokenizer import Tokenizer, find_lookalikes
+from charrnn.inference.constraints.template import GAP
 from charrnn.options import SampleOptions
 from charrnn.options.train import PRETRAINED
 from charrnn.store.lookup import pretrained_models
@@ -25,7 +25,7 @@ def for_request(model: SavedModel, options: SampleOptions, context: str) -> Save
     """Add the characters that the user has typed. In a prompt, a lookalike serves better."""
     read = model.tokenizer.missing(model.cleaning.apply(context + options.prime))
     typed = {*read} - find_lookalikes(read, model.tokenizer.tokens).keys()
-    written = [re.sub("_{3,}", "", options.template or ""), *options.include]
+    written = [GAP.sub("", options.template or ""), *options.include]
     typed.update(model.tokenizer.missing(model.cleaning.apply("".join(written))))
     return with_pretrained_chars(model, typed) if typed else None
 

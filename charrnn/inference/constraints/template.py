@@ -8,7 +8,7 @@ from charrnn.inference.constraints.words import has_unspaced_script, is_word_cha
 from charrnn.inference.prompt import readable
 from charrnn.store.model_file import SavedModel
 
-_GAP = re.compile("(_{3,})")
+GAP = re.compile("(_{3,})")
 _MIN_PHRASE_UNDERSCORES = 6
 _MAX_PHRASE_WORDS, _MAX_UNSPACED_WORD_CHARS = 8, 3
 _MAX_WORD_CHARS, _TYPICAL_WORD_CHARS = 30, 4
@@ -18,7 +18,7 @@ class Template:
     """`typed` has the text before, between and after the gaps. The first part joins the prompt."""
 
     def __init__(self, text: str, model: SavedModel) -> None:
-        parts = _GAP.split(text)
+        parts = GAP.split(text)
         self.typed, gaps = parts[::2], parts[1::2]
         if not gaps:
             raise CharRNNError(
