@@ -48,10 +48,10 @@ class Form(Potential[int]):
         except CharRNNError:
             return None
 
-    def bias(self, state: int) -> Floats:
-        return self._masks(state)
+    def bias(self, states: Sequence[int]) -> Floats:
+        return np.array([*map(self._masks, states)])
 
-    def advance(self, state: int, token: int, text: str) -> tuple[int, float]:
+    def advance(self, state: int, token: int, text: str, log_prob: float) -> tuple[int, float]:
         return self.pattern.advance(state, token), 0.0
 
     def after(self, tokens: Iterable[int]) -> Self:

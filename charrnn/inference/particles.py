@@ -139,7 +139,9 @@ class _Population(Search):
         child.log_prob += log_prob
         states = child.potential_states
         for index, potential in enumerate(self._potentials):
-            states[index], log_factor = potential.advance(states[index], child.token, text)
+            states[index], log_factor = potential.advance(
+                states[index], child.token, text, log_prob
+            )
             child.log_weight += log_factor
 
     def _find_stage(self, particle: Particle) -> bool:
@@ -223,8 +225,7 @@ class ParticleSearch(_Population):
         parents = np.array([[particle.log_weight] for particle in self._running])
         bias = np.zeros_like(log_probs)
         for index, potential in enumerate(self._potentials):
-            terms = [potential.bias(particle.potential_states[index]) for particle in self._running]
-            bias += np.array(terms).reshape(len(terms), -1)
+            bias += potential.bias([particle.potential_states[index] for particle in self._running])
         if (is_masked := np.isneginf(bias)).any():
             log_probs = log_softmax(np.where(is_masked, -np.inf, log_probs))
         sharpened = log_probs / max(self._options.temperature, 1e-6) + bias

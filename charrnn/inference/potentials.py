@@ -6,7 +6,7 @@ A constraint allows or forbids a token. A potential can also make a text a littl
 import math
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -21,14 +21,14 @@ CheckFunction = Callable[[str, bool], bool | float]
 class Potential(ABC, Generic[State]):
     start: State
 
-    def bias(self, state: State) -> Floats | float:
-        """Return a term for each next token [V]. It only shifts weight among the running texts, so
-        it is no reason to end one. Minus infinity gives a token's probability to the others."""
+    def bias(self, states: Sequence[State]) -> Floats | float:
+        """Return a term for each next token [B, V]. It only shifts weight among the running texts,
+        so it is no reason to end one. Minus infinity gives a token's probability to the others."""
         return 0.0
 
     @abstractmethod
-    def advance(self, state: State, token: int, text: str) -> tuple[State, float]:
-        """Given a token and its text, return the next state and the log factor."""
+    def advance(self, state: State, token: int, text: str, log_prob: float) -> tuple[State, float]:
+        """Given a token, its text and its log-probability, return the next state and the log factor."""
 
     def finish(self, state: State) -> float:
         """Return the log factor for ending the text here."""
@@ -44,7 +44,7 @@ class UserCheck(Potential[tuple[str, float]]):
         self.start = prompt, 0.0
 
     def advance(
-        self, state: tuple[str, float], token: int, text: str
+        self, state: tuple[str, float], token: int, text: str, log_prob: float
     ) -> tuple[tuple[str, float], float]:
         before, old_score = state
         score = self._score(before + text, is_finished=False)

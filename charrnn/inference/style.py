@@ -32,18 +32,14 @@ class Style:
 
     def __init__(self, text: str, tokenizer: Tokenizer) -> None:
         self._text, self._tokenizer = text.replace(LABEL, ""), tokenizer
-        self._lexicon: tuple[tuple[str, ...], Lexicon] | None = None
-
-    @cached_property
-    def _words(self) -> list[str]:
-        text = self._text.lower().replace(HIDDEN, "")
-        letters = re.escape("".join(filter(is_spaced_letter, set(text))) or "a")
-        return re.findall(f"[{letters}]+|[^ ]", text)
+        self._lexicons: dict[tuple[str, ...], Lexicon] = {}
 
     @cached_property
     def counts(self) -> Counter[str]:
         """Count the words and marks. New words are as common as those that occur only once."""
-        counts = Counter(self._words)
+        text = self._text.lower().replace(HIDDEN, "")
+        letters = re.escape("".join(filter(is_spaced_letter, set(text))) or "a")
+        counts = Counter(re.findall(f"[{letters}]+|[^ ]", text))
         for space in SPACES:
             counts[2 * space] = len(re.findall(f"(?<={space}){space}", self._text))
         counts["\n"] -= counts["\n\n"]
@@ -52,9 +48,9 @@ class Style:
 
     def lexicon(self, tokenizer: Tokenizer) -> Lexicon:
         """A request may have added tokens to the model's."""
-        if not self._lexicon or self._lexicon[0] != tokenizer.tokens:
-            self._lexicon = tokenizer.tokens, Lexicon(self.counts, tokenizer, self._words)
-        return self._lexicon[1]
+        if tokenizer.tokens not in self._lexicons:
+            self._lexicons = {tokenizer.tokens: Lexicon(self.counts, tokenizer)}
+        return self._lexicons[tokenizer.tokens]
 
     @property
     def repetitiveness(self) -> float:

@@ -3,10 +3,10 @@
 Sharpening favours whatever is easy to predict: common words, stock phrases and loops. So each word
 and mark gets a bonus, in nats, that grows with the sharpening:
 
-- A rare word gets back a part of what sharpening costs it, and a very common one pays.
+- A rare word gets back a part of what sharpening costs it. A very common or a long one pays.
+- No word gains by being all but certain, as the second word of a stock phrase is.
 - The bonus falls if the samples use it more often than the text does, and rises if less often.
 - The same goes for all the words of its length, of which even a few sentences say enough.
-- A rare word gets more after a word that it follows somewhere in the text.
 
 The start of a word gets the mean bonus of the words that it can become, so the search turns away
 from a word before it has spent its particles on it. W is the number of words and marks.
@@ -16,7 +16,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,14 +35,15 @@ _LAST = "\U0010ffff"
 class _Settings(NamedTuple):
     """These hold at temperature 0.5. docs/defaults.md says how they were chosen."""
 
-    refund: float = 0.7
+    refund: float = 0.85
     pivot: float = 0.005  # A word that is more frequent than this pays instead.
+    per_letter: float = 0.5  # A long word fills much of a text for the price of one choice.
+    min_cost: float = 2.0  # A word's surprisal, less its refund, counts as at least this.
     gain: float = 5.0
     length_gain: float = 6.0
     prior: float = 1.5  # This is added to the expected and to the actual count.
     max_bonus: float = 2.0
     min_bonus: float = -6.0  # Where the model is sure, as in a refrain, it still prevails.
-    pair: float = 2.0
     new_word: float = 1.0
     new_name: float = -8.0  # A new word with a capital is mostly a name from another text.
     decay: float = 0.9995  # Each word makes the earlier ones count this much less.
@@ -61,10 +62,7 @@ def is_spaced_letter(char: str) -> bool:
 class Lexicon:
     """A text's words and marks, in sorted order. It can be shared by many searches."""
 
-    def __init__(
-        self, counts: Mapping[str, int], tokenizer: Tokenizer, order: Sequence[str] = ()
-    ) -> None:
-        """`order` has the text's words and marks in their order."""
+    def __init__(self, counts: Mapping[str, int], tokenizer: Tokenizer) -> None:
         self.words = sorted({*counts, NEW})  # NEW comes first.
         self.index = {word: index for index, word in enumerate(self.words)}
         numbers = np.array([counts.get(word, 1) for word in self.words], float)
@@ -74,13 +72,9 @@ class Lexicon:
         self.refunds[0] = VOICE.new_word
         self.lengths = np.minimum([*map(len, self.words)], _LONG_WORD) * is_word
         self.length_frequencies = np.bincount(self.lengths, self.frequencies)
+        mean_length = np.average(self.lengths, weights=self.frequencies * is_word + 1e-12)
+        self.refunds -= VOICE.per_letter * (self.lengths - mean_length) * is_word
         self.cumulative = np.append(0, self.frequencies.cumsum())
-
-        indices = np.array([self.index.get(word, 0) for word in order], int)
-        is_rare = (self.refunds[indices[1:]] > 1) & (indices[1:] > 0)
-        pairs = np.unique((indices[:-1] * len(self.words) + indices[1:])[is_rare])
-        before, after = np.divmod(pairs, len(self.words))
-        self.followers = np.split(after, before.searchsorted(np.arange(1, len(self.words))))
 
         # A token either spells a part of a word, or is a whole word or mark.
         texts = [text.strip(" ").lower() for text in tokenizer.tokens]
@@ -95,29 +89,31 @@ class Lexicon:
         self.index_of_token = np.array([self.index.get(text, 0) for text in texts])
         self._ranges = cache(self._find_ranges)
 
-    def ranges_after(self, prefix: str) -> tuple[Ints, Ints, Floats]:
-        """Return the range and the total frequency of the words that start with the prefix and each
+    def ranges_after(self, prefix: str) -> Ints:
+        """Return the ranges [2, letters + 1] of the words that start with the prefix and each
         letter, and lastly of those that start with the prefix."""
         nearest = self.words[min(bisect.bisect_left(self.words, prefix), len(self.words) - 1)]
         return self._ranges(prefix if nearest.startswith(prefix) else _LAST)
 
-    def _find_ranges(self, prefix: str) -> tuple[Ints, Ints, Floats]:
+    def _find_ranges(self, prefix: str) -> Ints:
+        first, last = (bisect.bisect_left(self.words, prefix + end) for end in ("", _LAST))
         starts = [*(prefix + letter for letter in self._letters), prefix]
-        first = np.array([bisect.bisect_left(self.words, start) for start in starts])
-        last = np.array([bisect.bisect_left(self.words, start + _LAST) for start in starts])
-        return first, last, self.cumulative[last] - self.cumulative[first]
+        find = partial(bisect.bisect_left, self.words, lo=first, hi=last)
+        return np.array([[find(start + end) for start in starts] for end in ("", _LAST)])
 
 
 class _Usage(NamedTuple):
     counts: Floats  # [W]. These say how often the samples have used each word.
     bonuses: Floats  # [W]
     cumulative: Floats  # [W + 1], of each word's frequency times the exponential of its bonus
+    by_token: Floats  # [V]: the bonus of a token that is a whole word or mark
 
 
 class _State(NamedTuple):
     usage: _Usage
     word: str  # This one is unfinished.
     last: str  # the last character
+    surprisal: float = 0.0  # of the unfinished word
 
 
 class Voice(Potential[_State]):
@@ -129,39 +125,56 @@ class Voice(Potential[_State]):
         counts = np.bincount(np.array(finished, int), minlength=len(lexicon.words)).astype(float)
         if END in lexicon.index:  # Otherwise a record's end would be overdue from its start.
             counts[lexicon.index[END]] += 0.5
-        self.start = _State(self._usage(counts, finished[-1] if finished else 0), word, last)
+        self.start = _State(self._usage(counts), word, last)
 
-    def advance(self, state: _State, token: int, text: str) -> tuple[_State, float]:
+    def advance(
+        self, state: _State, token: int, text: str, log_prob: float
+    ) -> tuple[_State, float]:
         word, last, finished = self._read(state.word, state.last, text)
         if not finished:
-            return _State(state.usage, word, last), 0.0
+            surprisal = state.surprisal - log_prob if word else 0.0
+            return _State(state.usage, word, last, surprisal), 0.0
         counts = state.usage.counts * VOICE.decay ** len(finished)
-        np.add.at(counts, finished, 1)
-        return _State(self._usage(counts, finished[-1]), word, last), 0.0
+        for index in finished:
+            counts[index] += 1
+        return _State(self._usage(counts), word, last), 0.0
 
-    def bias(self, state: _State) -> Floats:
-        """Return what each next token [V] adds to the bonus that the text has got so far."""
-        lexicon, (_, bonuses, cumulative) = self._lexicon, state.usage
-        terms = bonuses[lexicon.index_of_token] * lexicon.has_text
-        if state.last in lexicon.space_ids:
-            terms[lexicon.space_ids[state.last]] = bonuses[lexicon.index.get(2 * state.last, 0)]
-        if len(lexicon.letter_ids):
-            word = state.word.lower()
-            first, last, frequencies = lexicon.ranges_after(word)
-            totals = np.maximum(cumulative[last] - cumulative[first], 1e-30)
-            means = np.log(totals / np.maximum(frequencies, 1e-30))
-            got = means[-1] if word else 0.0
-            whole = bonuses[lexicon.index[word]] if word in lexicon.index else math.inf
-            # A new word never gets more than the word that it turns away from. Otherwise the search
-            # would escape an overused word by misspelling it.
-            new = min(bonuses[0], got, whole) + VOICE.new_name * (word != state.word)
-            new = new if first[-1] < last[-1] else got  # It has been paid for.
-            if word:  # An end gets only its own bonus, since it doesn't compete with other tokens.
-                terms += ((whole if word in lexicon.index else new) - got) * lexicon.competes
-            terms[lexicon.letter_ids] = np.where(first < last, means, new)[:-1] - got
+    def bias(self, states: Sequence[_State]) -> Floats:
+        """Return what each next token [B, V] adds to the bonus that its text has got so far."""
+        lexicon, terms = self._lexicon, np.array([state.usage.by_token for state in states])
+        for row, (usage, _, last, _) in zip(terms, states, strict=True):
+            if last in lexicon.space_ids:
+                row[lexicon.space_ids[last]] = usage.bonuses[lexicon.index.get(2 * last, 0)]
+        if not len(lexicon.letter_ids):
+            return self._scale * terms
+
+        ranges = np.array([lexicon.ranges_after(state.word.lower()) for state in states])
+        sums = [state.usage.cumulative.take(one) for state, one in zip(states, ranges, strict=True)]
+        sums = np.array([sums, lexicon.cumulative[ranges]])  # [2, B, 2, letters + 1]
+        totals, frequencies = np.maximum(sums[:, :, 1] - sums[:, :, 0], 1e-30)
+        means, exists = np.log(totals / frequencies), ranges[:, 0] < ranges[:, 1]
+        outcomes = map(self._outcomes, states, means[:, -1].tolist(), exists[:, -1].tolist())
+        got, new, ending = np.array([*outcomes]).T[:, :, None]
+        terms += ending * lexicon.competes  # An end of a line doesn't compete with other tokens.
+        terms[:, lexicon.letter_ids] = np.where(exists, means, new)[:, :-1] - got
         return self._scale * terms
 
-    def _usage(self, counts: Floats, previous: int) -> _Usage:
+    def _outcomes(self, state: _State, mean: float, is_known: bool) -> tuple[float, float, float]:
+        """Return the bonus that the unfinished word has got, its bonus if it becomes a new word,
+        and what ending it here adds. `mean` is over the words that it can become, if any."""
+        word, bonuses = state.word.lower(), state.usage.bonuses
+        if not word:
+            return 0.0, min(bonuses[0], 0.0), 0.0
+        index = self._lexicon.index.get(word, 0)
+        whole = bonuses[index] if index else math.inf
+        # A new word never gets more than the word that it turns away from. Otherwise the search
+        # would escape an overused word by misspelling it.
+        new = min(bonuses[0], mean, whole) + VOICE.new_name * (word != state.word)
+        new = new if is_known else mean  # It has been paid for.
+        too_easy = max(VOICE.min_cost + self._lexicon.refunds[index] - state.surprisal, 0.0)
+        return mean, new, (whole if index else new) - mean - too_easy
+
+    def _usage(self, counts: Floats) -> _Usage:
         lexicon = self._lexicon
 
         def feedback(gain: float, frequencies: np.ndarray, actual: np.ndarray) -> Floats:
@@ -173,11 +186,11 @@ class Voice(Potential[_State]):
         by_length[0] = 0  # the marks and the new words
         by_word = feedback(VOICE.gain, lexicon.frequencies, counts)
         bonuses = lexicon.refunds + by_word + by_length[lexicon.lengths]
-        bonuses[lexicon.followers[previous]] += VOICE.pair
         np.maximum(bonuses, VOICE.min_bonus, out=bonuses)
         cumulative = np.zeros(len(counts) + 1)
         np.cumsum(lexicon.frequencies * np.exp(bonuses), out=cumulative[1:])
-        return _Usage(counts, bonuses, cumulative)
+        by_token = bonuses[lexicon.index_of_token] * lexicon.has_text
+        return _Usage(counts, bonuses, cumulative, by_token)
 
     def _read(self, word: str, last: str, text: str) -> tuple[str, str, list[int]]:
         """Return the unfinished word and the last character after the text, and the indices of the

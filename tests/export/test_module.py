@@ -82,7 +82,7 @@ def test_the_voice_is_the_same_as_in_python(evaluate_run):
         const [[, style]] = data.search.styles;
         const voice = new Voice(style, model.tokenizer, data.search.voice, 0.4);
         let state = voice.startAfter("the dog ");
-        return [style, [...{json.dumps(text)}].map((char) => voice.bias((state = voice.advance(state, char))))];
+        return [style, [...{json.dumps(text)}].map((char) => voice.bias((state = voice.advance(state, char, -0.3))))];
     }})()"""  # noqa: E501
     style, actual = evaluate_run(story(2000) + text * 5 + " rare", terms, max_steps=1)
     assert "rare" not in style["words"] and "春" in style["words"]
@@ -90,8 +90,8 @@ def test_the_voice_is_the_same_as_in_python(evaluate_run):
     voice = Voice(Lexicon(counts, charrnn.load()._saved.tokenizer), "the dog ", 0.4)
     state = voice.start
     for char, row in zip(text, actual, strict=True):
-        state, _ = voice.advance(state, 0, char)
-        np.testing.assert_allclose(row, voice.bias(state), atol=1e-3)
+        state, _ = voice.advance(state, 0, char, -0.3)
+        np.testing.assert_allclose(row, voice.bias([state])[0], atol=1e-3)
 
 
 def test_records_have_the_words_the_lengths_and_the_form_of_python_s(evaluate_run):

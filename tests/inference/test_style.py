@@ -29,13 +29,13 @@ def phrase(rng, least, most):
     return " ".join(rng.choices(WORDS, k=rng.randint(least, most)))
 
 
-def bonus_of(text, training_text, before=""):
+def bonus_of(text, training_text, before="", log_prob=-10.0):
     tokenizer = Tokenizer(sorted({*text, *training_text}))
     voice = Voice(Style(training_text, tokenizer).lexicon(tokenizer), before, temperature=0.5)
     state, total = voice.start, 0.0
     for char in text:
-        total += voice.bias(state)[tokenizer.ids[char]]
-        state, _ = voice.advance(state, tokenizer.ids[char], char)
+        total += voice.bias([state])[0, tokenizer.ids[char]]
+        state, _ = voice.advance(state, tokenizer.ids[char], char, log_prob)
     return total
 
 
@@ -44,11 +44,23 @@ def test_the_terms_of_a_word_s_letters_add_up_to_its_bonus():
     total = 300 + 2 + 1  # One more stands for the new words.
     for word, count in ("cat", 50), ("car", 50), ("the", 151):
         refund = VOICE.refund * np.log(VOICE.pivot * total / count)
+        mean_length = (3 * 251 + 4 * 51) / 302
+        refund -= VOICE.per_letter * (3 - mean_length)
         assert bonus_of(f"{word} ", text) == pytest.approx(refund)
     assert bonus_of("cats ", text) == pytest.approx(
         bonus_of("cat ", text)
     )  # Misspelling gains nothing.
     assert bonus_of("Cats ", text) == pytest.approx(bonus_of("cat ", text) + VOICE.new_name)
+
+
+def test_a_word_gains_nothing_by_being_all_but_certain():
+    text = story(3000) + " heron "
+
+    def net_cost(surprisal):
+        return surprisal - bonus_of("heron ", text, log_prob=-surprisal / 5)
+
+    assert net_cost(0.01) == pytest.approx(net_cost(1.0)) == pytest.approx(VOICE.min_cost)
+    assert net_cost(12.0) == pytest.approx(net_cost(11.0) + 1)
 
 
 def test_what_is_overused_costs_more_and_what_is_missing_less():

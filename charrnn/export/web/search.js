@@ -134,7 +134,7 @@ class ParticleSearch {
     const text = this.tokenizer.tokens[id];
     const endsText = this.passage && endsPassage(parent.tail, text, length, this.passage, this.settings);
     if (endsText || id === this.tokenizer.endId) return { ids: parent.ids, logWeight, hasEnded: true };
-    const [memory, place] = [this.voice?.advance(parent.memory, text), this.form?.table[parent.place][this.form.classOf[id]]];
+    const [memory, place] = [this.voice?.advance(parent.memory, text, Math.log(parent.probs[id])), this.form?.table[parent.place][this.form.classOf[id]]];
     const [ids, tail] = [[...parent.ids, id], (parent.tail + text).slice(-ParticleSearch.TAIL_CHARS)];
     return { ids, lastId: id, state: [...parent.state], logWeight, memory, tail, place };
   }

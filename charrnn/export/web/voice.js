@@ -1,5 +1,4 @@
 // The terms that keep a search in the voice of the training text, as in inference/voice.py.
-// The pairs of words are left out, because they would give the text away.
 
 const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}\p{sc=Tibetan}\u30fc]/u;
 const NEW_WORD = "\0";
@@ -30,20 +29,20 @@ class Voice {
     const { word, last, finished } = this.read({ word: "", last: "" }, before.slice(-this.settings.window_chars));
     for (const index of finished) counts[index]++;
     if (this.index.has(END)) counts[this.index.get(END)] += 0.5;
-    return { usage: this.usage(counts), word, last };
+    return { usage: this.usage(counts), word, last, surprisal: 0 };
   }
 
-  advance(state, text) {
+  advance(state, text, logProb) {
     const { word, last, finished } = this.read(state, text);
-    if (!finished.length) return { usage: state.usage, word, last };
+    if (!finished.length) return { usage: state.usage, word, last, surprisal: word ? state.surprisal - logProb : 0 };
     const decay = this.settings.decay ** finished.length;
     const counts = state.usage.counts.map((count) => count * decay);
     for (const index of finished) counts[index]++;
-    return { usage: this.usage(counts), word, last };
+    return { usage: this.usage(counts), word, last, surprisal: 0 };
   }
 
   /** Returns the term for each next token. */
-  bias({ usage: { bonuses, cumulative }, word: typed, last }) {
+  bias({ usage: { bonuses, cumulative }, word: typed, last, surprisal }) {
     const word = this.hasWords ? "" : typed.toLowerCase();
     const mean = (prefix) => {
       const [first, end, frequency] = this.ranges.get(prefix) ?? [];
@@ -52,7 +51,8 @@ class Voice {
     const [got, whole] = [mean(word) ?? 0, bonuses[this.index.get(word)]];
     const asName = word && word !== typed ? this.settings.new_name : 0;
     const asNew = word && !this.ranges.has(word) ? 0 : Math.min(bonuses[0], got, whole ?? Infinity) + asName;
-    const ending = word ? (whole ?? asNew) - got : 0;
+    const tooEasy = Math.max(this.settings.min_cost + this.refunds[this.index.get(word) ?? 0] - surprisal, 0);
+    const ending = word ? (whole ?? asNew) - got - tooEasy : 0;
     return this.texts.map((text, id) => {
       if (this.spells[id]) return this.scale * ((mean(word + text) ?? asNew) - got);
       const mark = (last === " " || last === "\n") && id === this.ids.get(last) ? last + last : text;
