@@ -52,7 +52,11 @@ def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") 
     from charrnn.project import find_cell, find_file
 
     options = RunConfig(
-        optimizer=case.optimizer, batch_size=case.batch, device=case.device, kernel=kernel
+        optimizer=case.optimizer,
+        batch_size=case.batch,
+        seq_length=case.length,
+        device=case.device,
+        kernel=kernel,
     )
     options = options.replace(muon_interval=case.muon_interval)
     if case.optimizer == "adam":

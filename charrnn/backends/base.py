@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import NamedTuple, Self, SupportsFloat, TypeVar
 
 import keras
@@ -18,7 +19,9 @@ from charrnn.backends.optimizers import make_optimizer, optimizer_variables, rul
 from charrnn.backends.select import find_gpu, gpu_advice
 from charrnn.errors import CharRNNError
 from charrnn.framework import BACKENDS
+from charrnn.kernel.compiler import host_cpu
 from charrnn.kernel.optimizer import FusedOptimizer
+from charrnn.kernel.products import Products
 from charrnn.kernel.threads import Threads, usable_cores
 from charrnn.network.base import BaseModel, cudnn_allowed, seeded, to_floats, to_numpy
 from charrnn.network.fusion import FusedOps
@@ -31,6 +34,8 @@ log = logging.getLogger(__name__)
 # every 1,000 steps, and is halved whenever the gradients overflow.
 INITIAL_LOSS_SCALE = 2.0**15
 LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
+# A thread needs this much of a forward pass to be worth waking (benchmarks/cores.py).
+_MULTIPLIES_PER_THREAD = 120_000_000
 
 Json = TypeVar("Json")
 
@@ -60,7 +65,8 @@ class BaseTrainer(ABC):
     def __init__(self, options: RunConfig, model: BaseModel, devices: "BaseDevices") -> None:
         self.options, self.model, self.devices = options, model, devices
         self.parameters: int = model.count_params()
-        self._mixed = options.precision == "mixed"
+        self._is_half = model.compute_dtype == "float16"
+        devices.fit_threads(options.batch_size * options.seq_length * self.parameters)
         self._blas = ThreadpoolController().select(user_api="blas")
         model.use(devices.fused_ops)
         if not devices.on_gpu:
@@ -151,7 +157,7 @@ class BaseTrainer(ABC):
                 for name, weight in weights.items()
                 if suits_muon(weight) and options.optimizer == "muon"
             }
-            return FusedOptimizer(shapes, matrices, rule_of(options), Threads(devices.threads))
+            return FusedOptimizer(shapes, matrices, rule_of(options), devices.products)
         optimizer = make_optimizer(options)
         optimizer.build(list(weights.values()))
         return optimizer
@@ -195,23 +201,37 @@ class BaseDevices(ABC):
 
     backend: str
     on_gpu: bool
-    description: str
+    _gpu_names: list[str]
     kernel: str  # The user sees this name for the code that runs the recurrent layers.
     fused_ops: FusedOps | None
     replicas = 1
 
     def __init__(self, options: TrainOptions, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.threads = options.threads or usable_cores()
+        self.threads = self._cores = options.threads or usable_cores()
         self._options = options
         self._kind, _, indices = options.device.partition(":")
         self._indices = sorted({int(index) for index in indices.split(",")}) if indices else [0]
+
+    @cached_property
+    def products(self) -> Products:
+        is_mixed = self._options.precision == "mixed"
+        return Products(Threads(max(self.threads // len(self._indices), 1)), host_cpu(), is_mixed)
+
+    def fit_threads(self, multiplies: int) -> None:
+        """Unless --threads is given, leave out the cores that a step of this size can't keep busy."""
+        if self.kernel == "fused" and self.replicas == 1 and not self._options.threads:
+            self.threads = min(self._cores, max(multiplies // _MULTIPLIES_PER_THREAD, 2))
+            self.products.threads = Threads(self.threads)
 
     def build_model(
         self, model_class: type[BaseModel], architecture: Architecture, options: TrainOptions
     ) -> BaseModel:
         """Build the model on these devices. Its initial weights depend only on the seed."""
-        dtype = "mixed_float16" if options.precision == "mixed" else "float32"
+        is_half = (
+            options.precision == "mixed" and self.kernel != "fused"
+        )  # The kernel rounds itself.
+        dtype = "mixed_float16" if is_half else "float32"
         uses_cudnn = self.on_gpu and options.kernel != "keras"
         with (
             self.scope(),
@@ -258,14 +278,15 @@ class BaseDevices(ABC):
         return False
 
     def _should_use_fused_kernel(self) -> bool:
-        options = self._options
-        return options.precision == "float32" and not self.on_gpu and options.kernel != "keras"
+        return not self.on_gpu and self._options.kernel != "keras"
 
-    def _describe(self, gpu_names: list[str]) -> str:
-        if gpu_names:
-            return f"{BACKENDS[self.backend]} on a GPU ({', '.join(gpu_names)})"
-        unit = "thread" if self.threads == 1 else "threads"
-        return f"{BACKENDS[self.backend]} on the CPU, {self.threads} {unit}"
+    @property
+    def description(self) -> str:
+        place = f"the CPU, {self.threads} {'thread' if self.threads == 1 else 'threads'}"
+        place = f"a GPU ({', '.join(self._gpu_names)})" if self._gpu_names else place
+        if self.replicas > 1:
+            place += f", {self.replicas} replicas in {self.cluster.size} process(es)"
+        return f"{BACKENDS[self.backend]} on {place}"
 
 
 class DeviceError(CharRNNError):

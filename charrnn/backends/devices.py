@@ -13,6 +13,7 @@ from charrnn.architecture import Architecture
 from charrnn.backends.base import BaseDevices, BaseTrainer, DeviceError
 from charrnn.backends.cluster import Cluster
 from charrnn.cells import Cell
+from charrnn.kernel.compiler import host_cpu
 from charrnn.network.reference import Reference
 from charrnn.options import RunConfig, TrainOptions
 
@@ -57,8 +58,12 @@ def working_devices(
             devices.release()
         options = options.replace(precision="float32", kernel="auto")
         devices = Devices(options.replace(device="cpu"), cell, cluster)
-    if options.precision == "mixed" and not devices.on_gpu:
-        log.warning("--precision mixed is meant for GPUs. On the CPU it is several times slower.")
+    is_native = devices.on_gpu or (devices.kernel == "fused" and host_cpu().has_bfloat16)
+    if options.precision == "mixed" and not is_native:
+        log.warning(
+            "--precision mixed is slower here. It needs a GPU, or the fused kernel on a CPU that "
+            "has AVX-512 BF16."
+        )
     return devices, options
 
 

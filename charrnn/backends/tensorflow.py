@@ -85,7 +85,7 @@ class Trainer(BaseTrainer):
         loss, norm = strategy.experimental_local_results(metrics)[0]  # All replicas agree.
         self.optimizer.learning_rate.assign(learning_rate)
         update = partial(strategy.run, self.optimizer.apply, (gradients,))
-        if self._mixed:
+        if self._is_half:
             # Keras's LossScaleOptimizer also skips an overflow, but cannot clip after all-reduce.
             finite = tf.math.is_finite(norm)
             tf.cond(finite, update, lambda: None)
@@ -110,14 +110,14 @@ class Trainer(BaseTrainer):
             loss, state = self.model.mean_loss(x, y, state, dropout)
             objective = self._with_penalties(loss) / replicas
             loss /= replicas
-            scaled = objective * self.loss_scale.value if self._mixed else objective
+            scaled = objective * self.loss_scale.value if self._is_half else objective
         weights = [variable.value for variable in self.model.trainable_variables]
         gradients = tape.gradient(scaled, weights, unconnected_gradients="zero")
         # The embedding's gradient must be dense, or its norm is wrong when a token repeats.
         gradients = list(map(tf.convert_to_tensor, gradients))
         if replicas > 1:
             loss, *gradients = context.all_reduce("SUM", [loss, *gradients])
-        if self._mixed:
+        if self._is_half:
             gradients = [gradient / self.loss_scale.value for gradient in gradients]
         return loss, gradients, state
 
@@ -199,12 +199,10 @@ class Devices(BaseDevices):
         self._configure(gpus, count, fused)
         self.strategy = self._make_strategy(gpus, count, fused)
         self.replicas = self.strategy.num_replicas_in_sync
-        self.fused_ops = FusedKernel(max(self.threads // count, 1)) if fused else None
+        self.fused_ops = FusedKernel(self.products) if fused else None
 
         details = map(tf.config.experimental.get_device_details, gpus)
-        self.description = self._describe([str(gpu.get("device_name")) for gpu in details])
-        if self.replicas > 1:
-            self.description += f", {self.replicas} replicas in {cluster.size} process(es)"
+        self._gpu_names = [str(gpu.get("device_name")) for gpu in details]
 
     def scope(self) -> AbstractContextManager[object]:
         # TensorFlow cannot hide a GPU that it has used, for example in a run that failed on it.

@@ -9,11 +9,9 @@ from tensorflow import Tensor
 
 from charrnn.cells import Cell
 from charrnn.errors import CharRNNError
-from charrnn.kernel.compiler import host_cpu
 from charrnn.kernel.layer import FusedLayer
 from charrnn.kernel.loss import mean_loss_and_gradients
-from charrnn.kernel.recurrence import compiled_recurrence
-from charrnn.kernel.threads import Threads
+from charrnn.kernel.products import Products
 from charrnn.network.fusion import Lookup, Projection, get_origin
 
 Result = TypeVar("Result")
@@ -22,8 +20,8 @@ Result = TypeVar("Result")
 class FusedKernel:
     """Implements `FusedOps`. Shapes must be static, because each trace gets its own buffers."""
 
-    def __init__(self, threads: int) -> None:
-        self.threads, self.cpu = Threads(threads), host_cpu()
+    def __init__(self, products: Products) -> None:
+        self._products = products
         # TensorFlow never frees a custom gradient, and older versions never free a NumPy function.
         # Either would keep the graph with its weights and buffers alive, so `release` drops them.
         self._gradient_names: set[str] = set()
@@ -38,10 +36,9 @@ class FusedKernel:
         self, cell: Cell, inputs: Tensor, state: Tensor, weights: dict[str, Tensor]
     ) -> tuple[Tensor, Tensor]:
         (batch_size, steps), width = inputs.shape[:2], state.shape[-1]
-        recurrence = compiled_recurrence(cell, width, self.cpu)
-        layer = FusedLayer(recurrence, self.threads, batch_size, steps)
+        layer = FusedLayer(cell, self._products, batch_size, steps, width)
         lookup, ids = get_origin(inputs, Lookup), []
-        if lookup and layer.is_lookup_faster(lookup.table.shape[0]):
+        if lookup:
             inputs, ids = lookup.table, [lookup.ids]
 
         @tf.custom_gradient
@@ -61,7 +58,7 @@ class FusedKernel:
         return outputs, last_state
 
     def mean_loss(self, logits: Projection, targets: Tensor) -> Tensor:
-        compute = partial(mean_loss_and_gradients, self.threads)
+        compute = partial(mean_loss_and_gradients, self._products)
 
         @tf.custom_gradient
         def run(*tensors: Tensor) -> tuple[Tensor, Callable[..., list[Tensor]]]:

@@ -24,11 +24,9 @@ from charrnn.backends.base import (
 from charrnn.backends.cluster import Cluster
 from charrnn.cells import Cell
 from charrnn.errors import message_lines
-from charrnn.kernel.compiler import host_cpu
 from charrnn.kernel.layer import FusedLayer
 from charrnn.kernel.optimizer import FusedOptimizer
-from charrnn.kernel.recurrence import compiled_recurrence
-from charrnn.kernel.threads import Threads
+from charrnn.kernel.products import Products
 from charrnn.network.base import to_floats
 from charrnn.network.fusion import Lookup, get_origin
 from charrnn.options import TrainOptions
@@ -59,12 +57,12 @@ class Trainer(BaseTrainer):
                 )
             with torch.no_grad():
                 norm = torch.stack([gradient.norm() for gradient in gradients]).norm()
-                overflowed = self._mixed and not norm.isfinite()
+                overflowed = self._is_half and not norm.isfinite()
                 if not overflowed:
                     clipping = self.options.grad_clip / norm.clamp(min=self.options.grad_clip)
                     self.optimizer.learning_rate.value.fill_(learning_rate)  # This needs no copy.
                     self.optimizer.apply([gradient * clipping for gradient in gradients])
-                if self._mixed:
+                if self._is_half:
                     factor = 0.5 if overflowed else LOSS_SCALE_GROWTH
                     self.loss_scale.assign(self.loss_scale * factor)
         return StepResult(loss, norm)
@@ -76,10 +74,10 @@ class Trainer(BaseTrainer):
             loss, state = self.model.mean_loss(x, y, state, self._dropout(RandomMasks()))
         self._state = state.detach()
         weights = [variable.value for variable in self.model.trainable_variables]
-        scale = self.loss_scale.value if self._mixed else 1.0
+        scale = self.loss_scale.value if self._is_half else 1.0
         objective = self._with_penalties(loss) * scale
         gradients = torch.autograd.grad(objective, weights, materialize_grads=True)
-        if self._mixed:
+        if self._is_half:
             gradients = [gradient / scale for gradient in gradients]
         return loss.detach(), gradients
 
@@ -101,7 +99,7 @@ class Trainer(BaseTrainer):
         return to_floats(self._state)
 
     def _set_state(self, state: Floats) -> None:
-        dtype = torch.float16 if self._mixed else torch.float32
+        dtype = torch.float16 if self._is_half else torch.float32
         self._state = torch.tensor(state, dtype=dtype, device=self.devices.device)
 
 
@@ -146,11 +144,11 @@ class Devices(BaseDevices):
             self.device, gpu_names = f"cuda:{index}", [torch.cuda.get_device_name(index)]
         elif self.on_gpu:
             self.device, gpu_names = "mps", ["Apple's"]
-        self.description = self._describe(gpu_names)
+        self._gpu_names = gpu_names
 
         self.kernel, self.fused_ops = "keras", None
         if self._should_use_fused_kernel():
-            self.kernel, self.fused_ops = "fused", FusedKernel(self.threads)
+            self.kernel, self.fused_ops = "fused", FusedKernel(self.products)
         elif cell.standard in ("lstm", "gru") and options.kernel != "keras":
             self.kernel, self.fused_ops = f"torch.{cell.standard}", NativeOps()
             if self.on_gpu and cuda_gpus and torch.backends.cudnn.enabled:
@@ -213,16 +211,15 @@ class FusedKernel:
 
     mean_loss = None
 
-    def __init__(self, threads: int) -> None:
-        self.threads, self.cpu = Threads(threads), host_cpu()
+    def __init__(self, products: Products) -> None:
+        self._products = products
 
     def layer(
         self, cell: Cell, inputs: Tensor, state: Tensor, weights: dict[str, Tensor]
     ) -> tuple[Tensor, Tensor]:
-        recurrence = compiled_recurrence(cell, state.shape[-1], self.cpu)
-        layer = FusedLayer(recurrence, self.threads, *inputs.shape[:2])
+        layer = FusedLayer(cell, self._products, len(inputs), inputs.shape[1], state.shape[-1])
         lookup, ids = get_origin(inputs, Lookup), None
-        if lookup and layer.is_lookup_faster(lookup.table.shape[0]):
+        if lookup:
             inputs, ids = lookup.table.value, np.asarray(lookup.ids.numpy())
         recurrent_kernel = weights.get("recurrent_kernel", weights["kernel"][:0])
         params = weights["kernel"], recurrent_kernel, _both_biases(cell, weights)

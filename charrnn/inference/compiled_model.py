@@ -10,7 +10,7 @@ from charrnn.arrays import Floats, Ints, aligned
 from charrnn.inference.network import Network, StepFn
 from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.kernel.compiler import CPU, host_cpu
-from charrnn.kernel.matmul import compiled_matmul, pack
+from charrnn.kernel.matmul import matmul_for
 from charrnn.kernel.recurrence import compiled_recurrence
 from charrnn.kernel.team import alone
 from charrnn.kernel.threads import Threads, usable_cores
@@ -28,14 +28,16 @@ class CompiledNetwork(Network):
     ) -> None:
         self._network, self.vocab_size = network, network.vocab_size
         self._threads = Threads(threads or usable_cores())
-        cpu = cpu or host_cpu()
+        matmul = matmul_for(cpu or host_cpu(), False)
         cell, width = network.architecture.cell, network.architecture.rnn_size
-        self._recurrence = compiled_recurrence(cell, width, cpu).forward
-        self._input_matmul = compiled_matmul(width, cell.gates * width, cpu)
-        self._head_matmul = compiled_matmul(width, self.vocab_size, cpu)
-        self._kernels = [pack(layer.kernel, cpu.tile) for layer in network.layers]
-        self._recurrent = [pack(layer.recurrent_kernel, cpu.tile) for layer in network.layers]
-        self._head = pack(network.head, cpu.tile)
+        self._recurrence, self._multiply = compiled_recurrence(cell, width, matmul), matmul.multiply
+        jobs: list[Call] = []
+        self._recurrent = [
+            self._recurrence.packing(one.recurrent_kernel, jobs) for one in network.layers
+        ]
+        _run_all(jobs)
+        self._kernels = [matmul.pack(layer.kernel) for layer in network.layers[1:]]
+        self._head = matmul.pack(network.head)
 
     def zero_state(self, batch_size: int) -> Floats:
         return self._network.zero_state(batch_size)
@@ -98,19 +100,20 @@ class CompiledNetwork(Network):
                 table = aligned(ids.size, table.shape[1])
                 indices = np.arange(ids.size, dtype=np.int64).reshape(ids.shape)
                 bias = np.broadcast_to(layer.bias[0], table.shape)
-                flat_inputs, kernel = inputs.reshape(-1, width), self._kernels[depth]
-                calls.append(self._input_matmul.bound(table, bias, flat_inputs, kernel))
+                flat_inputs, kernel = inputs.reshape(-1, width), self._kernels[depth - 1]
+                calls.append(self._multiply.bound(table, bias, flat_inputs, kernel, 0, 0))
             r, outputs = aligned(batch_size, table.shape[1]), aligned(batch_size, steps, width)
             r_bias = np.broadcast_to(layer.bias[1], r.shape)
             arrays = table, indices, state[depth], r, r_bias, self._recurrent[depth], outputs
-            calls.append(self._recurrence.bound(*alone(batch_size), *arrays))
+            pairs = self._recurrence.pairs(batch_size)
+            calls.append(self._recurrence.forward.bound(*alone(width), pairs, *arrays))
             if layer.has_skip:
                 calls.append(partial(np.add, inputs, outputs, outputs))
             inputs = outputs
             layers.append(calls)
         flat_logits, flat_inputs = logits.reshape(-1, self.vocab_size), inputs.reshape(-1, width)
         bias = np.broadcast_to(self._network.head_bias, flat_logits.shape)
-        layers[-1].append(self._head_matmul.bound(flat_logits, bias, flat_inputs, self._head))
+        layers[-1].append(self._multiply.bound(flat_logits, bias, flat_inputs, self._head, 0, 0))
         return layers
 
 

@@ -121,6 +121,8 @@ def _gap_regex(texts: Sequence[str], chars: Sequence[str], may_choose: bool) -> 
     covered = sum(uses[text] for text in common)
     if may_choose and len(common) <= _MAX_CHOICES and covered >= 0.99 * len(texts):
         return f"(?:{'|'.join(map(re.escape, common))})" * any(common)
+    if all(text.startswith(" ") for text in texts):  # The space alone would be no value.
+        return " " + _gap_regex([text[1:] for text in texts], chars, may_choose)
     rest = _class_of("".join(texts), chars)
     if uses[""] > (1 - _NEARLY_ALL) * len(texts):
         return f"{rest}*"

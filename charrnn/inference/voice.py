@@ -149,8 +149,8 @@ class Voice(Potential[_State]):
             return self._scale * terms
 
         ranges = np.array([lexicon.ranges_after(state.word.lower()) for state in states])
-        sums = [state.usage.cumulative.take(one) for state, one in zip(states, ranges, strict=True)]
-        sums = np.array([sums, lexicon.cumulative[ranges]])  # [2, B, 2, letters + 1]
+        own = [state.usage.cumulative.take(one) for state, one in zip(states, ranges, strict=True)]
+        sums = np.array([own, lexicon.cumulative[ranges]])  # [2, B, 2, letters + 1]
         totals, frequencies = np.maximum(sums[:, :, 1] - sums[:, :, 0], 1e-30)
         means, exists = np.log(totals / frequencies), ranges[:, 0] < ranges[:, 1]
         outcomes = map(self._outcomes, states, means[:, -1].tolist(), exists[:, -1].tolist())

@@ -13,7 +13,8 @@ from llvmlite import ir
 from charrnn.arrays import FLOATS_PER_CACHE_LINE
 
 INDEX, FLOAT = ir.IntType(64), ir.FloatType()
-_SPINS_BEFORE_GIVING_WAY = 200_000  # These take about a tenth of a millisecond.
+SIGNATURE = ir.FunctionType(ir.VoidType(), [INDEX.as_pointer()])  # of every compiled function
+_SPINS_BEFORE_GIVING_WAY = 4000  # With their pauses, these take about a tenth of a millisecond.
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Value:
 
     def sqrt(self) -> "Value":
         kind = self.ir_value.type
-        function = _intrinsic(self.builder, f"llvm.sqrt.v{kind.count}f32", kind, kind)
+        function = intrinsic(self.builder, f"llvm.sqrt.v{kind.count}f32", kind, kind)
         return self._new(self.builder.call(function, [self.ir_value]))
 
 
@@ -83,6 +84,15 @@ class Array:
     shape: Sequence[Value]
     strides: Sequence[Value]  # in bytes
 
+    @staticmethod
+    def of(layout: Sequence[Value]) -> "Array":
+        rank = len(layout) // 2
+        return Array(layout[0], layout[1 : 1 + rank], layout[1 + rank :])
+
+    @property
+    def layout(self) -> list[Value]:
+        return [self.address, *self.shape, *self.strides]
+
     def __getitem__(self, index: Index) -> "Array":
         return Array(self.address + self.strides[0] * index, self.shape[1:], self.strides[1:])
 
@@ -94,6 +104,19 @@ class Array:
     def from_column(self, column: Index) -> "Array":
         """Return array[..., column:] for an array of floats."""
         return replace(self, address=self.address + 4 * column)
+
+    def from_row(self, row: Index) -> "Array":
+        """Return array[row:]."""
+        address, (rows, *rest) = self[row].address, self.shape
+        return Array(address, [rows - row, *rest], self.strides)
+
+    def columns(self, start: Index, stop: Value) -> "Array":
+        """Return array[..., start:stop] for an array of floats."""
+        return replace(self.from_column(start), shape=[*self.shape[:-1], stop - start])
+
+    def replace_where(self, condition: ir.Value, other: "Array") -> "Array":
+        pairs = zip(self.layout, other.layout, strict=True)
+        return Array.of([own.replace_where(condition, new) for own, new in pairs])
 
     def load_index(self) -> Value:
         return Value(self.address.builder, self.address.builder.load(self._pointer(INDEX)))
@@ -109,6 +132,14 @@ class Array:
         first_lane = ir.VectorType(ir.IntType(32), lanes)(None)
         return Value(builder, builder.shuffle_vector(one, one, first_lane))
 
+    def gather(self, column: Value, lanes: int) -> Value:
+        """Like `load`, for any stride. Lanes beyond the array's end repeat its last element."""
+        builder, vector = self.address.builder, ir.VectorType(FLOAT, lanes)(None)
+        for lane in range(lanes):
+            element = self[(column + lane).minimum(self.shape[0] - 1)]._pointer(FLOAT)
+            vector = builder.insert_element(vector, builder.load(element), ir.IntType(32)(lane))
+        return Value(builder, vector)
+
     def store(self, column: Index, vector: Value) -> None:
         pointer = self.from_column(column)._pointer(vector.ir_value.type)
         self.address.builder.store(vector.ir_value, pointer, align=4)
@@ -117,7 +148,7 @@ class Array:
         """Start to load `count` floats into the cache. An address outside the array is harmless."""
         builder, byte, flag = self.address.builder, ir.IntType(8), ir.IntType(32)
         takes = byte.as_pointer(), flag, flag, flag
-        function = _intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), *takes)
+        function = intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), *takes)
         for offset in range(0, count, FLOATS_PER_CACHE_LINE):
             pointer = self.from_column(column + offset)._pointer(byte)
             builder.call(function, [pointer, flag(0), flag(3), flag(1)])  # read, keep, data
@@ -145,8 +176,8 @@ class Variable:
 class Code:
     """Emits the control flow of the function that is being generated."""
 
-    def __init__(self, builder: ir.IRBuilder) -> None:
-        self._builder = builder
+    def __init__(self, builder: ir.IRBuilder, is_x86: bool) -> None:
+        self._builder, self._is_x86 = builder, is_x86
 
     def index(self, index: Index) -> Value:
         return index if isinstance(index, Value) else Value(self._builder, INDEX(index))
@@ -164,13 +195,34 @@ class Code:
         builder.branch(test)
         builder.position_at_end(after)
 
-    def spans(self, length: int, size: int) -> Iterator[tuple[Index, int]]:
-        """Yield (start, size) for a loop over the full spans, and then for the remainder."""
-        whole = length - length % size
-        if whole:
-            yield from ((start, size) for start in self.range(0, whole, size))
-        if whole < length:
-            yield whole, length - whole
+    def vectors(
+        self, length: Value, lanes: int, whole: Value | None = None
+    ) -> Iterator[tuple[Value, int]]:
+        """Yield (start, lanes) for a loop over vectors, and then one over the remaining floats.
+        The vectors end before `whole`, if it is given."""
+        border = (whole or length) / lanes * lanes
+        yield from ((start, lanes) for start in self.range(0, border, lanes))
+        yield from ((start, 1) for start in self.range(border, length))
+
+    def divide_up(self, length: Value, size: Index) -> Value:
+        return (length + size - 1) / size
+
+    def local(self, rows: int, columns: int) -> Array:
+        """Return a small matrix of floats on the stack."""
+        with self._builder.goto_entry_block():
+            address = self._builder.ptrtoint(self._builder.alloca(FLOAT, rows * columns), INDEX)
+        sizes = map(self.index, (rows, columns, 4 * columns, 4))
+        return Array.of([Value(self._builder, address), *sizes])
+
+    def call(self, address: int, *arguments: Array | Index) -> None:
+        """Call the `Compiled` function that has this address."""
+        builder = self._builder
+        values = [v for a in arguments for v in (a.layout if isinstance(a, Array) else [a])]
+        with builder.goto_entry_block():
+            layout = builder.alloca(INDEX, len(values))
+        for offset, value in enumerate(values):
+            builder.store(self.index(value).ir_value, builder.gep(layout, [INDEX(offset)]))
+        builder.call(builder.inttoptr(INDEX(address), SIGNATURE.as_pointer()), [layout])
 
     def when(self, condition: ir.Value) -> AbstractContextManager[object]:
         return self._builder.if_then(condition)
@@ -178,12 +230,15 @@ class Code:
     @contextmanager
     def flushing_denormals(self) -> Iterator[None]:
         """Count numbers below 1e-38 as zero, because an x86 CPU is very slow with them."""
+        if not self._is_x86:
+            yield
+            return
         builder, word, pointer = self._builder, ir.IntType(32), ir.IntType(8).as_pointer()
         with builder.goto_entry_block():
             previous, flushing = builder.alloca(word), builder.alloca(word)
 
         def call(name: str, slot: ir.Value) -> None:
-            function = _intrinsic(builder, f"llvm.x86.sse.{name}", ir.VoidType(), pointer)
+            function = intrinsic(builder, f"llvm.x86.sse.{name}", ir.VoidType(), pointer)
             builder.call(function, [builder.bitcast(slot, pointer)])
 
         call("stmxcsr", previous)
@@ -206,6 +261,13 @@ class Code:
         builder.cbranch(count.compare("<", wanted), body, after)
         builder.position_at_end(body)
         spins.set(spins.get() + 1)
+        # A pause leaves the core's units to its other hyperthread, and saves power.
+        name, hint = (
+            ("x86.sse2.pause", []) if self._is_x86 else ("aarch64.hint", [ir.IntType(32)(1)])
+        )
+        builder.call(
+            intrinsic(builder, f"llvm.{name}", ir.VoidType(), *(h.type for h in hint)), hint
+        )
         with self.when(spins.get().compare(">", _SPINS_BEFORE_GIVING_WAY)):
             kind = ir.FunctionType(ir.VoidType(), []).as_pointer()
             builder.call(builder.inttoptr(give_way.ir_value, kind), [])
@@ -213,7 +275,7 @@ class Code:
         builder.position_at_end(after)
 
 
-def _intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *takes: ir.Type) -> ir.Function:
+def intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *takes: ir.Type) -> ir.Function:
     module = builder.module
     return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, takes), name)
 

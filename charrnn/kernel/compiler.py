@@ -7,7 +7,6 @@ import ctypes
 import os
 import platform
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cache
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from llvmlite import ir
 
 from charrnn.arrays import Floats, Ints
 from charrnn.errors import CharRNNError
-from charrnn.kernel.codegen import INDEX, Array, Code, Value
+from charrnn.kernel.codegen import INDEX, SIGNATURE, Array, Code, Value
 
 
 class Tile(NamedTuple):
@@ -48,6 +47,10 @@ class CPU(NamedTuple):
     def tile(self) -> Tile:
         return TILES[self.simd]
 
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.simd == "avx512" and "+avx512bf16" in self.features.split(",")
+
 
 @cache
 def host_cpu() -> CPU:
@@ -70,8 +73,8 @@ def host_cpu() -> CPU:
 class Compiled:
     """A machine-code function on NumPy arrays, whose body `emit(code, *arrays)` generates.
 
-    `ranks` has the number of axes of each array. The code does not check indices, and the last axis
-    of an array of floats must be contiguous.
+    `ranks` has the number of axes of each array, or 0 for an integer. The code does not check
+    indices, and the last axis of an array of floats must be contiguous.
     """
 
     def __init__(self, emit: Callable[..., None], ranks: list[int], cpu: CPU) -> None:
@@ -88,17 +91,20 @@ class Compiled:
         passes = llvm.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(module, passes)
         self._engine = llvm.create_mcjit_compiler(module, machine)  # It owns the machine code.
-        address = self._engine.get_function_address("run")
+        self.address: int = self._engine.get_function_address("run")
         # ctypes releases the GIL during a call, so other threads can run.
-        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
 
-    def __call__(self, *arrays: Floats | Ints) -> None:
+    def __call__(self, *arrays: Floats | Ints | int) -> None:
         self.bound(*arrays)()
 
-    def bound(self, *arrays: Floats | Ints) -> Callable[[], None]:
+    def bound(self, *arrays: Floats | Ints | int) -> Callable[[], None]:
         """Bind the function to these arrays. Each call then has an overhead of a microsecond."""
         layout: list[int] = []
         for array, rank in zip(arrays, self._ranks, strict=True):
+            if isinstance(array, int):
+                layout.append(array)
+                continue
             is_contiguous = not array.size or array.shape[-1] == 1 or array.strides[-1] == 4
             is_supported = array.dtype == np.int64 or (array.dtype == np.float32 and is_contiguous)
             if array.ndim != rank or not is_supported:
@@ -115,19 +121,17 @@ class Compiled:
 def _build_module(emit: Callable[..., None], ranks: list[int]) -> ir.Module:
     """Build a function whose one argument lists the address, shape and strides of every array."""
     module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [INDEX.as_pointer()]), "run")
+    function = ir.Function(module, SIGNATURE, "run")
     entry, body = function.append_basic_block(), function.append_basic_block()
     ir.IRBuilder(entry).branch(body)
     builder, arrays, offset = ir.IRBuilder(body), [], 0
     for rank in ranks:
         pointers = (builder.gep(function.args[0], [INDEX(offset + k)]) for k in range(1 + 2 * rank))
-        address, *sizes = (Value(builder, builder.load(pointer)) for pointer in pointers)
-        arrays.append(Array(address, sizes[:rank], sizes[rank:]))
+        layout = [Value(builder, builder.load(pointer)) for pointer in pointers]
+        arrays.append(Array.of(layout) if rank else layout[0])
         offset += 1 + 2 * rank
-    code = Code(builder)
-    with (
-        code.flushing_denormals() if llvm.get_process_triple().startswith("x86") else nullcontext()
-    ):
+    code = Code(builder, is_x86=llvm.get_process_triple().startswith("x86"))
+    with code.flushing_denormals():
         emit(code, *arrays)
     builder.ret_void()
     return module

@@ -1,21 +1,19 @@
 """A recurrent layer on a training batch. recurrence.py explains the letters of the shapes."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints, aligned
 from charrnn.cells import Cell
-from charrnn.kernel.compiler import host_cpu
-from charrnn.kernel.matmul import compiled_matmul, pack
+from charrnn.kernel.codegen import Array, Code
+from charrnn.kernel.compiler import Compiled, host_cpu
+from charrnn.kernel.matmul import matmul_for
+from charrnn.kernel.products import Job, Products
 from charrnn.kernel.recurrence import Recurrence, compiled_recurrence
-from charrnn.kernel.team import Team
-from charrnn.kernel.threads import ONE_THREAD, Threads
-
-_MIN_FLOATS_TO_PACK_IN_PARALLEL = 200_000
-
-Task = Callable[[], object]
+from charrnn.kernel.team import Place, Team
+from charrnn.kernel.threads import Threads
 
 
 class FusedLayer:
@@ -24,18 +22,13 @@ class FusedLayer:
     Every training step reuses one buffer, so each `backward` must follow its own `forward`.
     """
 
-    def __init__(self, recurrence: Recurrence, threads: Threads, rows: int, steps: int) -> None:
-        self._recurrence, self._threads = recurrence, threads
-        self._gates = recurrence.cell.gates * recurrence.width
-        self._work = aligned(rows, steps, recurrence.slots * recurrence.width)
+    def __init__(self, cell: Cell, products: Products, rows: int, steps: int, width: int) -> None:
+        self._recurrence = recurrence = compiled_recurrence(cell, width, products.matmul)
+        self._products, self._gates = products, cell.gates * width
+        self._work = aligned(rows, steps, recurrence.slots * width)
         self._r = aligned(rows, self._gates)
         self._positions: Ints = np.arange(rows * steps, dtype=np.int64).reshape(rows, steps)
-        self._shards = threads.split(rows)
-        self._forward_team, self._backward_team = _teams(recurrence, threads.count, rows, steps)
-
-    def is_lookup_faster(self, vocab_size: int) -> bool:
-        """Projecting the table is less work if it is smaller than a thread's shard of the batch."""
-        return vocab_size * len(self._shards) < self._positions.size
+        self._forward_team, self._backward_team = _teams(recurrence, products.threads, rows, steps)
 
     def forward(
         self,
@@ -49,108 +42,113 @@ class FusedLayer:
         """Return the outputs [B, T, H] and the last state [P, B, H].
 
         `inputs` is [B, T, any]. If `ids` [B, T] is given, `inputs` is an embedding table [V, any]
-        instead, which is projected before the lookup. `bias` [2, G] has rows for `x` and `r`.
+        instead, and each token of the batch is projected once. `bias` [2, G] is for `x` and `r`.
         """
-        recurrence, work = self._recurrence, self._work
+        recurrence, products, work = self._recurrence, self._products, self._work
         outputs, last_state = aligned(*work.shape[:2], recurrence.width), aligned(*state.shape)
         last_state[...] = state
+        rows, tokens, indices = _flat(inputs), None, self._positions
+        projected = _flat(work)[:, : self._gates]
+        if ids is not None:
+            tokens, inverse = np.unique(ids, return_inverse=True)
+            rows, indices = inputs[tokens], inverse.astype(np.int64).reshape(ids.shape)
+            projected = aligned(len(tokens), self._gates)
         # If `backward` took these as arguments, TensorFlow would copy them again.
-        self._arguments = inputs, kernel, recurrent_kernel, ids
-        if ids is None:
-            projected, indices = _flat(work)[:, : self._gates], self._positions
-            self._run(self._projection(work[..., : self._gates], bias[0], inputs, kernel))
-        else:
-            projected, indices = aligned(len(inputs), self._gates), _check_ids(ids, len(inputs))
-            self._run(self._product(projected, inputs, kernel))
-            projected += bias[0]
-        panels = self._pack(recurrent_kernel)
+        self._saved = inputs.shape, rows, tokens, indices, kernel, recurrent_kernel
 
-        def bind(_: int, rows: slice, team: tuple[Ints, Ints]) -> Callable[[], None]:
+        jobs: list[Job] = []
+        input_panels, panels = (
+            products.packing(kernel, jobs),
+            recurrence.packing(recurrent_kernel, jobs),
+        )
+        products.run(jobs)
+        products.run(products.projection(projected, bias[0], rows, input_panels))
+
+        def bind(rows: slice, place: Place) -> Callable[[], None]:
             r = self._r[rows]
             buffers = last_state[:, rows], r, np.broadcast_to(bias[1], r.shape), panels
             arrays = projected, indices[rows], *buffers, outputs[rows], work[rows]
-            return recurrence.forward_for_training.bound(*team, *arrays)
+            return recurrence.forward_for_training.bound(*place, recurrence.pairs(len(r)), *arrays)
 
         self._forward_team.run(bind)
         return outputs, last_state
 
     def backward(self, d_outputs: Floats, d_last_state: Floats) -> list[Floats]:
         """Return the gradients of the first five arguments of `forward`."""
-        inputs, kernel, recurrent_kernel, ids = self._arguments
-        recurrence, work, gates = self._recurrence, self._work, self._gates
-        d_inputs, d_state = aligned(*inputs.shape), aligned(*d_last_state.shape)
+        inputs_shape, rows, tokens, indices, kernel, recurrent_kernel = self._saved
+        recurrence, products, work = self._recurrence, self._products, self._work
+        gates, width, jobs = self._gates, recurrence.width, list[Job]()
+        d_state = aligned(*d_last_state.shape)
         d_state[...] = d_last_state
-        panels = self._pack(recurrent_kernel.T)
-        # The sums per token give the table's gradient, and the overall sum gives the biases'.
-        indices = np.zeros_like(self._positions) if ids is None else _check_ids(ids, len(inputs))
-        groups, width = 1 if ids is None else len(inputs), recurrence.width
-        sums = aligned(len(self._shards), groups, recurrence.gradient_slots * width)
-        sums.fill(0)
+        input_panels, panels = (products.packing(w.T, jobs) for w in (kernel, recurrent_kernel))
+        products.run(jobs)
 
-        def bind(rank: int, rows: slice, team: tuple[Ints, Ints]) -> Callable[[], None]:
-            arrays = work[rows], d_outputs[rows], d_state[:, rows], panels, sums[rank]
-            return recurrence.backward.bound(*team, *arrays, indices[rows])
+        def bind(rows: slice, place: Place) -> Callable[[], None]:
+            pairs = recurrence.pairs(len(work[rows]), recurrence.cell.gates)
+            arrays = work[rows], d_outputs[rows], d_state[:, rows], panels
+            return recurrence.backward.bound(*place, pairs, *arrays)
 
         self._backward_team.run(bind)
-        totals = sums.sum(axis=0)
         d_kernel, d_recurrent_kernel = aligned(*kernel.shape), aligned(*recurrent_kernel.shape)
+        d_rows, flat = aligned(*rows.shape), _flat(work)
+        # The sums per token give the table's gradient, and the overall sum gives the biases'.
+        totals = aligned(1 if tokens is None else len(tokens), recurrence.gradient_slots * width)
+        groups = np.zeros(indices.size, np.int64) if tokens is None else indices.ravel()
+        parts = products.threads.split(totals.shape[1], 16)
+        summing = [
+            partial(_sum_by_group(), totals[:, part], flat[:, part], groups) for part in parts
+        ]
         # The long jobs come first, so that the short ones can even out the threads' times.
-        jobs, share = list[Task](), 0.5 if ids is None else 1  # of the threads, for a large product
+        jobs, share = [], 0.5 if tokens is None else 1
         if recurrence.is_recurrent:
-            h, d_r = _flat(work)[:, -width:], _flat(work)[:, recurrence.first_r_slot * width :]
-            jobs += self._product(d_recurrent_kernel, h.T, d_r[:, :gates], share)
-        d_x = (_flat(work) if ids is None else totals)[:, :gates]
-        jobs += self._product(d_kernel, _flat(inputs).T, d_x, share)
-        if ids is None:
-            jobs += self._projection(d_inputs, np.zeros(len(kernel), np.float32), d_x, kernel.T)
-        else:
-            jobs += self._product(d_inputs, d_x, kernel.T)
-        self._run(jobs)
-        d_bias = np.stack([totals[:, :gates].sum(0), totals[:, -gates:].sum(0)])
-        return [d_inputs, d_state, d_kernel, d_recurrent_kernel, d_bias]
+            h, d_r = flat[:, -width:], flat[:, recurrence.first_r_slot * width :]
+            jobs += products.product(d_recurrent_kernel, h.T, d_r[:, :gates], share)
+        if tokens is not None:
+            products.run(jobs + summing)
+            jobs, summing = [], []
+        d_x = (flat if tokens is None else totals)[:, :gates]
+        jobs += products.product(d_kernel, rows.T, d_x, 0.5)
+        products.run(jobs + products.projection(d_rows, None, d_x, input_panels) + summing)
 
-    def _projection(self, out: Floats, bias: Floats, inputs: Floats, weights: Floats) -> list[Task]:
-        """Return short jobs that compute out [B, T, any] = inputs @ weights + bias."""
-        matmul, panels = compiled_matmul(*weights.shape, self._recurrence.cpu), self._pack(weights)
-        out, inputs = _flat(out), _flat(inputs)
-        biases, tile_rows = np.broadcast_to(bias, out.shape), self._recurrence.cpu.tile.rows
-        blocks = self._threads.split(len(out), unit=tile_rows, per_thread=3)
-        return [partial(matmul, out[rows], biases[rows], inputs[rows], panels) for rows in blocks]
-
-    def _product(self, out: Floats, left: Floats, right: Floats, share: float = 1) -> list[Task]:
-        """Return long jobs that compute out = left @ right. BLAS packs `left` again in each one."""
-        shards = self._threads.split(out.shape[1], unit=16, per_thread=share)
-        return [partial(np.matmul, left, right[:, part], out=out[:, part]) for part in shards]
-
-    def _run(self, jobs: list[Task]) -> None:
-        self._threads.map(lambda job: job(), jobs)
-
-    def _pack(self, matrix: Floats) -> Floats:
-        is_large = matrix.size >= _MIN_FLOATS_TO_PACK_IN_PARALLEL
-        return pack(matrix, self._recurrence.cpu.tile, self._threads if is_large else ONE_THREAD)
+        d_inputs = d_rows
+        if tokens is not None:
+            d_inputs = aligned(*inputs_shape)
+            d_inputs.fill(0)
+            d_inputs[tokens] = d_rows
+        total = totals.sum(axis=0)
+        d_bias = np.stack([total[:gates], total[-gates:]])
+        return [d_inputs.reshape(inputs_shape), d_state, d_kernel, d_recurrent_kernel, d_bias]
 
 
 @lru_cache(32)
-def _teams(_recurrence: Recurrence, count: int, rows: int, _steps: int) -> tuple[Team, Team]:
+def _teams(recurrence: Recurrence, threads: Threads, rows: int, _steps: int) -> list[Team]:
     """They keep their timings between layers, because PyTorch makes a new layer at every step."""
-    threads = Threads(count)
-    return Team(threads, threads.split(rows)), Team(threads, threads.split(rows))
+    units = threads.split(recurrence.width, recurrence.matmul.tile.columns)
+    return [Team(threads, threads.split(rows), units) for _ in range(2)]
 
 
-def precompile(cell: Cell, width: int) -> None:
-    """Fill the caches with what training will need."""
-    cpu, gates = host_cpu(), cell.gates * width
-    recurrence = compiled_recurrence(cell, width, cpu)
-    _ = recurrence.forward, recurrence.forward_for_training, recurrence.backward
-    _ = compiled_matmul(width, gates, cpu), compiled_matmul(gates, width, cpu)
+@cache
+def _sum_by_group() -> Compiled:
+    def emit(code: Code, totals: Array, rows: Array, groups: Array) -> None:
+        width, columns = host_cpu().tile.lanes, totals.shape[1]
+        for group in code.range(0, totals.shape[0]):
+            for column, lanes in code.vectors(columns, width):
+                totals[group].store(column, totals[group].load(column, lanes).like(0))
+        for row in code.range(0, rows.shape[0]):
+            total = totals[groups[row].load_index()]
+            for column, lanes in code.vectors(columns, width):
+                total.store(column, total.load(column, lanes) + rows[row].load(column, lanes))
+
+    return Compiled(emit, [2, 2, 1], host_cpu())
+
+
+def precompile(cell: Cell, width: int, is_mixed: bool) -> None:
+    """Fill the caches with what training and validation will need."""
+    recurrence = compiled_recurrence(cell, width, matmul_for(host_cpu(), is_mixed))
+    _ = recurrence.forward_for_training, recurrence.backward, _sum_by_group()
+    _ = compiled_recurrence(cell, width, matmul_for(host_cpu(), False)).forward
+    recurrence.matmul.pack(np.zeros((1, 1), np.float32))
 
 
 def _flat(array: Floats) -> Floats:
     return array.reshape(-1, array.shape[-1])
-
-
-def _check_ids(ids: Ints, vocab_size: int) -> Ints:
-    """The compiled code does not check indices, so a bad id would read outside the table."""
-    if ids.min() < 0 or ids.max() >= vocab_size:
-        raise IndexError(f"The ids must be from 0 to {vocab_size - 1}.")
-    return ids.astype(np.int64)

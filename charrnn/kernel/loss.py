@@ -1,59 +1,54 @@
-"""Computes the output layer, the softmax, the loss and their gradients in one pass.
+"""Computes the output layer, the softmax, the loss and their gradients together.
 
 With a vocabulary of thousands of tokens, the logits of a batch take tens of megabytes. Here only
-one block of them exists at a time, and that block fits in the CPU's cache.
+one block of them exists at a time.
 """
 
-from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints, aligned
-from charrnn.kernel.threads import Threads
+from charrnn.kernel.products import Job, Products
 
-_BLOCK_LOGITS = 1 << 21
+_BLOCK_LOGITS = 1 << 22
+_MIN_LOGITS_PER_JOB = 20_000
 
 
 def mean_loss_and_gradients(
-    threads: Threads, features: Floats, kernel: Floats, bias: Floats, targets: Ints
+    products: Products, features: Floats, kernel: Floats, bias: Floats, targets: Ints
 ) -> list[Floats]:
     """Return the loss for targets [N], and its gradients for features [N, H], kernel and bias."""
-    d_features = aligned(*features.shape)
-    block_rows = max(_BLOCK_LOGITS // len(bias), 64)
-    per_target = np.float32(1 / len(targets))
+    jobs, matmul, count = list[Job](), products.matmul, len(targets)
+    panels, transposed = products.packing(kernel, jobs), products.packing(kernel.T, jobs)
+    products.run(jobs)
+    losses, d_features, zeros = aligned(count), aligned(*features.shape), np.zeros_like(features[0])
+    block = aligned(min(max(_BLOCK_LOGITS // len(bias), 64), count), len(bias))
 
-    def run_block(rows: slice) -> list[Floats]:
-        x = features[rows]
-        # The logits are [V, rows], because NumPy's reductions are then fast for any V.
-        logits = kernel.T @ x.T
-        logits += bias[:, None]
-        logits -= logits.max(axis=0)
-        at_targets = targets[rows], np.arange(len(x))
+    def run(first: int, part: slice) -> Floats:
+        """Turn these rows of the block into the logits' gradient, and return the bias's."""
+        rows, logits = slice(first + part.start, first + part.stop), block[part]
+        matmul(logits, np.broadcast_to(bias, logits.shape), features[rows], panels)
+        logits -= logits.max(axis=1, keepdims=True)
+        at_targets = np.arange(len(logits)), targets[rows]
         target_logits = logits[at_targets]
         exps = np.exp(logits, out=logits)
-        totals = exps.sum(axis=0)
-        loss = (np.log(totals) - target_logits).sum(keepdims=True) * per_target
-
-        # d_logits = (exps - totals * one_hot) * scale. It is cheaper to scale the smaller arrays.
+        totals = exps.sum(axis=1)
+        losses[rows] = np.log(totals) - target_logits
         exps[at_targets] -= totals
-        scale = per_target / totals
-        np.multiply(exps.T @ kernel.T, scale[:, None], out=d_features[rows])
-        return [loss, (x.T * scale) @ exps.T, exps @ scale]
+        exps *= 1 / (count * totals[:, None])
+        matmul(d_features[rows], np.broadcast_to(zeros, features[rows].shape), exps, transposed)
+        return exps.sum(axis=0)
 
-    def run(rows: slice) -> list[Floats]:
-        starts = range(rows.start, rows.stop, block_rows)
-        blocks = (slice(start, min(start + block_rows, rows.stop)) for start in starts)
-        return _sum_in_order(map(run_block, blocks))
-
-    loss, d_kernel, d_bias = _sum_in_order(threads.map(run, threads.split(len(targets))))
-    return [loss.reshape(()), d_features, d_kernel, d_bias]
-
-
-def _sum_in_order(results: Iterable[list[Floats]]) -> list[Floats]:
-    """Add all results to the first one, in a fixed order, so that runs are reproducible."""
-    remaining = iter(results)
-    totals = next(remaining)
-    for result in remaining:
-        for total, array in zip(totals, result, strict=True):
-            total += array
-    return totals
+    d_kernel, d_bias = aligned(*kernel.shape), np.zeros_like(bias)
+    for first in range(0, count, len(block)):
+        x, more = (
+            features[first : first + len(block)],
+            aligned(*kernel.shape) if first else d_kernel,
+        )
+        parts = products.threads.split(len(x), min_size=_MIN_LOGITS_PER_JOB // len(bias))
+        d_bias += sum(products.threads.map(partial(run, first), parts))
+        products.run(products.product(more, x.T, block[: len(x)]))
+        if first:
+            d_kernel += more
+    return [np.asarray(losses.mean(), np.float32), d_features, d_kernel, d_bias]

@@ -4,7 +4,7 @@ backends/optimizers.py has the same rules as Keras optimizers, which every other
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -14,11 +14,15 @@ from charrnn.arrays import Floats, Weights, aligned
 from charrnn.kernel.codegen import Array, Code, Value
 from charrnn.kernel.compiler import Compiled, host_cpu
 from charrnn.kernel.newton_schulz import orthogonalizer
+from charrnn.kernel.products import Products
 from charrnn.kernel.threads import Threads
 
 MOMENTUM = 0.9  # This is Muon's momentum and Adam's first beta.
 MUON_RMS = 0.2  # Muon's update is scaled to about the size of Adam's, so one rate suits both.
 FIRST_REFRESHES = 4  # The momentum changes quickly in the first steps.
+_SHARD_FLOATS = 150_000
+
+Shard = tuple[slice, slice]
 
 
 class Rule(NamedTuple):
@@ -37,10 +41,20 @@ class FusedOptimizer:
         shapes: dict[str, tuple[int, ...]],
         matrices: Collection[str],
         rule: Rule,
-        threads: Threads,
+        products: Products,
     ) -> None:
-        self._matrices, self._rule, self._threads = matrices, rule, threads
-        self._largest_first = sorted(shapes, key=lambda name: -math.prod(shapes[name]))
+        self._matrices, self._rule, self._products = matrices, rule, products
+        # Each job takes a shard that fits in a core's cache. Muon's shards are whole columns.
+        self._shards: list[tuple[str, Shard]] = []
+        for name in sorted(shapes, key=lambda name: name not in matrices):
+            shape, size = shapes[name], math.prod(shapes[name])
+            is_wide = name in matrices and shape[0] <= shape[1]
+            length = max(shape) if name in matrices else size
+            parts = Threads(math.ceil(size / _SHARD_FLOATS)).split(length, 16)
+            is_tall = name in matrices and not is_wide
+            self._shards += [
+                (name, np.s_[part, :] if is_tall else np.s_[:, part]) for part in parts
+            ]
         self.state: dict[str, np.ndarray] = {"iterations": np.zeros((), np.int64)}
         for name, shape in shapes.items():
             slots = {"momentum": shape}
@@ -52,44 +66,76 @@ class FusedOptimizer:
 
     def update(self, weights: Weights, gradients: Weights, rate: float, out: Weights) -> float:
         """Write the new weights to `out`, which may be `weights`. Return the gradient's norm."""
-        rule, names = self._rule, self._largest_first
-        norm = math.hypot(*self._threads.map(lambda name: _norm(gradients[name]), names))
+        rule, threads, state = self._rule, self._products.threads, self.state
+
+        def part(array: Floats, name: str, shard: Shard) -> Floats:
+            if not array.flags.c_contiguous:  # `reshape` would copy it.
+                raise TypeError("The optimizer can't use an array that is not contiguous.")
+            return (array if name in self._matrices else array.reshape(1, -1))[shard]
+
+        flat = [gradient.reshape(-1) for gradient in gradients.values()]
+        pieces = [
+            g[i : i + 4 * _SHARD_FLOATS] for g in flat for i in range(0, g.size, 4 * _SHARD_FLOATS)
+        ]
+        norm = math.hypot(*threads.map(_norm, pieces))
         clipping = rule.grad_clip / max(norm, rule.grad_clip) if math.isfinite(norm) else math.nan
-        decay, step = 1 - rate * rule.weight_decay, int(self.state["iterations"]) + 1
-        adam_rate = rate * math.sqrt(1 - rule.beta_2**step) / (1 - MOMENTUM**step)
+        decay, step = 1 - rate * rule.weight_decay, int(state["iterations"])
+        adam_rate = rate * math.sqrt(1 - rule.beta_2 ** (step + 1)) / (1 - MOMENTUM ** (step + 1))
 
-        def update(name: str) -> None:
-            weight, gradient = weights[name], gradients[name]
-            if name in self._matrices:
-                change, scale = self._muon_change(name, gradient, clipping)
-                scale *= rate * MUON_RMS * math.sqrt(max(weight.shape))
-                _elementwise(_subtract, [out[name]], [weight, change], [decay, scale])
-                return
-            moments = [self.state[f"{name}.{slot}"] for slot in ("momentum", "velocity")]
-            scalars = [clipping, decay, adam_rate, 1 - rule.beta_2, rule.epsilon]
-            _elementwise(_adam, [out[name], *moments], [weight, *moments, gradient], scalars)
+        is_due = step < FIRST_REFRESHES or step % rule.muon_interval == 0
+        stale = [name for name in self._matrices if is_due or not state[f"{name}.update_norm"]]
+        fresh = threads.map(lambda name: self._refresh(name, gradients[name], clipping), stale)
+        matrices = {name: state.get(f"{name}.orthogonalizer") for name in self._matrices}
+        matrices |= dict(zip(stale, fresh, strict=True))
 
-        self._threads.map(update, names)
-        self.state["iterations"] += 1
+        def begin(job: tuple[str, Shard]) -> tuple[Floats, float] | None:
+            """Finish a shard of Adam's, or return the change of one of Muon's and its norm."""
+            name = job[0]
+            momentum, gradient = part(state[f"{name}.momentum"], *job), part(gradients[name], *job)
+            if (matrix := matrices.get(name)) is None:
+                moments = [momentum, part(state[f"{name}.velocity"], *job)]
+                scalars = [clipping, decay, adam_rate, 1 - rule.beta_2, rule.epsilon]
+                inputs = [part(weights[name], *job), *moments, gradient]
+                _elementwise(_adam, [part(out[name], *job), *moments], inputs, scalars)
+                return None
+            ahead, change = aligned(*gradient.shape), aligned(*gradient.shape)
+            _elementwise(_nesterov, [momentum, ahead], [momentum, gradient], [clipping])
+            is_tall = len(weights[name]) > weights[name].shape[1]
+            self._products.multiply(change, *((ahead, matrix.T) if is_tall else (matrix, ahead)))
+            return change, _norm(change)
+
+        begun = zip(self._shards, threads.map(begin, self._shards), strict=True)
+        changes, scales = [(job, *result) for job, result in begun if result], {}
+        for (
+            name
+        ) in self._matrices:  # A reused matrix gives an update of the size that it gave first.
+            size = math.hypot(*(own for job, _, own in changes if job[0] == name))
+            target = state.get(f"{name}.update_norm", np.zeros(()))
+            if name in stale:
+                target[...] = size
+            scales[name] = rate * muon_scale(weights[name].shape) * float(target) / (size + 1e-12)
+
+        def finish(item: tuple[tuple[str, Shard], Floats, float]) -> None:
+            (name, shard), change, _ = item
+            inputs = [weights[name][shard], change]
+            _elementwise(_subtract, [out[name][shard]], inputs, [decay, scales[name]])
+
+        threads.map(finish, changes)
+        state["iterations"] += 1
         return norm
 
-    def _muon_change(self, name: str, gradient: Floats, clipping: float) -> tuple[Floats, float]:
-        """Return the orthogonalised momentum, and the factor that restores its norm."""
+    def _refresh(self, name: str, gradient: Floats, clipping: float) -> Floats:
+        """Return the matrix that orthogonalises the momentum which this step will have."""
         momentum, ahead = self.state[f"{name}.momentum"], aligned(*gradient.shape)
-        _elementwise(_nesterov, [momentum, ahead], [momentum, gradient], [clipping])
-        is_tall, size = len(ahead) > ahead.shape[1], min(ahead.shape)
-        matrix = self.state.get(f"{name}.orthogonalizer", aligned(size, size))
-        target = self.state.get(f"{name}.update_norm", np.zeros(()))
-        step = self.state["iterations"]
-        refreshes = step < FIRST_REFRESHES or step % self._rule.muon_interval == 0 or not target
-        if refreshes:
-            gram = ahead.T @ ahead if is_tall else ahead @ ahead.T
-            matrix[...] = orthogonalizer(gram, gram.trace() ** 0.5, np.eye(size, dtype=np.float32))
-        change = ahead @ matrix.T if is_tall else matrix @ ahead
-        norm = _norm(change)
-        if refreshes:
-            target[...] = norm
-        return change, float(target) / (norm + 1e-12)
+        _elementwise(_nesterov, [ahead, ahead], [momentum, gradient], [clipping])
+        gram = ahead.T @ ahead if len(ahead) > ahead.shape[1] else ahead @ ahead.T
+        matrix = self.state.get(f"{name}.orthogonalizer", gram)
+        matrix[...] = orthogonalizer(gram, gram.trace() ** 0.5, np.eye(len(gram), dtype=np.float32))
+        return matrix
+
+
+def muon_scale(shape: Sequence[int]) -> float:
+    return MUON_RMS * math.sqrt(max(shape))
 
 
 def _norm(array: Floats) -> float:
@@ -120,11 +166,9 @@ Formula = Callable[..., list[Value]]
 def _elementwise(
     formula: Formula, outputs: list[Floats], inputs: list[Floats], scalars: list[float]
 ) -> None:
-    """Compute outputs = formula(*inputs, *scalars) for contiguous arrays of one size."""
-    if not all(array.flags.c_contiguous for array in outputs):  # `reshape` would copy it.
-        raise TypeError("The optimizer can't write to an array that is not contiguous.")
+    """Compute outputs = formula(*inputs, *scalars) for matrices of one shape."""
     function = _compiled(formula, len(outputs), len(inputs), len(scalars))
-    function(np.array(scalars, np.float32), *(array.reshape(-1) for array in outputs + inputs))
+    function(np.array(scalars, np.float32), *outputs, *inputs)
 
 
 @cache
@@ -132,13 +176,11 @@ def _compiled(formula: Formula, outputs: int, inputs: int, scalars: int) -> Comp
     width = host_cpu().tile.lanes
 
     def emit(code: Code, numbers: Array, *arrays: Array) -> None:
-        size = arrays[0].shape[0]
-        whole = size / width * width
-        for start, stop, lanes in (code.index(0), whole, width), (whole, size, 1):
-            constants = [numbers.broadcast(index, lanes) for index in range(scalars)]
-            for index in code.range(start, stop, lanes):
-                values = [array.load(index, lanes) for array in arrays[outputs:]]
-                for array, result in zip(arrays, formula(*values, *constants), strict=False):
-                    array.store(index, result)
+        constants = {n: [numbers.broadcast(i, n) for i in range(scalars)] for n in (width, 1)}
+        for row in code.range(0, arrays[0].shape[0]):
+            for index, lanes in code.vectors(arrays[0].shape[1], width):
+                values = [array[row].load(index, lanes) for array in arrays[outputs:]]
+                for array, result in zip(arrays, formula(*values, *constants[lanes]), strict=False):
+                    array[row].store(index, result)
 
-    return Compiled(emit, [1] * (1 + outputs + inputs), host_cpu())
+    return Compiled(emit, [1] + [2] * (outputs + inputs), host_cpu())

@@ -4,7 +4,9 @@ import itertools
 import math
 import os
 import threading
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from queue import SimpleQueue
 from typing import TypeVar, cast
@@ -17,20 +19,24 @@ Task = tuple[Callable[[], object], SimpleQueue[object]]  # a job and the queue f
 
 
 def usable_cores() -> int:
-    """Count the cores that this process may use, which a container's CPU quota can limit."""
+    """Count the physical cores that this process may use, which a container's quota can limit.
+    A second thread on one core adds nothing to a matrix product."""
     import loky  # This import is slow.
 
-    return int(loky.cpu_count())
+    with warnings.catch_warnings(action="ignore"):  # It then counts the logical ones.
+        return int(loky.cpu_count(only_physical_cores=True))
 
 
+@dataclass(frozen=True)
 class Threads:
-    def __init__(self, count: int) -> None:
-        self.count = count
+    count: int
 
-    def split(self, length: int, unit: int = 1, per_thread: float = 1) -> list[slice]:
+    def split(
+        self, length: int, unit: int = 1, per_thread: float = 1, min_size: int = 1
+    ) -> list[slice]:
         """Split `length` into nearly equal shards of whole units, at most `per_thread` each."""
         units = math.ceil(length / unit)
-        shards = max(min(math.ceil(self.count * per_thread), units), 1)
+        shards = max(min(math.ceil(self.count * per_thread), units, length // max(min_size, 1)), 1)
         borders = [min(length, units * k // shards * unit) for k in range(shards + 1)]
         return list(itertools.starmap(slice, itertools.pairwise(borders)))
 
@@ -60,9 +66,6 @@ class Threads:
 
         self.run([work] * max(min(self.count, len(items)), 1))
         return [results[index] for index in range(len(items))]
-
-
-ONE_THREAD = Threads(1)
 
 
 @cache

@@ -203,10 +203,10 @@ class TrainOptions(DataOptions):
         "auto", "`fused` (our CPU kernel), `keras` (Keras's own layers) or `auto`.",
         one_of("auto", "fused", "keras"), group="Hardware", rules=_HARDWARE)
     threads: int | None = option(
-        None, "The number of CPU threads. By default all cores are used.",
+        None, "The number of CPU threads. By default, the physical cores that a step can use.",
         between(1, 1024), group="Hardware", rules=_HARDWARE, tags=["auto"])
     precision: str = option(
-        "float32", "`mixed` computes in float16, which is faster on a GPU.",
+        "float32", "`mixed` multiplies in float16 on a GPU, and in bfloat16 on a CPU.",
         one_of("float32", "mixed"), group="Hardware", rules=_HARDWARE)
     # fmt: on
 
@@ -214,8 +214,6 @@ class TrainOptions(DataOptions):
         super().__post_init__()
         if self.from_scratch and self.init_from:
             raise CharRNNError("Give --from_scratch or --init_from, not both.")
-        if self.kernel == "fused" and self.precision == "mixed":
-            raise CharRNNError("--kernel fused computes in float32. Remove --precision mixed.")
 
     def with_absolute_paths(self) -> Self:
         """As they are stored: paths that work from any folder, and URLs without their secrets."""

@@ -88,9 +88,8 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
         if is_waiting and options.kernel != "keras" and find_spec("llvmlite"):
             from charrnn.kernel.layer import precompile
 
-            precompile(
-                cell, start.model.architecture.rnn_size if start else options.rnn_size or 128
-            )
+            width = start.model.architecture.rnn_size if start else options.rnn_size or 128
+            precompile(cell, width, options.precision == "mixed")
         return start, obstacle
 
     with ThreadPoolExecutor(1) as pool:

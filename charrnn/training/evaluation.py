@@ -185,7 +185,7 @@ class Evaluator:
             sampled = [-log_softmax(step(ids[[t]]))[0, ids[t + 1]] for t in range(_CHECKED_STEPS)]
             error = np.abs(sampled - trained) / (1 + np.abs(sampled))
         is_rough = devices.on_gpu or inputs.config.precision == "mixed"
-        if (error > (1e-2 if is_rough else 1e-4)).any():
+        if (error > (5e-2 if is_rough else 1e-4)).any():
             raise CharRNNError(
                 f"The network in {path} gives other results for one character at a time, so it "
                 "couldn't generate.\nChange a recurrent layer's activations only through its cell. "

@@ -63,7 +63,7 @@ def ancestors(operation):
 
 
 def test_mixed_precision_skips_a_step_that_overflows():
-    trainer = trainer_for(random_model(), precision="mixed", batch_size=4)
+    trainer = trainer_for(random_model(), precision="mixed", kernel="keras", batch_size=4)
     before = trainer.model.head.get_weights()[0]
     for scale, moves in [(2.0**40, False), (2.0**10, True)]:
         trainer.loss_scale.assign(scale)
@@ -72,10 +72,11 @@ def test_mixed_precision_skips_a_step_that_overflows():
         assert (float(trainer.loss_scale.numpy()) > scale) == moves
 
 
-def test_mixed_precision_trains_like_float32(text_file):
+@pytest.mark.parametrize("kernel", ["fused", "keras"])
+def test_mixed_precision_trains_like_float32(text_file, kernel):
     options = TINY | {"data": text_file, "num_layers": 1, "max_steps": 30, "weight_dropout": 0.1}
     for precision in ("mixed", "float32"):
-        charrnn.train(precision=precision, save_dir=precision, **options)
+        charrnn.train(precision=precision, kernel=kernel, save_dir=precision, **options)
     half, full = ([row["train_loss"] for row in metrics(name)] for name in ("mixed", "float32"))
     assert half != full
     assert half == pytest.approx(full, abs=0.05)
@@ -145,6 +146,12 @@ def test_a_cell_without_a_gpu_operator_trains_on_the_faster_device(monkeypatch, 
 def test_a_container_quota_limits_the_threads(monkeypatch):
     monkeypatch.setattr(loky.backend.context, "_cpu_count_cgroup", lambda _: 1)
     assert Devices(TrainOptions(), lstm, Cluster()).threads == 1
+
+
+def test_a_small_job_leaves_out_cores_unless_threads_is_given(monkeypatch):
+    monkeypatch.setattr("charrnn.backends.base.usable_cores", lambda: 64)
+    assert "CPU, 2 threads" in trainer_for(random_model()).devices.description
+    assert trainer_for(random_model(), threads=5).devices.products.threads.count == 5
 
 
 def test_running_out_of_memory_names_the_flags(refused, text_file, monkeypatch):

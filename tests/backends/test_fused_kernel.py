@@ -20,7 +20,8 @@ from charrnn.inference.numpy_model import NumpyNetwork
 from charrnn.kernel import codegen
 from charrnn.kernel import loss as fused_loss
 from charrnn.kernel.compiler import TILES, Compiled, host_cpu
-from charrnn.kernel.matmul import compiled_matmul, pack
+from charrnn.kernel.matmul import Matmul, matmul_for
+from charrnn.kernel.products import Products
 from charrnn.kernel.team import Team
 from charrnn.kernel.threads import Threads
 from charrnn.network import Dropout
@@ -30,6 +31,14 @@ from charrnn.network.reference import Reference as Model
 def with_tile(vectors):
     """LLVM splits or joins vectors to fit, so any tile runs on any CPU."""
     return host_cpu()._replace(simd=vectors)
+
+
+def products_for(threads, vectors=None, is_mixed=False):
+    return Products(Threads(threads), with_tile(vectors) if vectors else host_cpu(), is_mixed)
+
+
+def to_bfloat16(array):
+    return tf.cast(tf.cast(array, tf.bfloat16), tf.float32).numpy()
 
 
 def keras_model(cell, width, vocab_size):
@@ -51,17 +60,18 @@ def values_and_gradients(model, x, y, state, rates):
     return [model(x, state)[0], loss, last, *map(tf.convert_to_tensor, gradients)]
 
 
-def assert_matches_keras(cell, width, batch, steps, vocab_size, threads, rates, vectors):
+def assert_matches_keras(
+    cell, width, batch, steps, vocab_size, threads, rates, vectors, is_mixed=False
+):
     model, rng = keras_model(cell, width, vocab_size), np.random.default_rng(0)
     x, y = tf.constant(rng.integers(vocab_size, size=(2, batch, steps)))
     state = rng.uniform(-1, 1, model.architecture.state_shape(batch)).astype(np.float32)
-    expected, kernel = values_and_gradients(model, x, y, state, rates), FusedKernel(threads)
-    kernel.cpu = with_tile(vectors)
-    model.use(kernel)
+    expected = values_and_gradients(model, x, y, state, rates)
+    model.use(FusedKernel(products_for(threads, vectors, is_mixed)))
     for actual, reference in zip(
         values_and_gradients(model, x, y, state, rates), expected, strict=True
     ):
-        atol = 5e-5 * np.abs(reference).max() + 1e-9
+        atol = (3e-2 if is_mixed else 5e-5) * np.abs(reference).max() + 1e-9
         np.testing.assert_allclose(actual, reference, rtol=1e-4, atol=atol)
 
 
@@ -86,8 +96,9 @@ def test_each_built_in_cell_matches_keras(cell):
 
 
 @pytest.mark.parametrize("vectors", TILES)
-def test_each_tile_matches_keras_with_whole_and_partial_vectors(vectors):
-    assert_matches_keras("lstm", 83, 23, 13, 5, 2, (0, 0, 0, 0), vectors)
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_each_tile_matches_keras_with_whole_and_partial_vectors(vectors, is_mixed):
+    assert_matches_keras("lstm", 83, 23, 13, 5, 2, (0, 0, 0, 0), vectors, is_mixed)
 
 
 @pytest.mark.parametrize("vectors", TILES)
@@ -120,7 +131,7 @@ def test_only_a_large_job_is_compiled():
 def test_the_loss_is_the_same_in_many_blocks(monkeypatch):
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape).astype(np.float32) for shape in [(300, 8), (8, 50), (50,)]]
-    arguments = Threads(2), *arrays, rng.integers(50, size=300)
+    arguments = products_for(2), *arrays, rng.integers(50, size=300)
     whole = fused_loss.mean_loss_and_gradients(*arguments)
     monkeypatch.setattr(fused_loss, "_BLOCK_LOGITS", 1)
     for actual, reference in zip(
@@ -130,9 +141,10 @@ def test_the_loss_is_the_same_in_many_blocks(monkeypatch):
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru", "nas"])
-def test_nan_stays_nan_and_in_its_row(cell):
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_nan_stays_nan_and_in_its_row(cell, is_mixed):
     model = keras_model(cell, 32, 5)
-    model.use(FusedKernel(2))
+    model.use(FusedKernel(products_for(2, is_mixed=is_mixed)))
     state = np.zeros(model.architecture.state_shape(7), np.float32)
     state[0, 0, 3, 0] = np.nan
     logits, _ = model(np.zeros((7, 4), np.int32), state)
@@ -142,14 +154,27 @@ def test_nan_stays_nan_and_in_its_row(cell):
 
 @pytest.mark.parametrize("vectors", TILES)
 @pytest.mark.parametrize(("depth", "columns"), [(1, 1), (37, 64), (300, 141)])
-def test_matmul_matches_numpy(vectors, depth, columns):
-    rng, cpu = np.random.default_rng(0), with_tile(vectors)
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_matmul_matches_numpy(vectors, depth, columns, is_mixed):
+    rng, matmul = np.random.default_rng(0), matmul_for(with_tile(vectors), is_mixed)
+    rounded = to_bfloat16 if is_mixed else np.asarray
     for rows in [*range(1, 14), 233]:
         shapes = (rows, columns), (rows, depth), (depth, columns)
         out, inputs, weights = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
-        expected = out + inputs @ weights
-        compiled_matmul(depth, columns, cpu)(out, out, inputs, pack(weights, cpu.tile))
+        inputs[0, 0], weights[0, 0] = 1 + 2**-8, 1 + 3 * 2**-8  # These are ties.
+        expected = out + rounded(inputs) @ rounded(weights)
+        matmul(out, out, inputs, matmul.pack(np.asarray(weights, order="CF"[rows % 2])))
         np.testing.assert_allclose(out, expected, atol=1e-4)
+
+
+@pytest.mark.skipif(not host_cpu().has_bfloat16, reason="this CPU lacks AVX-512 BF16")
+def test_the_bfloat16_instruction_gives_the_bits_of_the_portable_code():
+    inputs, weights = np.random.default_rng(0).normal(size=(2, 77, 77)).astype(np.float32)
+    outs = np.zeros((2, 77, 77), np.float32)
+    for out, cpu in zip(outs, [host_cpu(), with_tile("avx2")], strict=True):
+        matmul = Matmul(cpu, is_mixed=True)
+        matmul(out, out, inputs, matmul.pack(weights))
+    np.testing.assert_array_equal(*outs)
 
 
 def test_tanh_is_accurate_to_float32():
@@ -170,7 +195,7 @@ def test_threads_get_the_same_bits_together_as_apart(monkeypatch, cell, batch, t
     model, rng = keras_model(cell, 83, 5), np.random.default_rng(0)
     x, y = tf.constant(rng.integers(5, size=(2, batch, 9)))
     state = rng.uniform(-1, 1, model.architecture.state_shape(batch)).astype(np.float32)
-    model.use(FusedKernel(threads))
+    model.use(FusedKernel(products_for(threads, is_mixed=cell == "gru")))
     results = []
     for together in False, True:
         monkeypatch.setattr(Team, "works_together", lambda _, together=together: together)
@@ -181,16 +206,17 @@ def test_threads_get_the_same_bits_together_as_apart(monkeypatch, cell, batch, t
 
 @pytest.mark.parametrize("faster", [False, True])
 def test_a_team_mostly_works_in_the_faster_way_and_notices_a_change(monkeypatch, faster):
-    clock, ways, team = [0.0], [], Team(Threads(2), [slice(0, 1), slice(1, 2)])
+    halves = [slice(0, 1), slice(1, 2)]
+    clock, ways, team = [0.0], [], Team(Threads(2), halves, halves)
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
 
-    def work(rank, rows):
-        if not rank:
+    def work(rows, job):
+        if not (rows.start or job[0]):
             ways.append(rows == slice(None))
             clock[0] += 1 if ways[-1] == (faster if len(ways) <= 200 else not faster) else 3
 
     for _ in range(400):
-        team.run(lambda rank, rows, _: partial(work, rank, rows))
+        team.run(lambda rows, place: partial(work, rows, place[0]))
     assert ways[:200].count(faster) > 190
     assert ways[300:].count(not faster) > 95
 
@@ -198,7 +224,7 @@ def test_a_team_mostly_works_in_the_faster_way_and_notices_a_change(monkeypatch,
 def test_an_interrupted_thread_leaves_none_waiting_for_it(monkeypatch):
     def emit(code, job, counter):
         for wanted in 2, 4:
-            code.barrier(counter, code.index(wanted), job[4].load_index())
+            code.barrier(counter, code.index(wanted), job[3].load_index())
 
     def interrupt():
         raise KeyboardInterrupt
@@ -206,8 +232,8 @@ def test_an_interrupted_thread_leaves_none_waiting_for_it(monkeypatch):
     waits, threads = Compiled(emit, [1, 1], host_cpu()), Threads(2)
     monkeypatch.setattr(Team, "works_together", lambda _: True)
     with pytest.raises(KeyboardInterrupt):
-        Team(threads, threads.split(2)).run(
-            lambda rank, _, team: waits.bound(*team) if rank else interrupt
+        Team(threads, threads.split(2), threads.split(2)).run(
+            lambda _, place: waits.bound(*place) if place[0][0] else interrupt
         )
     assert threads.run([int, str]) == [0, ""]
 

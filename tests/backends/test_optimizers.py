@@ -5,12 +5,20 @@ import numpy as np
 import pytest
 
 from charrnn.backends.optimizers import make_optimizer, optimizer_variables, rule_of, suits_muon
+from charrnn.kernel.compiler import host_cpu
 from charrnn.kernel.optimizer import FusedOptimizer
+from charrnn.kernel.products import Products
 from charrnn.kernel.threads import Threads
 from charrnn.options import RunConfig
 
 SHAPES = {"wide": (12, 37), "tall": (21, 5), "idle": (3, 8), "embedding": (7, 12), "bias": (37,)}
 RATE, STEPS = 0.01, 11
+PRODUCTS = Products(Threads(2), host_cpu())
+
+
+@pytest.fixture(autouse=True)
+def several_shards(monkeypatch):
+    monkeypatch.setattr("charrnn.kernel.optimizer._SHARD_FLOATS", 30)
 
 
 def arrays(seed):
@@ -45,7 +53,7 @@ def test_the_fused_optimizer_has_the_weights_and_the_state_of_the_one_for_keras(
     reference = make_optimizer(options)
     expected = run_keras(reference, options.grad_clip)
     matrices = [key for key, weight in expected.items() if name == "muon" and suits_muon(weight)]
-    fused, weights = FusedOptimizer(SHAPES, matrices, rule_of(options), Threads(2)), arrays(0)
+    fused, weights = FusedOptimizer(SHAPES, matrices, rule_of(options), PRODUCTS), arrays(0)
     for step in range(STEPS):
         gradients = gradients_at(step)
         norm = fused.update(weights, gradients, RATE, weights)
@@ -73,7 +81,7 @@ def test_an_interval_of_1_is_standard_muon_and_a_longer_one_is_not():
 
 def test_a_reused_orthogonalizer_gives_an_update_of_the_same_size():
     options = RunConfig(weight_decay=0, muon_interval=16)
-    fused, weights = FusedOptimizer(SHAPES, ["wide"], rule_of(options), Threads(1)), arrays(0)
+    fused, weights = FusedOptimizer(SHAPES, ["wide"], rule_of(options), PRODUCTS), arrays(0)
     sizes = []
     for step in range(18):
         before = weights["wide"].copy()

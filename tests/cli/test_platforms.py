@@ -13,6 +13,7 @@ from helpers import ROOT, corpus_of
 from charrnn import arrays, errors
 from charrnn.cells.builtin import lstm
 from charrnn.kernel import compiler, optimizer, recurrence
+from charrnn.kernel.matmul import Matmul
 
 
 @pytest.mark.parametrize("script", ["train.py", "sample.py"])
@@ -73,9 +74,8 @@ def test_triton_gets_its_objects_collected_at_exit(has_triton):
     assert result.stdout.strip() == str(not has_triton)
 
 
-@pytest.mark.parametrize("name", ["neoverse-v1", "neoverse-v2", "cortex-x3", "apple-m1"])
-def test_code_for_arm_has_no_sve_instructions(monkeypatch, name):
-    """This compiles the optimizer and a layer for that CPU, and reads the assembly."""
+def assembly_for(monkeypatch, triple):
+    """Return the list to which compiling adds its assembly, in place of making a function."""
     llvm, listings = compiler.llvm, []
 
     def list_code(module, machine):
@@ -84,13 +84,31 @@ def test_code_for_arm_has_no_sve_instructions(monkeypatch, name):
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    monkeypatch.setattr(compiler.platform, "machine", lambda: "aarch64")
-    monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: name)
-    monkeypatch.setattr(llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: triple)
     monkeypatch.setattr(llvm, "create_mcjit_compiler", list_code)
+    return listings
+
+
+def test_mixed_precision_compiles_to_the_bfloat16_instruction_with_its_sums_in_registers(
+    monkeypatch,
+):
+    listings = assembly_for(monkeypatch, "x86_64-unknown-linux-gnu")
+    cpu = compiler.CPU("avx512", "cooperlake", "+avx512f,+avx512bf16")
+    assert recurrence.Recurrence(lstm, 20, Matmul(cpu, is_mixed=True)).backward
+    blocks = re.split(r"\n\.LBB\w+:", "".join(listings))
+    loop = max(blocks, key=lambda block: block.count("vdpbf16ps")).partition("\n\tj")[0]
+    assert loop.count("vdpbf16ps") == 20 and not re.search(r"zmm.*\(%rsp|\(%rsp.*zmm", loop)
+    assert "pause" in listings[-1]
+
+
+@pytest.mark.parametrize("name", ["neoverse-v1", "neoverse-v2", "cortex-x3", "apple-m1"])
+def test_code_for_arm_has_no_sve_instructions(monkeypatch, name):
+    listings = assembly_for(monkeypatch, "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(compiler.platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(compiler.llvm, "get_host_cpu_name", lambda: name)
     cpu = compiler.host_cpu.__wrapped__()
     monkeypatch.setattr(optimizer, "host_cpu", lambda: cpu)
     optimizer._compiled.__wrapped__(optimizer._adam, 3, 4, 5)
-    assert recurrence.Recurrence(lstm, 20, cpu).backward
+    assert recurrence.Recurrence(lstm, 20, Matmul(cpu, is_mixed=False)).backward
     assert "fmla" in "".join(listings)
     assert not re.search(r"\b(ptrue|z\d+\.[bhsd])\b", "".join(listings))

@@ -120,7 +120,6 @@ def test_a_derived_batch_can_be_shared_by_the_replicas():
         ("--val_frac 0.5 --test_frac 0.5", "nothing to train on"),
         ("--val_frac 0 --patience 2", "--patience"),
         ("--shuffle_buffer 5", "--sampling random"),
-        ("--kernel fused --precision mixed", "--kernel"),
         ("--rnn_size 16384 --num_layers 100", "GB of memory"),
         ("--remove a{99999999999}", "--remove"),
         ("--device tpu", "--device"),
