@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 from common import CHARRNN, describe_machine, print_header, print_row, run
-from rounds import Job, contest, times_of, with_range
+from rounds import Job, contest, with_range
 
 import charrnn
 
-PLAIN = {"particles": 1, "allow_copies": True}  # The peer only samples, too.
+PLAIN = {"particles": 1}  # The peer only samples, too. Unlike charrnn, it does not check for copies.
 
 
 class Case(NamedTuple):
@@ -28,25 +28,29 @@ class Case(NamedTuple):
     save_dir: str = ""
 
     def text(self) -> str:
-        return charrnn.load(self.save_dir).generate(n=self.length, seed=0, **PLAIN)
+        return charrnn.load(self.save_dir).generate(n=self.length, seed=0, allow_copies=True, **PLAIN)
 
 
 CASES = [
     Case("One sample of 500", 1, 500),  # This is too short for compiling to pay off.
-    Case("One sample of 20,000", 1, 20_000),
-    Case("100 samples of 500", 100, 500),
+    Case("100 samples of 2,000", 100, 2000),
     Case("Scoring 20,000", 0, 20_000),
 ]
 
 
-def charrnn_job(case: Case) -> Job:
+def charrnn_job(case: Case, allow_copies: bool = False) -> Job:
     model = charrnn.load(case.save_dir)
     if not case.samples:
         text = case.text()
         return lambda: model.score(text)
+    options = PLAIN | {"n": case.length, "allow_copies": allow_copies}
     if case.samples == 1:
-        return lambda: "".join(model.stream(n=case.length, **PLAIN))
-    return lambda: model.generate(n=case.length, num_samples=case.samples, **PLAIN)
+        return lambda: "".join(model.stream(**options))
+    return lambda: model.generate(num_samples=case.samples, **options)
+
+
+def unchecked_job(case: Case) -> Job:
+    return charrnn_job(case, allow_copies=True)
 
 
 def onnxruntime_job(case: Case) -> Job:
@@ -85,15 +89,15 @@ def main() -> None:
     args = parser.parse_args()
 
     print(describe_machine("numpy", "llvmlite", "onnxruntime"))
-    with contest([charrnn_job, onnxruntime_job], args.rounds, turn=0.3) as measure:
+    with contest([charrnn_job, unchecked_job, onnxruntime_job], args.rounds, turn=0.3) as measure:
         for save_dir in args.save_dirs:
             print(f"\n{charrnn.load(save_dir)}\n")
-            print_header("Job", "charrnn", "onnxruntime", "Ratio (range)")
+            print_header("Job", "charrnn", "--allow_copies", "onnxruntime", "Speed-up", "Check")
             for case in CASES:
-                rounds = measure(case._replace(save_dir=save_dir))
-                ours, theirs = rates = max(case.samples, 1) * case.length / times_of(rounds)
+                seconds = measure(case._replace(save_dir=save_dir))
+                ours, unchecked, theirs = rates = max(case.samples, 1) * case.length / seconds
                 medians = (f"{np.median(rate):,.0f}" for rate in rates)
-                print_row(case.name, *medians, with_range(ours / theirs))
+                print_row(case.name, *medians, with_range(ours / theirs), with_range(unchecked / ours))
 
     sample = *CHARRNN, "sample", "--save_dir", args.save_dirs[0], "-n", 1
     framework = sys.executable, "-c", "import tensorflow"

@@ -1,4 +1,4 @@
-"""Compare the time of a whole training step with plain PyTorch and plain Keras.
+"""Compare the time of a whole training step with plain PyTorch's.
 
 python benchmarks/step.py
 python benchmarks/step.py --device gpu                # both back ends against plain PyTorch
@@ -11,19 +11,16 @@ import os
 
 import numpy as np
 from common import describe_machine, print_header, print_row
-from rounds import contest, times_of, with_range
+from rounds import contest, with_range
 from steps import (
-    LAYERS,
     Case,
     charrnn_keras_step,
     charrnn_step,
     charrnn_torch_step,
-    stock_keras_step,
     torch_step,
 )
 
 from charrnn.backends.select import has_gpu_support
-from charrnn.cells.builtin import BUILTIN
 from charrnn.framework import BACKENDS, is_installed
 from charrnn.kernel.compiler import host_cpu
 
@@ -46,28 +43,13 @@ AVX2_ONLY = {
 }
 
 
-def layer_flops(case: Case) -> float:
-    """Count the matmuls. The fused kernel replaces the first layer's input matmul by a lookup."""
-    columns = (2 * LAYERS - 1) * BUILTIN[case.cell].gates * case.width + case.vocab
-    return 6 * case.batch * case.length * case.width * columns
-
-
-def compare_frameworks(count: int, turn: float) -> None:
-    ratios = "Over PyTorch (range)", "Over Keras", "Share of matrix rate"
-    print_header("Network", "charrnn ms", "PyTorch ms", "Keras ms", *ratios)
-    with contest([charrnn_step, torch_step, stock_keras_step], count, turn) as measure:
-        for case in CASES:
-            rounds = measure(case)
-            ours, torch, keras = times = times_of(rounds) / [[case.steps], [case.steps], [1]]
-            rates = np.array([result.matrix_rate for result in rounds])
-            fraction = np.median(layer_flops(case) / ours / rates)
-            print_row(
-                case,
-                *(f"{1000 * np.median(seconds):.1f}" for seconds in times),
-                with_range(torch / ours),
-                f"{np.median(keras / ours):.2f}",
-                f"{fraction:.0%} of {np.median(rates) / 1e9:.0f} GFLOP/s",
-            )
+def compare_frameworks(cases: list[Case], count: int, turn: float) -> None:
+    print_header("Network", "charrnn ms", "PyTorch ms", "Over PyTorch (range)")
+    with contest([charrnn_step, torch_step], count, turn) as measure:
+        for case in cases:
+            ours, torch = times = measure(case) / case.steps
+            medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
+            print_row(case, *medians, with_range(torch / ours))
 
 
 def compare_backends(device: str, count: int, turn: float) -> None:
@@ -88,8 +70,7 @@ def compare_backends(device: str, count: int, turn: float) -> None:
     print_header("Network", *(f"{name} ms" for name in steps), *ratios)
     with contest(list(steps.values()), count, turn) as measure:
         for case in CASES[:4]:
-            rounds = measure(case._replace(device=device))
-            times = times_of(rounds) / case.steps
+            times = measure(case._replace(device=device)) / case.steps
             medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
             print_row(case, *medians, *(with_range(times[-1] / t) for t in times[:-1]))
 
@@ -98,8 +79,7 @@ def compare_kernels(cells: list[str], count: int, turn: float) -> None:
     print_header("Network", "Fused ms", "`--kernel keras` ms", "Ratio (range)")
     with contest([charrnn_step, charrnn_keras_step], count, turn) as measure:
         for case in (CASES[2]._replace(cell=cell) for cell in cells):
-            rounds = measure(case)
-            fused, keras = times = times_of(rounds) / case.steps
+            fused, keras = times = measure(case) / case.steps
             medians = (f"{1000 * np.median(seconds):.1f}" for seconds in times)
             print_row(case, *medians, with_range(keras / fused))
 
@@ -109,7 +89,8 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--backends", action="store_true")
     parser.add_argument("--cells", nargs="+", help="as for --model")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)))
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--turn", type=float, default=0.7, help="seconds")
     args = parser.parse_args()
 
@@ -122,11 +103,16 @@ def main() -> None:
     if args.backends or args.device == "gpu":
         compare_backends(args.device, args.rounds, args.turn)
         return
-    compare_frameworks(args.rounds, args.turn)
+    cases = [CASES[index] for index in args.cases]
+    compare_frameworks(cases, args.rounds, args.turn)
+    if host_cpu().has_bfloat16:
+        print("\nWith bfloat16 on both sides:\n")
+        mixed = [case._replace(precision="mixed") for case in cases]
+        compare_frameworks(mixed, args.rounds, args.turn)
     if host_cpu().simd == "avx512":
         print("\nWith charrnn and PyTorch limited to AVX2:\n")
         os.environ.update(AVX2_ONLY)  # The new processes inherit these.
-        compare_frameworks(args.rounds, args.turn)
+        compare_frameworks(cases, args.rounds, args.turn)
 
 
 if __name__ == "__main__":

@@ -17,11 +17,12 @@ class Case(NamedTuple):
     cell: str
     width: int
     batch: int = 50
-    optimizer: str = "adam"  # This is charrnn's optimizer. The baselines always use fused Adam.
+    optimizer: str = "adam"  # This is charrnn's optimizer. PyTorch always uses fused Adam.
     length: int = 50
     vocab: int = 65
     muon_interval: int = 1
     device: str = "cpu"
+    precision: str = "float32"
 
     def __str__(self) -> str:
         batch = f", batch {self.batch} x {self.length}"
@@ -34,10 +35,9 @@ class Case(NamedTuple):
         return self.muon_interval if self.optimizer == "muon" else 1
 
     def ids(self) -> np.ndarray:
-        """Return the inputs and the targets as [2, B, T]."""
-        return np.random.default_rng(0).integers(
-            self.vocab, size=(2, self.batch, self.length), dtype="i4"
-        )
+        """Return the inputs and the targets as [2, B, T], with the frequencies of Zipf's law."""
+        rng, weights = np.random.default_rng(0), 1 / np.arange(1, self.vocab + 1)
+        return rng.choice(self.vocab, (2, self.batch, self.length), p=weights / weights.sum())
 
 
 def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") -> Job:
@@ -58,7 +58,7 @@ def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") 
         device=case.device,
         kernel=kernel,
     )
-    options = options.replace(muon_interval=case.muon_interval)
+    options = options.replace(muon_interval=case.muon_interval, precision=case.precision)
     if case.optimizer == "adam":
         options = options.replace(weight_decay=0)
     cell = find_cell(case.cell, find_file("model.py"))
@@ -77,29 +77,6 @@ def charrnn_keras_step(case: Case) -> Job:
     return charrnn_step(case, kernel="keras")
 
 
-def stock_keras_step(case: Case) -> Job:
-    from charrnn.framework import start_keras
-
-    start_keras("tensorflow")
-    import keras
-    import tensorflow as tf
-
-    tf.config.set_visible_devices([], "GPU")
-    layer, (x, y) = getattr(keras.layers, case.cell.upper()), case.ids()
-    model = keras.Sequential(
-        [
-            keras.Input(batch_shape=x.shape, dtype="int32"),
-            keras.layers.Embedding(case.vocab, case.width),
-            *(layer(case.width, return_sequences=True, stateful=True) for _ in range(LAYERS)),
-            keras.layers.Dense(case.vocab),
-        ]
-    )
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(0.002, global_clipnorm=5), loss, jit_compile=False)
-    traced = tf.function(model.train_step)
-    return lambda: float(traced((x, y))["loss"])  # It is so slow that one step is enough.
-
-
 def torch_step(case: Case) -> Job:
     import torch
     from torch import nn
@@ -115,10 +92,12 @@ def torch_step(case: Case) -> Job:
     def step() -> float:
         nonlocal state
         x, y = torch.from_numpy(ids).to(device).long()
-        outputs, state = layers(embedding(x), state)
+        with torch.autocast(device, torch.bfloat16, enabled=case.precision == "mixed"):
+            outputs, state = layers(embedding(x), state)
+            loss = nn.functional.cross_entropy(head(outputs).flatten(0, 1), y.flatten())
         state = tuple(part.detach() for part in state) if case.cell == "lstm" else state.detach()
         optimizer.zero_grad()
-        nn.functional.cross_entropy(head(outputs).flatten(0, 1), y.flatten()).backward()
+        loss.backward()
         norm = nn.utils.clip_grad_norm_(weights, 5, foreach=True)
         optimizer.step()
         return float(norm)

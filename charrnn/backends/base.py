@@ -219,7 +219,7 @@ class BaseDevices(ABC):
         return Products(Threads(max(self.threads // len(self._indices), 1)), host_cpu(), is_mixed)
 
     def fit_threads(self, multiplies: int) -> None:
-        """Unless --threads is given, leave out the cores that a step of this size can't keep busy."""
+        """Unless --threads is given, leave out the cores that such a step can't keep busy."""
         if self.kernel == "fused" and self.replicas == 1 and not self._options.threads:
             self.threads = min(self._cores, max(multiplies // _MULTIPLIES_PER_THREAD, 2))
             self.products.threads = Threads(self.threads)

@@ -46,6 +46,7 @@ class Trainer(BaseTrainer):
         super().__init__(options, model, devices)
         if not isinstance(self.optimizer, FusedOptimizer):
             _disable_all_reduce(self.optimizer, devices.replicas)
+        self._own: dict[str, Tensor] = {}
         # XLA is off because it cannot compile cuDNN's operations, and the fused kernel is faster.
         self.traced_step = tf.function(self._step, autograph=False, jit_compile=False)
         self._traced_losses = tf.function(self._losses, autograph=False)
@@ -59,13 +60,21 @@ class Trainer(BaseTrainer):
             loss, result, self._state = self.traced_step(batch, self._state, *scalars)
             if not isinstance(self.optimizer, FusedOptimizer):
                 return StepResult(loss, result)
-            weights, gradients, updated = (
-                dict(zip(self._trained, map(_view, tensors), strict=True)) for tensors in result
-            )
-            norm = self.optimizer.update(weights, gradients, learning_rate, updated)
-            for weight, tensor in zip(self._trained.values(), result[-1], strict=True):
-                tf.raw_ops.AssignVariableOp(resource=weight.value.handle, value=tensor)
+            pairs = zip(self._trained, result[0], strict=True)
+            weights = {name: self._writable(name, tensor) for name, tensor in pairs}
+            gradients = dict(zip(weights, map(_view, result[1]), strict=True))
+            norm = self.optimizer.update(weights, gradients, learning_rate)
         return StepResult(loss, norm)
+
+    def _writable(self, name: str, tensor: Tensor) -> Floats:
+        """Return the memory of a weight's `tensor`. TensorFlow may share it with other tensors, so
+        a weight that has been assigned to first gets a copy of its own."""
+        weight, view = self._trained[name], _view(tensor)
+        if name not in self._own or _view(self._own[name]).ctypes.data != view.ctypes.data:
+            own = self._own[name] = tf.raw_ops.Empty(shape=weight.shape, dtype=tf.float32)
+            _view(own)[...] = view
+            tf.raw_ops.AssignVariableOp(resource=weight.value.handle, value=own)
+        return _view(self._own[name])
 
     def _step(
         self, batch: Batch, state: Tensor, step: Tensor, learning_rate: Tensor
@@ -73,13 +82,12 @@ class Trainer(BaseTrainer):
         """Return the loss, the gradients' norm and the state.
 
         The fused optimizer runs outside the graph, where no tensor has to be copied. In place of
-        the norm it gets the weights, their gradients, and new tensors to write the result to.
+        the norm it gets the weights and their gradients.
         """
         if isinstance(self.optimizer, FusedOptimizer):
             loss, gradients, state = self._gradients(batch, state, step)
             weights = [weight.value.value() for weight in self._trained.values()]
-            empty = [tf.raw_ops.Empty(shape=weight.shape, dtype=tf.float32) for weight in weights]
-            return loss, (weights, gradients, empty), state
+            return loss, (weights, gradients), state
         strategy = self.devices.strategy
         *metrics, gradients, state = strategy.run(self._clipped_gradients, (batch, state, step))
         loss, norm = strategy.experimental_local_results(metrics)[0]  # All replicas agree.

@@ -53,7 +53,7 @@ class Trainer(BaseTrainer):
                 }
                 named = dict(zip(weights, _to_arrays(gradients), strict=True))
                 return StepResult(
-                    loss, self.optimizer.update(weights, named, learning_rate, weights)
+                    loss, self.optimizer.update(weights, named, learning_rate)
                 )
             with torch.no_grad():
                 norm = torch.stack([gradient.norm() for gradient in gradients]).norm()

@@ -28,7 +28,7 @@ class Potential(ABC, Generic[State]):
 
     @abstractmethod
     def advance(self, state: State, token: int, text: str, log_prob: float) -> tuple[State, float]:
-        """Given a token, its text and its log-probability, return the next state and the log factor."""
+        """Given a token, its text and its log-probability, return the state and the log factor."""
 
     def finish(self, state: State) -> float:
         """Return the log factor for ending the text here."""

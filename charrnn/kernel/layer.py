@@ -51,6 +51,8 @@ class FusedLayer:
         projected = _flat(work)[:, : self._gates]
         if ids is not None:
             tokens, inverse = np.unique(ids, return_inverse=True)
+            if tokens[0] < 0:  # NumPy would count it from the end.
+                raise IndexError(f"The ids must be from 0 to {len(inputs) - 1}.")
             rows, indices = inputs[tokens], inverse.astype(np.int64).reshape(ids.shape)
             projected = aligned(len(tokens), self._gates)
         # If `backward` took these as arguments, TensorFlow would copy them again.

@@ -64,8 +64,8 @@ class FusedOptimizer:
                 slots |= {"orthogonalizer": (min(shape), min(shape)), "update_norm": ()}
             self.state |= {f"{name}.{slot}": np.zeros(slots[slot], np.float32) for slot in slots}
 
-    def update(self, weights: Weights, gradients: Weights, rate: float, out: Weights) -> float:
-        """Write the new weights to `out`, which may be `weights`. Return the gradient's norm."""
+    def update(self, weights: Weights, gradients: Weights, rate: float) -> float:
+        """Update the weights in place, and return the gradient's norm."""
         rule, threads, state = self._rule, self._products.threads, self.state
 
         def part(array: Floats, name: str, shard: Shard) -> Floats:
@@ -93,10 +93,9 @@ class FusedOptimizer:
             name = job[0]
             momentum, gradient = part(state[f"{name}.momentum"], *job), part(gradients[name], *job)
             if (matrix := matrices.get(name)) is None:
-                moments = [momentum, part(state[f"{name}.velocity"], *job)]
+                own = [part(weights[name], *job), momentum, part(state[f"{name}.velocity"], *job)]
                 scalars = [clipping, decay, adam_rate, 1 - rule.beta_2, rule.epsilon]
-                inputs = [part(weights[name], *job), *moments, gradient]
-                _elementwise(_adam, [part(out[name], *job), *moments], inputs, scalars)
+                _elementwise(_adam, own, [*own, gradient], scalars)
                 return None
             ahead, change = aligned(*gradient.shape), aligned(*gradient.shape)
             _elementwise(_nesterov, [momentum, ahead], [momentum, gradient], [clipping])
@@ -117,8 +116,8 @@ class FusedOptimizer:
 
         def finish(item: tuple[tuple[str, Shard], Floats, float]) -> None:
             (name, shard), change, _ = item
-            inputs = [weights[name][shard], change]
-            _elementwise(_subtract, [out[name][shard]], inputs, [decay, scales[name]])
+            weight = weights[name][shard]
+            _elementwise(_subtract, [weight], [weight, change], [decay, scales[name]])
 
         threads.map(finish, changes)
         state["iterations"] += 1
@@ -180,6 +179,8 @@ def _compiled(formula: Formula, outputs: int, inputs: int, scalars: int) -> Comp
         for row in code.range(0, arrays[0].shape[0]):
             for index, lanes in code.vectors(arrays[0].shape[1], width):
                 values = [array[row].load(index, lanes) for array in arrays[outputs:]]
+                for array in arrays[outputs:]:  # The CPU can't foresee the jump to the next row.
+                    array[row + 1].prefetch(index, 1)
                 for array, result in zip(arrays, formula(*values, *constants[lanes]), strict=False):
                     array[row].store(index, result)
 

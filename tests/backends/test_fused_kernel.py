@@ -163,7 +163,8 @@ def test_matmul_matches_numpy(vectors, depth, columns, is_mixed):
         out, inputs, weights = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
         inputs[0, 0], weights[0, 0] = 1 + 2**-8, 1 + 3 * 2**-8  # These are ties.
         expected = out + rounded(inputs) @ rounded(weights)
-        matmul(out, out, inputs, matmul.pack(np.asarray(weights, order="CF"[rows % 2])))
+        weights = np.asarray(weights, order="CF"[rows % 2])
+        matmul(out, out, inputs, matmul.pack(weights))
         np.testing.assert_allclose(out, expected, atol=1e-4)
 
 

@@ -56,7 +56,7 @@ def test_the_fused_optimizer_has_the_weights_and_the_state_of_the_one_for_keras(
     fused, weights = FusedOptimizer(SHAPES, matrices, rule_of(options), PRODUCTS), arrays(0)
     for step in range(STEPS):
         gradients = gradients_at(step)
-        norm = fused.update(weights, gradients, RATE, weights)
+        norm = fused.update(weights, gradients, RATE)
         assert norm == pytest.approx(np.linalg.norm([*map(np.linalg.norm, gradients.values())]))
     state = optimizer_variables(reference, expected)
     assert state.keys() == fused.state.keys()
@@ -85,7 +85,7 @@ def test_a_reused_orthogonalizer_gives_an_update_of_the_same_size():
     sizes = []
     for step in range(18):
         before = weights["wide"].copy()
-        fused.update(weights, gradients_at(step), RATE, weights)
+        fused.update(weights, gradients_at(step), RATE)
         sizes.append(np.linalg.norm(weights["wide"] - before))
     np.testing.assert_allclose(sizes[4:16], sizes[3], rtol=1e-3)
     assert sizes[16] != pytest.approx(sizes[3], rel=1e-3)
