@@ -1,7 +1,7 @@
 """Train a character-level RNN: python train.py --data your_text.txt
 
 `charrnn train` and `charrnn.train()` call the function below too. On an unusual text, it is first
-called for two short runs that write nothing, to compare pretrained weights with random ones.
+called twice without writing anything, to compare pretrained weights with random ones.
 """
 
 import sys

@@ -18,7 +18,9 @@ from rounds import Job, contest, with_range
 
 import charrnn
 
-PLAIN = {"particles": 1}  # The peer only samples, too. Unlike charrnn, it does not check for copies.
+PLAIN = {
+    "particles": 1
+}  # The peer only samples, too. Unlike charrnn, it does not check for copies.
 
 
 class Case(NamedTuple):
@@ -28,7 +30,9 @@ class Case(NamedTuple):
     save_dir: str = ""
 
     def text(self) -> str:
-        return charrnn.load(self.save_dir).generate(n=self.length, seed=0, allow_copies=True, **PLAIN)
+        return charrnn.load(self.save_dir).generate(
+            n=self.length, seed=0, allow_copies=True, **PLAIN
+        )
 
 
 CASES = [
@@ -97,7 +101,9 @@ def main() -> None:
                 seconds = measure(case._replace(save_dir=save_dir))
                 ours, unchecked, theirs = rates = max(case.samples, 1) * case.length / seconds
                 medians = (f"{np.median(rate):,.0f}" for rate in rates)
-                print_row(case.name, *medians, with_range(ours / theirs), with_range(unchecked / ours))
+                print_row(
+                    case.name, *medians, with_range(ours / theirs), with_range(unchecked / ours)
+                )
 
     sample = *CHARRNN, "sample", "--save_dir", args.save_dirs[0], "-n", 1
     framework = sys.executable, "-c", "import tensorflow"

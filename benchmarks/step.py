@@ -30,7 +30,7 @@ CASES = [
     Case("lstm", 128, optimizer="muon"),  # the default from scratch
     Case("lstm", 512),
     Case("gru", 128),
-    Case("lstm", 256, 10, "muon", vocab=2000, muon_interval=16),  # the default for a Chinese story
+    Case("lstm", 256, 20, "muon", vocab=2000, muon_interval=16),  # the default for a Chinese story
 ]
 # These variables limit the fused kernel, NumPy, its BLAS and PyTorch's three libraries to AVX2.
 AVX2_ONLY = {

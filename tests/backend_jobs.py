@@ -17,7 +17,7 @@ CASES = {
     "mingru-keras": {"cell": "mingru", "kernel": "keras"},
     "lstm-keras": {"kernel": "keras"},
     "lstm-operator": {"operator": True},
-    "gru-operator": {"cell": "gru", "operator": True},
+    "gru-operator": {"cell": "gru", "operator": True, "optimizer": "adamw"},
 }
 
 
@@ -36,7 +36,7 @@ def twenty_steps(device, cell="lstm", operator=False, **options):
     if operator and devices.backend == "torch":  # A GPU uses these operators.
         from charrnn.backends.torch import NativeOps
 
-        devices.fused_ops = NativeOps()
+        devices.kernel, devices.fused_ops = f"torch.{cell}", NativeOps()
     trainer = Trainer(options, devices.build_model(Model, saved.architecture, options), devices)
     trainer.set_weights({name: weight / 2 for name, weight in saved.weights.items()})
     rng, metrics = np.random.default_rng(0), []

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
-from typing import NamedTuple, Self, SupportsFloat, TypeVar
+from typing import Any, NamedTuple, Self, SupportsFloat, TypeVar
 
 import keras
 import numpy as np
@@ -61,6 +61,8 @@ class StepResult(NamedTuple):
 
 class BaseTrainer(ABC):
     """Holds a model from `devices.build_model`, its optimizer, and the state between batches."""
+
+    _optimizer_for_gpus: type | None = None  # Without one, Keras's optimizers are used.
 
     def __init__(self, options: RunConfig, model: BaseModel, devices: "BaseDevices") -> None:
         self.options, self.model, self.devices = options, model, devices
@@ -146,18 +148,17 @@ class BaseTrainer(ABC):
     @abstractmethod
     def _set_state(self, state: Floats) -> None: ...
 
-    def _make_optimizer(self) -> keras.optimizers.Optimizer | FusedOptimizer:
+    def _make_optimizer(self) -> Any:  # noqa: ANN401
         options, devices, weights = self.options, self.devices, self._trained
+        shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
+        is_muon, rule = options.optimizer == "muon", rule_of(options)
+        matrices = [name for name, weight in weights.items() if is_muon and suits_muon(weight)]
         # Only Keras applies a constraint that the user has put on a weight.
         is_plain = all(w.dtype == "float32" and not w.constraint for w in weights.values())
-        if devices.kernel == "fused" and devices.replicas == 1 and is_plain:
-            shapes = {name: tuple(weight.shape) for name, weight in weights.items()}
-            matrices = {
-                name
-                for name, weight in weights.items()
-                if suits_muon(weight) and options.optimizer == "muon"
-            }
-            return FusedOptimizer(shapes, matrices, rule_of(options), devices.products)
+        if is_plain and devices.kernel == "fused" and devices.replicas == 1:
+            return FusedOptimizer(shapes, matrices, rule, devices.products)
+        if is_plain and self._optimizer_for_gpus:
+            return self._optimizer_for_gpus(shapes, matrices, rule)
         optimizer = make_optimizer(options)
         optimizer.build(list(weights.values()))
         return optimizer
@@ -184,10 +185,10 @@ class BaseTrainer(ABC):
         )
 
     def _variables(self) -> dict[str, keras.Variable | np.ndarray]:
-        if isinstance(self.optimizer, FusedOptimizer):
-            slots = self.optimizer.state
-        else:
+        if isinstance(self.optimizer, keras.optimizers.Optimizer):
             slots = optimizer_variables(self.optimizer, self._trained)
+        else:
+            slots = self.optimizer.state
         variables = {f"optimizer.{name}": slot for name, slot in slots.items()}
         variables["loss_scale"] = self.loss_scale
         # The user may have added a Keras dropout layer, which has its own random generator.

@@ -22,6 +22,7 @@ from charrnn.backends.base import (
     out_of_memory_error,
 )
 from charrnn.backends.cluster import Cluster
+from charrnn.backends.torch_optimizer import TorchOptimizer
 from charrnn.cells import Cell
 from charrnn.errors import message_lines
 from charrnn.kernel.layer import FusedLayer
@@ -39,6 +40,7 @@ class Trainer(BaseTrainer):
 
     devices: "Devices"
     _state: Tensor  # [layers, parts, B, H]
+    _optimizer_for_gpus = TorchOptimizer
 
     def step(
         self, x: Ints, y: Ints, keep_state: Floats, step: int, learning_rate: float
@@ -52,20 +54,27 @@ class Trainer(BaseTrainer):
                     name: weight.value.detach().numpy() for name, weight in self._trained.items()
                 }
                 named = dict(zip(weights, _to_arrays(gradients), strict=True))
-                return StepResult(
-                    loss, self.optimizer.update(weights, named, learning_rate)
-                )
+                return StepResult(loss, self.optimizer.update(weights, named, learning_rate))
             with torch.no_grad():
-                norm = torch.stack([gradient.norm() for gradient in gradients]).norm()
+                norm = torch.stack(torch._foreach_norm(gradients)).norm()
                 overflowed = self._is_half and not norm.isfinite()
                 if not overflowed:
                     clipping = self.options.grad_clip / norm.clamp(min=self.options.grad_clip)
-                    self.optimizer.learning_rate.value.fill_(learning_rate)  # This needs no copy.
-                    self.optimizer.apply([gradient * clipping for gradient in gradients])
+                    self._update(torch._foreach_mul(gradients, clipping), learning_rate)
                 if self._is_half:
                     factor = 0.5 if overflowed else LOSS_SCALE_GROWTH
                     self.loss_scale.assign(self.loss_scale * factor)
         return StepResult(loss, norm)
+
+    def _update(self, gradients: Sequence[Tensor], learning_rate: float) -> None:
+        if isinstance(self.optimizer, TorchOptimizer):
+            weights = {name: weight.value for name, weight in self._trained.items()}
+            self.optimizer.update(
+                weights, dict(zip(weights, gradients, strict=True)), learning_rate
+            )
+        else:
+            self.optimizer.learning_rate.value.fill_(learning_rate)  # This needs no copy.
+            self.optimizer.apply(list(gradients))
 
     def _gradients(self, batch: Batch, step: int) -> tuple[Tensor, Sequence[Tensor]]:
         x, y, keep_state = self._to_device(batch)
@@ -78,7 +87,7 @@ class Trainer(BaseTrainer):
         objective = self._with_penalties(loss) * scale
         gradients = torch.autograd.grad(objective, weights, materialize_grads=True)
         if self._is_half:
-            gradients = [gradient / scale for gradient in gradients]
+            gradients = torch._foreach_div(gradients, scale)
         return loss.detach(), gradients
 
     def _to_device(self, batch: Batch) -> Tensor:

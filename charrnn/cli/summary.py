@@ -107,7 +107,7 @@ def end_summary(run: Started, end: Stopped, prog: str) -> str:
 
     lines = [f"\nFinished {end.step:,} steps in {format_duration(end.seconds)}."]
     if end.reason == "patience":
-        lines = [f"\nStopped early at step {end.step:,}: no improvement within --patience."]
+        lines = [f"\nStopped early at step {end.step:,}: the validation loss no longer falls."]
     can_judge = run.val is not None and run.val.chars >= _MIN_VAL_CHARS
     if end.best_val_loss is not None and run.val and not can_judge:
         lines.append(f"The {run.val.chars} held-out characters are too few to measure a loss.")

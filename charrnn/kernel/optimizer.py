@@ -1,6 +1,6 @@
 """Clipping, weight decay and the update of Muon or Adam, in as few passes over memory as possible.
 
-backends/optimizers.py has the same rules as Keras optimizers, which every other device uses.
+On other devices, backends/optimizers.py and backends/torch_optimizer.py follow the same rules.
 """
 
 import math
@@ -32,6 +32,27 @@ class Rule(NamedTuple):
     grad_clip: float
     muon_interval: int
 
+    def empty_state(
+        self, shapes: dict[str, tuple[int, ...]], matrices: Collection[str]
+    ) -> dict[str, np.ndarray]:
+        state: dict[str, np.ndarray] = {"iterations": np.zeros((), np.int64)}
+        for name, shape in shapes.items():
+            slots = {"momentum": shape}
+            if name not in matrices:
+                slots["velocity"] = shape
+            elif self.muon_interval > 1:
+                slots |= {"orthogonalizer": (min(shape), min(shape)), "update_norm": ()}
+            state |= {f"{name}.{slot}": np.zeros(slots[slot], np.float32) for slot in slots}
+        return state
+
+    def adam_rate(self, rate: float, step: int) -> float:
+        """Correct for the moments' start at zero. `step` counts from 0."""
+        return rate * math.sqrt(1 - self.beta_2 ** (step + 1)) / (1 - MOMENTUM ** (step + 1))
+
+    def refreshes(self, step: int) -> bool:
+        """Whether Muon computes its orthogonalizers afresh."""
+        return step < FIRST_REFRESHES or step % self.muon_interval == 0
+
 
 class FusedOptimizer:
     """Updates the weights named in `matrices` with Muon, and the others with Adam."""
@@ -55,14 +76,7 @@ class FusedOptimizer:
             self._shards += [
                 (name, np.s_[part, :] if is_tall else np.s_[:, part]) for part in parts
             ]
-        self.state: dict[str, np.ndarray] = {"iterations": np.zeros((), np.int64)}
-        for name, shape in shapes.items():
-            slots = {"momentum": shape}
-            if name not in matrices:
-                slots["velocity"] = shape
-            elif rule.muon_interval > 1:
-                slots |= {"orthogonalizer": (min(shape), min(shape)), "update_norm": ()}
-            self.state |= {f"{name}.{slot}": np.zeros(slots[slot], np.float32) for slot in slots}
+        self.state = rule.empty_state(shapes, matrices)
 
     def update(self, weights: Weights, gradients: Weights, rate: float) -> float:
         """Update the weights in place, and return the gradient's norm."""
@@ -80,9 +94,7 @@ class FusedOptimizer:
         norm = math.hypot(*threads.map(_norm, pieces))
         clipping = rule.grad_clip / max(norm, rule.grad_clip) if math.isfinite(norm) else math.nan
         decay, step = 1 - rate * rule.weight_decay, int(state["iterations"])
-        adam_rate = rate * math.sqrt(1 - rule.beta_2 ** (step + 1)) / (1 - MOMENTUM ** (step + 1))
-
-        is_due = step < FIRST_REFRESHES or step % rule.muon_interval == 0
+        adam_rate, is_due = rule.adam_rate(rate, step), rule.refreshes(step)
         stale = [name for name in self._matrices if is_due or not state[f"{name}.update_norm"]]
         fresh = threads.map(lambda name: self._refresh(name, gradients[name], clipping), stale)
         matrices = {name: state.get(f"{name}.orthogonalizer") for name in self._matrices}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from charrnn.architecture import Architecture
 from charrnn.cells import Cell
-from charrnn.data.corpus import Corpus, Decoys, Splits
+from charrnn.data.corpus import Corpus, Decoys
 from charrnn.data.examples import with_example
 from charrnn.data.splits import TEST, choose_split
 from charrnn.data.words import splits_for, tokenizer_for
@@ -102,7 +102,7 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
     start, obstacle = found.result()
 
     # 4. The remaining options are derived, for the initial weights that are given or chosen.
-    def derive(start: Start | None, options: TrainOptions, splits: Splits) -> RunInputs:
+    def derive(start: Start | None, options: TrainOptions) -> RunInputs:
         facts = facts_of(splits, len(tokenizer), cell)._replace(hardware=hardware)
         if start:
             sizes = fine_tuning.sizes_of(start.model.architecture)
@@ -131,11 +131,14 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
 
     if start and not parent and not trial.suits(start, environment, splits.train, hardware):
         start = None
-    if start and not parent and environment.loss_of and trial.is_needed(start, options, splits):
-        short = options.replace(minutes=None), trial.trial_splits(splits)
-        starts = derive(start, *short), derive(None, *short)
-        start = start if trial.choose(starts, hardware, environment.loss_of).start else None
-    inputs = derive(start, options, splits)
+    if start and not parent and environment.try_out and trial.is_needed(start, options, splits):
+        untimed = options.replace(minutes=None)
+        starts = derive(start, untimed), derive(None, untimed)
+        inputs = trial.choose(starts, hardware, environment.try_out)
+        if options.minutes:
+            inputs = derive(start if inputs.start else None, options)
+    else:
+        inputs = derive(start, options)
     if not environment.start_devices:  # Comparing networks would start Keras.
         return inputs
     network = environment.network

@@ -48,6 +48,11 @@ class Facts(NamedTuple):
         is_large = self.tokens >= _MIN_PROSE_TOKENS and self.vocab_size <= _MAX_PROSE_VOCAB
         return is_large and not self.has_records
 
+    @property
+    def has_costly_updates(self) -> bool:
+        """A large vocabulary's weights take as long to update as a small batch takes to compute."""
+        return self.vocab_size > _MAX_PROSE_VOCAB and self.tokens >= _MIN_PROSE_TOKENS
+
 
 def facts_of(splits: Splits, vocab_size: int, cell: Cell) -> Facts:
     has_records, has_validation = splits.train.records is not None, len(splits.val) > 1
@@ -71,7 +76,7 @@ def derive_defaults(options: TrainOptions, facts: Facts) -> RunConfig:
     min_rows = options.batch_size or 4
     config = derive(seq_length=_clamp(facts.tokens // (2 * min_rows), 1, max_length))
     config = derive(
-        batch_size=_batch_size(facts.tokens // config.seq_length, max_rows, facts.hardware),
+        batch_size=_batch_size(facts.tokens // config.seq_length, max_rows, facts),
         rnn_size=default_width(facts.tokens, facts.hardware.flops),
     )
     batch_tokens = config.batch_size * config.seq_length
@@ -106,7 +111,7 @@ def _learning_rate(options: RunConfig, steps: int, epochs: float, facts: Facts) 
         has_much_to_learn = (facts.domain_gap or 0) >= OUT_OF_DOMAIN or (
             facts.has_records and facts.vocab_size > _MAX_PROSE_VOCAB
         )
-        rate *= 2 if has_much_to_learn else 1
+        rate *= 2 if has_much_to_learn else 1.3 if facts.has_costly_updates else 1
         if not facts.has_validation:
             rate *= 0.4 if facts.is_prose or facts.has_records else 0.15
         excess = min(epochs / _FINE_TUNING_EPOCHS, steps / _MIN_FINE_TUNING_STEPS)
@@ -137,7 +142,8 @@ def _dropout(epochs: float, parameters: int, facts: Facts) -> float:
     """A few epochs need none. It then grows with the epochs and with the capacity to memorise."""
     if facts.recipe:
         by_size = 0.0 if facts.is_prose else 0.3 * (10_000 / facts.tokens) ** 0.4
-        return min(max(0.05 * (epochs - 2.5), by_size), 0.3)
+        rate = min(max(0.05 * (epochs - 2.5), by_size), 0.3)
+        return rate if rate >= 0.04 else 0.0  # Less would cost time, and change nothing.
     repeats = math.log(max(_epoch_weight(facts) * epochs / 4, 1))
     return min(0.08 * repeats * (parameters / facts.tokens) ** 0.3, 0.5)
 
@@ -147,15 +153,16 @@ def _epoch_weight(facts: Facts) -> float:
     return max(facts.vocab_size / 100, 1) ** 0.4
 
 
-def _batch_size(sequences: int, max_rows: int, hardware: Hardware) -> int:
+def _batch_size(sequences: int, max_rows: int, facts: Facts) -> int:
     """A small text gets small batches, so that an epoch has about 40 steps. With a time budget, the
     batch grows to keep a GPU or many threads busy."""
-    replicas = hardware.replicas
+    hardware, replicas = facts.hardware, facts.hardware.replicas
+    min_rows = 20 if facts.recipe and facts.has_costly_updates else 10
     if hardware.flops:
         max_rows = (
             200 if hardware.on_gpu else _clamp(10 * hardware.threads // replicas, max_rows, 200)
         )
-    rows = _clamp(sequences // 400 * 10, min(sequences // 2, 10), max_rows * replicas)
+    rows = _clamp(sequences // 400 * 10, min(sequences // 2, min_rows), max_rows * replicas)
     return max(rows // replicas, 1) * replicas
 
 

@@ -1,11 +1,14 @@
 """What a run works on besides its configuration, and how resolving gets to know the hardware."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from charrnn.architecture import Architecture
+from charrnn.arrays import Weights
 from charrnn.cells import Cell
 from charrnn.data.corpus import Corpus, Splits
 from charrnn.data.loader import Loader, TextSource, loader_class, read_corpus
@@ -35,11 +38,20 @@ class Environment(NamedTuple):
     on_event: Callback = ignore
     # This may change an option, such as --precision. Without it, a CPU is assumed and Keras idles.
     start_devices: StartDevices | None = None
-    # This runs train.py's loop without writing anything, and returns the best validation loss.
-    loss_of: Callable[["RunInputs"], float] | None = None
+    # This runs train.py's loop without writing anything, and validates after the given steps.
+    try_out: Callable[["RunInputs", Sequence[int]], "HeadStart"] | None = None
 
     def read_corpus(self, options: TrainOptions) -> Corpus:
         return read_corpus(self.loader, options, self.on_event)
+
+
+class HeadStart(NamedTuple):
+    """The first steps of a run, which a trial has made."""
+
+    step: int
+    losses: Sequence[float]
+    weights: Weights
+    tensors: dict[str, np.ndarray]
 
 
 class Checkpoint(NamedTuple):
@@ -68,6 +80,7 @@ class RunInputs:
     ancestors: tuple[RunRecord, ...] = ()
     earlier_texts: tuple[Corpus, ...] = ()  # those of the ancestors, which the model can quote too
     checkpoint: Checkpoint | None = None  # The run resumes from it.
+    head_start: HeadStart | None = None
 
     @property
     def text(self) -> TextSource:

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ from charrnn.store.model_file import SavedModel
 from charrnn.store.run_folder import RunFolder
 from charrnn.training.config import resolve_config
 from charrnn.training.defaults import Hardware
-from charrnn.training.inputs import Environment, RunInputs
+from charrnn.training.inputs import Environment, HeadStart, RunInputs
 from charrnn.training.resume import AlreadyFinishedError, find_run, hardware_options, resume_config
 from charrnn.training.signals import StopRequest
 
@@ -77,7 +77,7 @@ class Job(ExitStack):
         self._network, self._loader = files
         self.enter_context(errors_located_in(*(file.path for file in files if file.is_edited)))
         environment = Environment(
-            *files, self._cell, self._callback, self._start_devices, self._loss_of
+            *files, self._cell, self._callback, self._start_devices, self._try_out
         )
         if record:
             inputs = resume_config(self._flags, record, environment)
@@ -157,11 +157,11 @@ class Job(ExitStack):
             hardware = hardware._replace(flops=devices.all_gather(speed * seconds)[0])
         return options, hardware
 
-    def _loss_of(self, inputs: RunInputs) -> float:
+    def _try_out(self, inputs: RunInputs, marks: Sequence[int]) -> HeadStart:
         from charrnn.training.trial_run import TrialJob
 
-        self.train(trial := TrialJob(inputs, self.devices))
-        return trial.best_loss
+        self.train(trial := TrialJob(inputs, self.devices, marks))
+        return trial.result
 
     def _require_agreement(self, options: TrainOptions, identity: dict[str, object]) -> None:
         """This also keeps the chief from writing the folder until every worker has read it."""

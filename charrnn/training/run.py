@@ -29,6 +29,7 @@ from charrnn.training.previews import format_preview
 from charrnn.training.signals import StopRequest
 
 REPORT_EVERY = 10  # Reading the loss makes the host wait for the device, so not every step does.
+_PATIENCE, _OVERFITTED = 3, 1.02  # validations, and the loss over the best one
 
 
 class DivergedError(CharRNNError):
@@ -57,6 +58,7 @@ class TrainingRun:
         )
         self._has_validation, self._signal = len(inputs.splits.val) > 1, 0
         self._validated: SavedModel | None = None  # This is the current step's snapshot.
+        self._result = StepResult(0.0, 0.0)
         if inputs.start:
             trainer.set_weights(transfer_weights(inputs.start, trainer.weights(), inputs.tokenizer))
         self._pretrained: Weights = {}  # The last validation blends these in.
@@ -133,7 +135,7 @@ class TrainingRun:
             improved = state.best_val_loss is None or loss < state.best_val_loss
             state.val_loss, state.best_val_loss = loss, loss if improved else state.best_val_loss
             state.validations_since_best = 0 if improved else state.validations_since_best + 1
-            if state.validations_since_best == self._config.patience:
+            if state.validations_since_best == self._config.patience or self._is_past_its_best():
                 state.ended = state.ended or "patience"
         self._validated = self._evaluator.snapshot(state.step, loss)
         if self._writer.keep_if_best(self._validated, anyway=self._best_has_learnt_nothing()):
@@ -221,6 +223,11 @@ class TrainingRun:
             if start:  # Trained weights stay the model until better ones are found.
                 self._writer.keep_if_best(self._evaluator.snapshot(0))
                 self.validate()
+            if head_start := self._inputs.head_start:
+                self._trainer.set_weights(head_start.weights)
+                self._trainer.restore(head_start.tensors)
+                self._state.step = head_start.step
+                self.validate()
             self._save()
             return
         self._check_loader()
@@ -269,6 +276,18 @@ class TrainingRun:
         tensors |= {checkpoints.PRETRAINED + name: w for name, w in self._pretrained.items()}
         self._emit(Saved(self.step, self._writer.checkpoint(model, tensors, self._state)))
         self._saved_at = self._state.seconds
+
+    def _is_past_its_best(self) -> bool:
+        """A run of a given length goes on, and so does one that overshoots for the blend's sake."""
+        state, config, best = self._state, self._config, self._writer.best
+        is_free = not (config.recipe or config.patience or self._inputs.chosen & {*RUN_LENGTHS})
+        if not (is_free and best and best.val_loss and state.val_loss and state.best_val_loss):
+            return False
+        has_risen = state.val_loss > _OVERFITTED * state.best_val_loss
+        has_learnt = best.val_loss < LEARNT_BELOW * self._evaluator.unigram_loss(
+            self._inputs.splits.val
+        )
+        return has_risen and has_learnt and state.validations_since_best >= _PATIENCE
 
     def _best_has_learnt_nothing(self) -> bool:
         """With little text and a large vocabulary, validation can be at its best before the network

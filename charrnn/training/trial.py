@@ -1,8 +1,8 @@
 """Choosing between a pretrained model and random weights.
 
-On a text that is unlike the pretraining text, train.py's loop runs once from each, and writes
-nothing. No formula predicts the result: pretrained weights win on code and lose on folk tunes of
-the same size.
+On a text that is unlike the pretraining text, train.py's loop begins one run from each, and writes
+nothing. The real run then continues the better one. No formula predicts the result: pretrained
+weights win on code and lose on folk tunes of the same size.
 """
 
 import dataclasses
@@ -14,14 +14,18 @@ from charrnn.data.corpus import RecordStream, Splits, Stream
 from charrnn.data.loader import count_batches
 from charrnn.options import TrainOptions
 from charrnn.training.defaults import OUT_OF_DOMAIN, Hardware, default_width
-from charrnn.training.inputs import Environment, RunInputs
+from charrnn.training.inputs import Environment, HeadStart, RunInputs
 from charrnn.training.pretrained import Start
 
 log = logging.getLogger(__name__)
 
 _MIN_SCORED_TOKENS, _MAX_SCORED_FRACTION = 2500, 0.15
-_MAX_FLOPS = 7e12  # This allows the whole default run on 100,000 characters.
+_MAX_FLOPS = 1.2e13  # for each start. No run of the default length needs more.
 _TIME_BUDGET_FRACTION = 0.1
+_MARKS = 0.2, 0.3  # The trial validates after these fractions of the run.
+# Pretrained weights often trail at first. A run goes on to gain about this many times what it gained
+# between the two marks.
+_FUTURE_GAIN = 1.5
 _MAX_COPIED_TOKENS = 10_000_000  # No trial reads more than this.
 _MIN_TOKENS = 500  # With less text, the losses are only noise.
 
@@ -64,20 +68,40 @@ def trial_splits(splits: Splits) -> Splits:
 
 
 def choose(
-    starts: Sequence[RunInputs], hardware: Hardware, loss_of: Callable[[RunInputs], float]
+    starts: Sequence[RunInputs],
+    hardware: Hardware,
+    try_out: Callable[[RunInputs, Sequence[int]], HeadStart],
 ) -> RunInputs:
-    """If the runs would take long, all of them are shortened by the same factor."""
+    """Return the better run, with its head start. If the trial would take long, all schedules are
+    shortened by the same factor, and the real run has to begin afresh."""
     log.info("This text is unlike the pretraining text, so random weights are tried too.")
-    flops = max(_steps(start) * _flops_per_step(start) for start in starts)
+    flops = _MARKS[-1] * max(_steps(start) * _flops_per_step(start) for start in starts)
     budget = min(_MAX_FLOPS, _TIME_BUDGET_FRACTION * (hardware.flops or math.inf))
-    losses = []
+    results, forecasts = [], []
     for start in starts:
         steps = math.ceil(min(budget / flops, 1) * _steps(start))
-        config = start.config.replace(max_steps=steps, num_epochs=None)
-        losses.append(loss_of(dataclasses.replace(start, config=config)))
+        marks = [max(round(mark * steps), least) for least, mark in enumerate(_MARKS, 1)]
+        config = start.config.replace(max_steps=max(steps, *marks), num_epochs=None)
+        short = dataclasses.replace(start, config=config, splits=trial_splits(start.splits))
+        result = try_out(short, marks)
+        forecasts.append(forecast(*result.losses))
+        continues = result.step < steps == _steps(start) and forecasts[-1] < math.inf
+        results.append(dataclasses.replace(start, head_start=result if continues else None))
     name = starts[0].config.init_from
-    log.info("In the trial, %s reached a loss of %.3f, and random weights %.3f.", name, *losses)
-    return starts[losses.index(min(losses))]
+    log.info(
+        "The expected loss is %.3f from %s, and %.3f from random weights.",
+        forecasts[0],
+        name,
+        forecasts[1],
+    )
+    return results[forecasts.index(min(forecasts))]
+
+
+def forecast(earlier: float, later: float) -> float:
+    """Estimate a run's best loss. In the first few steps, a loss can fall by more than is left."""
+    if not math.isfinite(earlier + later):
+        return math.inf
+    return earlier if later >= earlier else later * (later / earlier) ** _FUTURE_GAIN
 
 
 def _steps(inputs: RunInputs) -> int:

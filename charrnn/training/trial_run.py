@@ -1,7 +1,6 @@
 """What train.py's function gets in a trial, as its job and as its run. It only validates."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
@@ -13,15 +12,17 @@ from charrnn.options import RunConfig
 from charrnn.training.defaults import scheduled_rate
 from charrnn.training.evaluation import Evaluator
 from charrnn.training.fine_tuning import transfer_weights
-from charrnn.training.inputs import RunInputs
+from charrnn.training.inputs import HeadStart, RunInputs
 
 
 class TrialJob:
     report_is_due = checkpoint_is_due = False
+    result: HeadStart  # It exists once the run is over.
 
-    def __init__(self, inputs: RunInputs, devices: BaseDevices) -> None:
+    def __init__(self, inputs: RunInputs, devices: BaseDevices, marks: Sequence[int]) -> None:
+        """It validates after the steps in `marks`, and stops after the last of them."""
         self._inputs, self._config, self.devices = inputs, inputs.config, devices
-        self.step, self._steps, self.best_loss = 0, inputs.config.max_steps or 0, math.inf
+        self.step, self._marks, self._losses = 0, marks, list[float]()
 
     def resolve_config(self) -> tuple[RunConfig, RunInputs]:
         return self._config, self._inputs
@@ -37,29 +38,31 @@ class TrialJob:
         if inputs.start:
             fresh, tokenizer = trainer.weights(), inputs.tokenizer
             trainer.set_weights(transfer_weights(inputs.start, fresh, tokenizer, warns=False))
-        self._pretrained = trainer.weights() if config.recipe else None
         yield self
+        # The user's train.py may have left its loop early, or may not validate.
+        missing = [self._evaluator.validation_loss() for _ in self._marks[len(self._losses) :]]
+        losses = [*self._losses, *missing][-len(self._marks) :]
+        self.result = HeadStart(self.step, losses, trainer.weights(), trainer.tensors())
 
     @property
     def is_over(self) -> bool:
-        return self.step == self._steps
+        return self.step >= self._marks[-1]
 
     @property
     def validation_is_due(self) -> bool:
-        return self.step in (self._steps // 2, self._steps * 3 // 4, self._steps)
+        return self.step in self._marks
 
     def learning_rate(self) -> float:
         epoch = self.step // self._loader.num_batches
-        return scheduled_rate(self._config, self.step, epoch, self.step / self._steps)
+        return scheduled_rate(
+            self._config, self.step, epoch, self.step / (self._config.max_steps or 1)
+        )
 
     def end_step(self, *_: object) -> None:
         self.step += 1
 
     def validate(self) -> None:
-        loss = self._evaluator.validation_loss()
-        if self.is_over and self._pretrained:
-            loss = self._evaluator.blend(self._pretrained, loss)
-        self.best_loss = min(self.best_loss, loss)  # This ignores a NaN.
+        self._losses.append(self._evaluator.validation_loss())
 
     def report(self) -> None:
         """A trial shows nothing."""

@@ -125,7 +125,10 @@ def test_training_and_sampling_work_without_tensorflow(text_file):
         assert len(charrnn.load(network="mine.py").generate("The", 9)) == 12
         assert loss() != loss(weight_dropout=0) != loss(weight_dropout=0, dropout=0)
 
-        for cell in "lstm", "gru":
+        assert 0 < abs(loss(precision="mixed") - loss()) < 0.1
+        from charrnn.backends.torch import Devices
+        fuses, Devices._should_use_fused_kernel = Devices._should_use_fused_kernel, lambda _: False
+        for cell in "lstm", "gru":  # These are a GPU's operators.
             calls, real = [], getattr(torch, cell)
             def spy(inputs, state, weights, *rest):
                 if torch.is_grad_enabled():
@@ -134,7 +137,8 @@ def test_training_and_sampling_work_without_tensorflow(text_file):
                 return real(inputs, state, weights, *rest)
             setattr(torch, cell, spy)
             assert abs(loss(model=cell, precision="mixed") - loss(model=cell)) < 0.1
-            assert calls == [(torch.float16, True, True)] * 60
+            assert calls[:60] == [(torch.float16, True, True)] * 60
+        Devices._should_use_fused_kernel = fuses
         from charrnn.cells.builtin import gru
         biased = charrnn.cells.cell(3, 2, initial_biases=(1, 2, 3))(lambda x, r, h: gru(x, r, h))
         from charrnn.network import Architecture
@@ -143,7 +147,7 @@ def test_training_and_sampling_work_without_tensorflow(text_file):
         assert bias.tolist() == [[1, 2, 3], [0, 0, 0]]
         charrnn.train(data="story.txt", init_from="starter", max_steps=2, device="cpu")
     """
-    assert "several times slower" in python("-c", WITHOUT_TENSORFLOW + program)
+    assert "mixed is slower here" in python("-c", WITHOUT_TENSORFLOW + program)
 
 
 def train_on_stand_in(fault, **options):
@@ -158,6 +162,12 @@ def test_a_pytorch_step_on_apples_gpu_has_one_blocking_copy_and_reads_nothing(cl
     transfers = json.loads(re.search(r'{"blocking.*', output)[0])
     assert transfers == {"blocking": 1, "non_blocking": 0, "waits": 0}
     assert cli("sample", "-n", 9).out
+
+
+@needs_torch
+def test_a_default_step_on_pytorch_s_gpu_path_has_few_operations():
+    counts = json.loads(python(ROOT / "tests/gpu_operations.py").splitlines()[-1])
+    assert min(counts) > 20 and sum(counts) / len(counts) <= 160
 
 
 @needs_torch

@@ -1,6 +1,7 @@
 """The pretrained models: when a run begins with one, and what comes of that."""
 
 import dataclasses
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -22,6 +23,7 @@ from helpers import (
 )
 
 import charrnn
+from charrnn.backends.tensorflow import Trainer
 from charrnn.data.corpus import Stream
 from charrnn.data.examples import FABLES
 from charrnn.inference.numpy_model import NumpyNetwork
@@ -30,8 +32,10 @@ from charrnn.store.checkpoints import by_step, load_newest, pretrained_of
 from charrnn.store.model_file import read_model, write_model
 from charrnn.training.checks import small_data_warning
 from charrnn.training.defaults import Hardware
+from charrnn.training.evaluation import Evaluator
+from charrnn.training.inputs import HeadStart
 from charrnn.training.pretrained import domain_gap
-from charrnn.training.trial import trial_splits
+from charrnn.training.trial import forecast, trial_splits
 
 ENGLISH = FABLES.read_text("utf-8")
 
@@ -153,19 +157,47 @@ def test_a_new_file_is_all_that_another_pretrained_model_needs(tiny_models, refu
 def test_on_an_unfamiliar_text_the_start_with_the_lower_loss_is_taken(
     tiny_models, monkeypatch, cli, losses
 ):
-    monkeypatch.setattr(
-        "charrnn.training.job.Job._loss_of", lambda _, inputs: losses[not inputs.start]
-    )
+    def try_out(_, inputs, marks):
+        return HeadStart(marks[-1], [losses[not inputs.start]] * 2, {}, {})
+
+    monkeypatch.setattr("charrnn.training.job.Job._try_out", try_out)
     said = cli("train", "--data", write("t.txt", story(2000)), "--max_steps", 2).err
-    assert "latin reached a loss of {:.3f}, and random weights {:.3f}".format(*losses) in said
+    assert "is {:.3f} from latin, and {:.3f} from random".format(*losses) in said
     assert record()["start"] == ("starter" if losses[0] < losses[1] else "scratch")
 
 
-def test_a_trial_finds_the_better_start_and_leaves_no_trace_in_the_run(tiny_models, cli):
-    words = "train", *flags(data=write("t.txt", story(3000)), seed=1, max_steps=30)
+def test_a_run_continues_the_trial_s_winner_exactly(tiny_models, cli, monkeypatch):
+    texts = {"data": write("t.txt", story(3000)), "val_data": write("v.txt", story(600, seed=1))}
+    words, steps = ("train", *flags(**texts, seed=1, max_steps=30)), []
+    real = Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *args: steps.append(args[4]) or real(*args))
     assert "random weights are tried too" in cli(*words).err
-    assert "two starts" not in cli(*words, "--from_scratch", "--save_dir", "plain").err
+    assert steps == [*range(9), *range(30)]
+    assert "tried too" not in cli(*words, "--from_scratch", "--save_dir", "plain").err
     assert_same_weights(last_weights(), last_weights("plain"))
+
+
+def test_a_start_that_trails_but_learns_faster_is_expected_to_win():
+    assert forecast(2.49, 2.38) < forecast(2.35, 2.32) < forecast(2.35, 2.36) == 2.35
+    assert forecast(3.0, 0.5) > 0 and forecast(1.0, float("nan")) == float("inf")
+
+
+@pytest.mark.parametrize(
+    ("losses", "length", "stop"),
+    [
+        ([1.2, 1.0, 1.01, 1.02, 1.03], {}, 5),
+        ([1.2, 1.0, 1.01], {}, None),  # It has hardly risen.
+        ([1.2, 1.0, 1.5], {"max_steps": 100}, None),
+        ([9.0, 9.5], {}, None),  # The best model has learnt nothing yet.
+    ],
+)
+def test_only_a_run_of_the_default_length_stops_when_it_has_passed_its_best(
+    monkeypatch, losses, length, stop
+):
+    values, events = itertools.chain(losses, itertools.repeat(losses[-1])), []
+    monkeypatch.setattr(Evaluator, "validation_loss", lambda _: next(values))
+    charrnn.train(texts=story(3000), rnn_size=8, val_every=10, callbacks=[events.append], **length)
+    assert (events[-1].step // 10 if events[-1].reason == "patience" else None) == stop
 
 
 @pytest.mark.parametrize("records", ["none", "line"])
@@ -180,7 +212,7 @@ def test_a_trial_scores_enough_text_and_does_not_train_on_it(records):
 
 def test_a_familiar_text_needs_no_trial(cli):
     said = cli("train", "--data", write("t.txt", ENGLISH[:3000]), "--max_steps", 1).err
-    assert "two starts" not in said
+    assert "tried too" not in said
     assert "the pretrained model starter; --from_scratch gives random weights" in said
 
 
