@@ -27,12 +27,13 @@ from charrnn.store.run_folder import RunFolder
 
 HERE = Path(__file__).resolve().parent
 PEER_RATES = 0.0005, 0.001, 0.002, 0.004
-ROW_LENGTH, WARMUP = 600, 200  # charrnn validates on rows of about this size.
+LOSS = r"(?:val_loss =|Best validation loss:) ([\d.]+\d)"  # Only the summary has the blend's.
+ROW_LENGTH, WARMUP = 200, 200  # charrnn validates on rows of about this size.
 
 
 def losses_of(result: Finished) -> list[tuple[float, float]]:
     """Return the time and the value of each validation loss."""
-    found = ((seconds, re.search(r"val_loss = (\S+)", line)) for seconds, line in result.lines)
+    found = ((seconds, re.search(LOSS, line)) for seconds, line in result.lines)
     return [(seconds, float(match[1])) for seconds, match in found if match]
 
 
@@ -65,7 +66,9 @@ def race(train: str, val: str, folder: Path, rounds: int) -> None:
     steps = write_job(folder, train, val)
     script = sys.executable, HERE / "plain_pytorch.py", folder / "job.npz"
     rate = min(PEER_RATES, key=lambda rate: best_loss(run(*script, rate, steps)))
-    tried = {count: best_loss(run(*script, rate, count)) for count in (steps, 2 * steps)}
+    tried = {
+        count: best_loss(run(*script, rate, count)) for count in (steps // 2, steps, 2 * steps)
+    }
     count, target = min(tried.items(), key=lambda item: item[1])
 
     commands = {"charrnn": ours, f"PyTorch, {count} steps at {rate}": (*script, rate, count)}

@@ -23,6 +23,7 @@ class Case(NamedTuple):
     muon_interval: int = 1
     device: str = "cpu"
     precision: str = "float32"
+    threads: int | None = None
 
     def __str__(self) -> str:
         batch = f", batch {self.batch} x {self.length}"
@@ -58,7 +59,9 @@ def charrnn_step(case: Case, kernel: str = "auto", backend: str = "tensorflow") 
         device=case.device,
         kernel=kernel,
     )
-    options = options.replace(muon_interval=case.muon_interval, precision=case.precision)
+    options = options.replace(
+        muon_interval=case.muon_interval, precision=case.precision, threads=case.threads
+    )
     if case.optimizer == "adam":
         options = options.replace(weight_decay=0)
     cell = find_cell(case.cell, find_file("model.py"))

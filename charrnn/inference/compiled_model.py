@@ -105,8 +105,9 @@ class CompiledNetwork(Network):
             r, outputs = aligned(batch_size, table.shape[1]), aligned(batch_size, steps, width)
             r_bias = np.broadcast_to(layer.bias[1], r.shape)
             arrays = table, indices, state[depth], r, r_bias, self._recurrent[depth], outputs
-            pairs = self._recurrence.pairs(batch_size)
-            calls.append(self._recurrence.forward.bound(*alone(width), pairs, *arrays))
+            place = alone(width)
+            pairs = self._recurrence.pairs(place, batch_size)
+            calls.append(self._recurrence.forward.bound(*place, pairs, *arrays))
             if layer.has_skip:
                 calls.append(partial(np.add, inputs, outputs, outputs))
             inputs = outputs

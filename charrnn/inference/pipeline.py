@@ -5,6 +5,7 @@ whole samples that do not fit the flags, and generates others instead.
 """
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -153,14 +154,18 @@ class Pipeline:
 
     def samples(self) -> Iterator[Sample]:
         wanted, template = self._options.num_samples, self._request.template
-        found = failures = 0
+        found = failures = spare = 0
         while found < wanted:
             self._draw_start()
             # The batch grows with the failures, so that an impossible request fails quickly.
-            results = complete(self._network, self._new_search(wanted - found + failures))
+            results = complete(self._network, self._new_search(wanted - found + failures + spare))
             failures += max(len(results), 1)
-            for draft in results:
-                if found < wanted and self._accepts(draft) and (result := self._uncopied(draft)):
+            clean = self._clean_majority(results)
+            spare = math.ceil((len(results) - len(clean)) / 3) if clean else 0
+            for draft in clean or results:
+                if found == wanted or not self._accepts(draft):
+                    continue
+                if result := draft if clean else self._uncopied(draft):
                     found, failures = found + 1, 0
                     self._remember(result)
                     text = template.as_typed(result.text) if template else result.text
@@ -205,6 +210,17 @@ class Pipeline:
             lead = readable(self._model, style.context(self._rng, bool(options.lines)))
             self._chosen = prefill(self._model, self._network, lead, starts_paragraph=True)
             self._start = self._start._replace(lead=lead)
+
+    def _clean_majority(self, drafts: list[Hypothesis]) -> list[Hypothesis]:
+        """Return the drafts that have no copy, if most have none. Replacing the others in one batch
+        is much faster than rewriting them one by one."""
+        if not self._copies or len(drafts) == 1 or self._is_judged_whole:
+            return []
+        clean = []
+        for draft in drafts:
+            clean += [draft] if self._copies.find(draft.text) is None else []
+            self._copies.forget()
+        return clean if 2 * len(clean) > len(drafts) else []
 
     def _uncopied(self, draft: Hypothesis) -> Hypothesis | None:
         """Rewrite the copies in a finished sample, or reject it if it can't be changed in part."""

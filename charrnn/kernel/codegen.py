@@ -121,6 +121,11 @@ class Array:
     def load_index(self) -> Value:
         return Value(self.address.builder, self.address.builder.load(self._pointer(INDEX)))
 
+    def count_up(self) -> Value:
+        """Add one to an int64 that several threads share, and return its earlier value."""
+        builder = self.address.builder
+        return Value(builder, builder.atomic_rmw("add", self._pointer(INDEX), INDEX(1), "acq_rel"))
+
     def load(self, column: Index, lanes: int) -> Value:
         """Load array[column : column + lanes]."""
         builder, kind = self.address.builder, ir.VectorType(FLOAT, lanes)
@@ -253,7 +258,7 @@ class Code:
         `give_way` is the address of a C function that lets another thread have the core.
         """
         builder, pointer, spins = self._builder, counter._pointer(INDEX), Variable(self.index(0))
-        builder.atomic_rmw("add", pointer, INDEX(1), "acq_rel")
+        counter.count_up()
         test, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)

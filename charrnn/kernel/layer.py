@@ -70,7 +70,9 @@ class FusedLayer:
             r = self._r[rows]
             buffers = last_state[:, rows], r, np.broadcast_to(bias[1], r.shape), panels
             arrays = projected, indices[rows], *buffers, outputs[rows], work[rows]
-            return recurrence.forward_for_training.bound(*place, recurrence.pairs(len(r)), *arrays)
+            return recurrence.forward_for_training.bound(
+                *place, recurrence.pairs(place, len(r)), *arrays
+            )
 
         self._forward_team.run(bind)
         return outputs, last_state
@@ -86,7 +88,7 @@ class FusedLayer:
         products.run(jobs)
 
         def bind(rows: slice, place: Place) -> Callable[[], None]:
-            pairs = recurrence.pairs(len(work[rows]), recurrence.cell.gates)
+            pairs = recurrence.pairs(place, len(work[rows]), recurrence.cell.gates)
             arrays = work[rows], d_outputs[rows], d_state[:, rows], panels
             return recurrence.backward.bound(*place, pairs, *arrays)
 

@@ -12,7 +12,7 @@ from charrnn.arrays import Floats, Ints, aligned
 from charrnn.kernel.products import Job, Products
 
 _BLOCK_LOGITS = 1 << 22
-_MIN_LOGITS_PER_JOB = 20_000
+_MIN_LOGITS_PER_JOB = 5000
 
 
 def mean_loss_and_gradients(

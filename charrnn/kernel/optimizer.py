@@ -15,12 +15,11 @@ from charrnn.kernel.codegen import Array, Code, Value
 from charrnn.kernel.compiler import Compiled, host_cpu
 from charrnn.kernel.newton_schulz import orthogonalizer
 from charrnn.kernel.products import Products
-from charrnn.kernel.threads import Threads
 
 MOMENTUM = 0.9  # This is Muon's momentum and Adam's first beta.
 MUON_RMS = 0.2  # Muon's update is scaled to about the size of Adam's, so one rate suits both.
 FIRST_REFRESHES = 4  # The momentum changes quickly in the first steps.
-_SHARD_FLOATS = 150_000
+_NORM_FLOATS = 300_000  # in one job
 
 Shard = tuple[slice, slice]
 
@@ -65,14 +64,15 @@ class FusedOptimizer:
         products: Products,
     ) -> None:
         self._matrices, self._rule, self._products = matrices, rule, products
-        # Each job takes a shard that fits in a core's cache. Muon's shards are whole columns.
+        # A weight gets its share of the threads. Muon's shards cut across the longer axis.
         self._shards: list[tuple[str, Shard]] = []
+        total = sum(map(math.prod, shapes.values()))
         for name in sorted(shapes, key=lambda name: name not in matrices):
             shape, size = shapes[name], math.prod(shapes[name])
-            is_wide = name in matrices and shape[0] <= shape[1]
-            length = max(shape) if name in matrices else size
-            parts = Threads(math.ceil(size / _SHARD_FLOATS)).split(length, 16)
-            is_tall = name in matrices and not is_wide
+            parts = products.threads.split(
+                max(shape) if name in matrices else size, 16, size / total
+            )
+            is_tall = name in matrices and shape[0] > shape[1]
             self._shards += [
                 (name, np.s_[part, :] if is_tall else np.s_[:, part]) for part in parts
             ]
@@ -88,9 +88,7 @@ class FusedOptimizer:
             return (array if name in self._matrices else array.reshape(1, -1))[shard]
 
         flat = [gradient.reshape(-1) for gradient in gradients.values()]
-        pieces = [
-            g[i : i + 4 * _SHARD_FLOATS] for g in flat for i in range(0, g.size, 4 * _SHARD_FLOATS)
-        ]
+        pieces = [g[i : i + _NORM_FLOATS] for g in flat for i in range(0, g.size, _NORM_FLOATS)]
         norm = math.hypot(*threads.map(_norm, pieces))
         clipping = rule.grad_clip / max(norm, rule.grad_clip) if math.isfinite(norm) else math.nan
         decay, step = 1 - rate * rule.weight_decay, int(state["iterations"])
@@ -174,6 +172,11 @@ def _subtract(weight: Value, change: Value, decay: Value, scale: Value) -> list[
 Formula = Callable[..., list[Value]]
 
 
+def precompile() -> None:
+    for signature in (_nesterov, 2, 2, 1), (_subtract, 1, 2, 2), (_adam, 3, 4, 5):
+        _compiled(*signature)
+
+
 def _elementwise(
     formula: Formula, outputs: list[Floats], inputs: list[Floats], scalars: list[float]
 ) -> None:
@@ -191,8 +194,6 @@ def _compiled(formula: Formula, outputs: int, inputs: int, scalars: int) -> Comp
         for row in code.range(0, arrays[0].shape[0]):
             for index, lanes in code.vectors(arrays[0].shape[1], width):
                 values = [array[row].load(index, lanes) for array in arrays[outputs:]]
-                for array in arrays[outputs:]:  # The CPU can't foresee the jump to the next row.
-                    array[row + 1].prefetch(index, 1)
                 for array, result in zip(arrays, formula(*values, *constants[lanes]), strict=False):
                     array[row].store(index, result)
 

@@ -35,7 +35,7 @@ class Products:
     ) -> list[Job]:
         """Return short jobs that compute out = inputs @ weights + bias."""
         biases = _biases(out, bias)
-        blocks = self.threads.split(len(out), self.matmul.tile.rows, per_thread=2, min_size=30)
+        blocks = self.threads.split(len(out), self.matmul.tile.rows, per_thread=2, min_size=8)
         return [
             partial(self.matmul, out[rows], biases[rows], inputs[rows], panels) for rows in blocks
         ]

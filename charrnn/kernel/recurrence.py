@@ -13,7 +13,7 @@ from charrnn.cells.equations import Cell, Operation
 from charrnn.kernel.codegen import VECTOR_ACTIVATIONS, Array, Code, Index, Value
 from charrnn.kernel.compiler import Compiled
 from charrnn.kernel.matmul import Matmul
-from charrnn.kernel.team import Member
+from charrnn.kernel.team import Member, Place
 
 
 class Recurrence:
@@ -50,21 +50,23 @@ class Recurrence:
             jobs.append(partial(self.matmul.pack, columns, panels[gate]))
         return panels
 
-    def pairs(self, rows: int, gates: int = 1) -> Floats:
-        """Return a thread's buffer for the rounded inputs of a step's product."""
-        return aligned(rows * self.matmul.is_mixed, self.matmul.packed_depth(gates * self.width))
+    def pairs(self, place: Place, rows: int, gates: int = 1) -> Floats:
+        """Return each member's buffer for the rounded inputs of a step's product."""
+        return aligned(
+            place[0][0], rows * self.matmul.is_mixed, self.matmul.packed_depth(gates * self.width)
+        )
 
     @cached_property
     def forward(self) -> Compiled:
-        return Compiled(self._emit_forward, [1, 1, 2, 2, 2, 3, 2, 2, 4, 3], self.matmul.cpu)
+        return Compiled(self._emit_forward, [1, 1, 3, 2, 2, 3, 2, 2, 4, 3], self.matmul.cpu)
 
     @cached_property
     def forward_for_training(self) -> Compiled:
-        return Compiled(self._emit_forward, [1, 1, 2, 2, 2, 3, 2, 2, 4, 3, 3], self.matmul.cpu)
+        return Compiled(self._emit_forward, [1, 1, 3, 2, 2, 3, 2, 2, 4, 3, 3], self.matmul.cpu)
 
     @cached_property
     def backward(self) -> Compiled:
-        return Compiled(self._emit_backward, [1, 1, 2, 3, 3, 3, 3], self.matmul.cpu)
+        return Compiled(self._emit_backward, [1, 1, 3, 3, 3, 3, 3], self.matmul.cpu)
 
     def _emit_forward(
         self,
@@ -88,7 +90,7 @@ class Recurrence:
                 # Unlike the state, the outputs stay as they are while a slower thread reads them.
                 is_first = t.compare("==", 0)
                 h = outputs.transposed()[t - 1].replace_where(is_first, state[0])
-                h = self._operand(code, h, pairs)
+                h = self._operand(code, h, pairs[member.rank])
                 for turn in code.range(0, cell.gates):
                     gate = turn.replace_where(_is_odd(t).compare("!=", 0), cell.gates - 1 - turn)
                     ends = r.from_column(gate * width), r_bias.from_column(gate * width)
@@ -159,7 +161,9 @@ class Recurrence:
             if self.is_recurrent:
                 member.wait()
                 first, last = self.first_r_slot * width, code.index(self.gradient_slots * width)
-                d_r = self._operand(code, work.transposed()[t].columns(first, last), pairs)
+                d_r = self._operand(
+                    code, work.transposed()[t].columns(first, last), pairs[member.rank]
+                )
                 self._multiply(code, member, t, (d_state[0], d_state[0], d_r, panels), True)
 
     def _units(self, code: Code, member: Member) -> Iterator[tuple[Index, int]]:

@@ -21,7 +21,9 @@ from charrnn.kernel.threads import Threads
 _FORGETTING = 0.98  # The slower way is tried again after a while, and later if it was much slower.
 _ABANDONED = 1 << 62
 
-Place = tuple[Ints, Ints]  # a thread's `job`, and the `counter` that its team shares
+# A team's `job` has its size, the address of `_give_way`, and the borders between its members' units.
+# Its `counter` has the arrivals at barriers, and the members that have started.
+Place = tuple[Ints, Ints]
 
 
 class Member:
@@ -29,8 +31,9 @@ class Member:
 
     def __init__(self, code: Code, job: Array, counter: Array) -> None:
         self._code, self._counter, self._arrivals = code, counter, Variable(code.index(0))
-        fields = (job[index].load_index() for index in range(4))
-        self.first_unit, self.last_unit, self._size, self._give_way = fields
+        self._size, self._give_way = job[0].load_index(), job[1].load_index()
+        self.rank = counter[1].count_up().replace_where(self._size.compare("==", 1), 0)
+        self.first_unit, self.last_unit = (job[self.rank + k].load_index() for k in (2, 3))
 
     def wait(self) -> None:
         """Wait until all members have got here."""
@@ -41,7 +44,7 @@ class Member:
 
 def alone(width: int) -> Place:
     """The place of a thread that computes all the units of its rows."""
-    return np.array([0, width, 1, 0], np.int64), np.zeros(1, np.int64)
+    return np.array([1, 0, 0, width], np.int64), np.zeros(2, np.int64)
 
 
 Bind = Callable[[slice, Place], Callable[[], None]]  # It binds a thread's kernel to these rows.
@@ -52,14 +55,17 @@ class Team:
         self._threads, self._rows, self._units = threads, rows, units
         self._seconds = {False: 0.0, True: 0.0}  # of the last call, apart and together
 
+    def place(self) -> Place:
+        job = len(self._units), _give_way(), 0, *(units.stop for units in self._units)
+        return np.array(job, np.int64), np.zeros(2, np.int64)
+
     def works_together(self) -> bool:
         return self._seconds[True] < self._seconds[False]
 
     def run(self, bind: Bind) -> None:
-        together, counter = self.works_together(), np.zeros(1, np.int64)
+        together, (job, counter) = self.works_together(), self.place()
         if together:
-            jobs = ([own.start, own.stop, len(self._units), _give_way()] for own in self._units)
-            calls = [bind(slice(None), (np.array(job, np.int64), counter)) for job in jobs]
+            calls = [bind(slice(None), (job, counter))] * len(self._units)
         else:
             calls = [bind(rows, alone(self._units[-1].stop)) for rows in self._rows]
         start_time = time.perf_counter()

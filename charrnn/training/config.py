@@ -86,10 +86,11 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
                 obstacle = _other_sizes(flags, start.model.architecture)
             start = None if obstacle else start
         if is_waiting and options.kernel != "keras" and find_spec("llvmlite"):
-            from charrnn.kernel.layer import precompile
+            from charrnn.kernel import layer, optimizer
 
             width = start.model.architecture.rnn_size if start else options.rnn_size or 128
-            precompile(cell, width, options.precision == "mixed")
+            layer.precompile(cell, width, options.precision == "mixed")
+            optimizer.precompile()
         return start, obstacle
 
     with ThreadPoolExecutor(1) as pool:

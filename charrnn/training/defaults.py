@@ -17,7 +17,7 @@ from charrnn.options.base import Setting
 WARMUP_STEPS = 30
 OUT_OF_DOMAIN = 1.4  # Random weights have never won a trial below this domain gap.
 _HELD_FRACTION = 0.3  # The linear schedule starts to decay after this fraction of the run.
-_FINE_TUNING_EPOCHS, _MIN_FINE_TUNING_STEPS = 3, 30
+_MIN_FINE_TUNING_STEPS = 30
 _MIN_PROSE_TOKENS, _MAX_PROSE_VOCAB = 15_000, 500
 _WIDTHS = (64, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 1536, 2048)
 
@@ -47,6 +47,14 @@ class Facts(NamedTuple):
         """Otherwise there is a form to learn, or so little of each thing that it is memorised."""
         is_large = self.tokens >= _MIN_PROSE_TOKENS and self.vocab_size <= _MAX_PROSE_VOCAB
         return is_large and not self.has_records
+
+    @property
+    def is_unfamiliar(self) -> bool:
+        return (self.domain_gap or 0) >= OUT_OF_DOMAIN
+
+    @property
+    def fine_tuning_epochs(self) -> int:
+        return 2 if self.is_prose and not self.is_unfamiliar else 3
 
     @property
     def has_costly_updates(self) -> bool:
@@ -107,14 +115,16 @@ def _learning_rate(options: RunConfig, steps: int, epochs: float, facts: Facts) 
     """Return the peak learning rate, which `scheduled_rate` scales at each step."""
     if facts.recipe:
         # These rates overshoot on purpose. The blend then measures how far to go back.
-        rate = 0.0025 if facts.is_prose else 0.005
-        has_much_to_learn = (facts.domain_gap or 0) >= OUT_OF_DOMAIN or (
-            facts.has_records and facts.vocab_size > _MAX_PROSE_VOCAB
-        )
-        rate *= 2 if has_much_to_learn else 1.3 if facts.has_costly_updates else 1
+        has_rare_tokens = facts.has_records and facts.vocab_size > _MAX_PROSE_VOCAB
+        if facts.is_prose:
+            rate = 0.005 if facts.is_unfamiliar else 0.003
+        elif facts.is_unfamiliar or has_rare_tokens:
+            rate = 0.01
+        else:
+            rate = 0.0065 if facts.has_costly_updates else 0.005
         if not facts.has_validation:
             rate *= 0.4 if facts.is_prose or facts.has_records else 0.15
-        excess = min(epochs / _FINE_TUNING_EPOCHS, steps / _MIN_FINE_TUNING_STEPS)
+        excess = min(epochs / facts.fine_tuning_epochs, steps / _MIN_FINE_TUNING_STEPS)
         return rate / max(excess * 0.75, 1) ** 0.5
     rate = 0.02 if options.optimizer == "muon" else 0.01
     rate *= min(128 / options.rnn_size, 1) ** 0.5
@@ -131,7 +141,7 @@ def _max_steps(batch_tokens: int, facts: Facts) -> int:
     """From scratch this is 20 epochs of a small text, or a few minutes of a laptop's time."""
     budget = _clamp(2 * facts.tokens, 3_750_000, 10_000_000)
     if facts.recipe:
-        steps = min(_FINE_TUNING_EPOCHS * facts.tokens, budget / 5) / batch_tokens
+        steps = min(facts.fine_tuning_epochs * facts.tokens, budget / 5) / batch_tokens
         least = min(_MIN_FINE_TUNING_STEPS, 10 * facts.tokens / batch_tokens)  # ten epochs at most
         return max(round(max(steps, least) / 10), 1) * 10
     tokens = min(20 * facts.tokens / _epoch_weight(facts), budget) / (2 if facts.has_start else 1)

@@ -28,7 +28,7 @@ from charrnn.training.inputs import RunInputs
 from charrnn.training.previews import preview
 
 _ROWS, _STEPS = 20, 100  # This is the shape of a validation batch.
-_WARMUP, _MIN_ROW_LENGTH = 200, 500
+_WARMUP, _MIN_ROW_LENGTH = 200, 200
 _BLENDS = 0.15, 0.3, 0.45, 0.6, 0.75, 0.9  # the pretrained weights' shares
 _CHECKED_STEPS = 8
 _MAX_COUNTED = 1_000_000

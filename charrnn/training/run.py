@@ -1,5 +1,6 @@
 """A run in progress: its step and learning rate, and how it validates, reports and checkpoints."""
 
+import dataclasses
 import math
 import time
 import zlib
@@ -221,7 +222,6 @@ class TrainingRun:
         if not checkpoint:
             self._writer.start_afresh()
             if start:  # Trained weights stay the model until better ones are found.
-                self._writer.keep_if_best(self._evaluator.snapshot(0))
                 self.validate()
             if head_start := self._inputs.head_start:
                 self._trainer.set_weights(head_start.weights)
@@ -267,7 +267,8 @@ class TrainingRun:
         self._timer = StepTimer(state.step)
 
     def _save(self) -> None:
-        model, tensors = self._evaluator.snapshot(self.step), self._trainer.tensors()
+        model = self._validated or self._evaluator.snapshot(self.step)
+        model, tensors = dataclasses.replace(model, val_loss=None), self._trainer.tensors()
         # A new optimizer is as good before the first step, and after the rate has decayed to zero.
         has_decayed = self._state.ended == "finished" and self._config.schedule == "linear"
         self._state.has_optimizer = bool(self.step) and not has_decayed

@@ -23,8 +23,8 @@ _MIN_SCORED_TOKENS, _MAX_SCORED_FRACTION = 2500, 0.15
 _MAX_FLOPS = 1.2e13  # for each start. No run of the default length needs more.
 _TIME_BUDGET_FRACTION = 0.1
 _MARKS = 0.2, 0.3  # The trial validates after these fractions of the run.
-# Pretrained weights often trail at first. A run goes on to gain about this many times what it gained
-# between the two marks.
+# Pretrained weights often trail at first. A run goes on to gain about this many times what it
+# gained between the two marks.
 _FUTURE_GAIN = 1.5
 _MAX_COPIED_TOKENS = 10_000_000  # No trial reads more than this.
 _MIN_TOKENS = 500  # With less text, the losses are only noise.

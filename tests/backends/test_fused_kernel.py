@@ -211,13 +211,13 @@ def test_a_team_mostly_works_in_the_faster_way_and_notices_a_change(monkeypatch,
     clock, ways, team = [0.0], [], Team(Threads(2), halves, halves)
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
 
-    def work(rows, job):
-        if not (rows.start or job[0]):
+    def work(rows):
+        if threading.current_thread() is threading.main_thread():
             ways.append(rows == slice(None))
             clock[0] += 1 if ways[-1] == (faster if len(ways) <= 200 else not faster) else 3
 
     for _ in range(400):
-        team.run(lambda rows, place: partial(work, rows, place[0]))
+        team.run(lambda rows, _: partial(work, rows))
     assert ways[:200].count(faster) > 190
     assert ways[300:].count(not faster) > 95
 
@@ -225,17 +225,17 @@ def test_a_team_mostly_works_in_the_faster_way_and_notices_a_change(monkeypatch,
 def test_an_interrupted_thread_leaves_none_waiting_for_it(monkeypatch):
     def emit(code, job, counter):
         for wanted in 2, 4:
-            code.barrier(counter, code.index(wanted), job[3].load_index())
+            code.barrier(counter, code.index(wanted), job[1].load_index())
 
-    def interrupt():
-        raise KeyboardInterrupt
+    def work(place):
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        waits(*place)
 
     waits, threads = Compiled(emit, [1, 1], host_cpu()), Threads(2)
     monkeypatch.setattr(Team, "works_together", lambda _: True)
     with pytest.raises(KeyboardInterrupt):
-        Team(threads, threads.split(2), threads.split(2)).run(
-            lambda _, place: waits.bound(*place) if place[0][0] else interrupt
-        )
+        Team(threads, threads.split(2), threads.split(2)).run(lambda _, place: partial(work, place))
     assert threads.run([int, str]) == [0, ""]
 
 

@@ -13,12 +13,7 @@ from charrnn.options import RunConfig
 
 SHAPES = {"wide": (12, 37), "tall": (21, 5), "idle": (3, 8), "embedding": (7, 12), "bias": (37,)}
 RATE, STEPS = 0.01, 11
-PRODUCTS = Products(Threads(2), host_cpu())
-
-
-@pytest.fixture(autouse=True)
-def several_shards(monkeypatch):
-    monkeypatch.setattr("charrnn.kernel.optimizer._SHARD_FLOATS", 30)
+PRODUCTS = Products(Threads(9), host_cpu())  # With so many threads, the weights are divided.
 
 
 def arrays(seed):
