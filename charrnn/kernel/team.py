@@ -21,7 +21,7 @@ from charrnn.kernel.threads import Threads
 _FORGETTING = 0.98  # The slower way is tried again after a while, and later if it was much slower.
 _ABANDONED = 1 << 62
 
-# A team's `job` has its size, the address of `_give_way`, and the borders between its members' units.
+# A team's `job` has its size, the address of `_give_way`, and the borders of its members' units.
 # Its `counter` has the arrivals at barriers, and the members that have started.
 Place = tuple[Ints, Ints]
 
