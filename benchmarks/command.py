@@ -121,8 +121,10 @@ def main() -> None:
         (folder / "a.txt").write_text(train, "utf-8")
         (folder / "b.txt").write_text(val, "utf-8")
         race(train, val, folder, args.rounds)
-        print()
-        without_flags([HERE.parent, *map(Path.resolve, args.checkout)], folder, args.rounds)
+        if args.checkout:
+            print()
+            checkouts = [HERE.parent, *map(Path.resolve, args.checkout)]
+            without_flags(checkouts, folder, args.rounds)
 
 
 if __name__ == "__main__":

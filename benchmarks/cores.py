@@ -22,7 +22,7 @@ from steps import charrnn_step
 from charrnn.kernel.team import Bind, Team
 from charrnn.kernel.threads import Threads
 
-COUNTS, ROUNDS = (2, 4, 8, 16), 3
+COUNTS, ROUNDS = (2, 8), 5
 
 
 class Simulation:
@@ -75,7 +75,7 @@ def main() -> None:
         cells = (
             f"{1000 * step:.0f} ({1000 * serial:.0f})" for step, serial in np.median(rounds, 0)
         )
-        print_row(case, *cells, f"{np.median(rounds[:, 2, 0] / rounds[:, 0, 0]):.2f}")
+        print_row(case, *cells, f"{np.median(rounds[:, 1, 0] / rounds[:, 0, 0]):.2f}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import ctypes
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -46,7 +46,8 @@ class Trainer(BaseTrainer):
         super().__init__(options, model, devices)
         if not isinstance(self.optimizer, FusedOptimizer):
             _disable_all_reduce(self.optimizer, devices.replicas)
-        self._own: dict[str, Tensor] = {}
+        self._own: dict[str, tuple[Tensor, Floats]] = {}  # a weight's tensor, and its memory
+        self._graphs: dict[tuple[int, ...], Callable[..., tuple[Tensor, ...]]] = {}
         # XLA is off because it cannot compile cuDNN's operations, and the fused kernel is faster.
         self.traced_step = tf.function(self._step, autograph=False, jit_compile=False)
         self._traced_losses = tf.function(self._losses, autograph=False)
@@ -57,24 +58,29 @@ class Trainer(BaseTrainer):
         batch = Batch.of(x, y, keep_state)
         scalars = np.array(step, np.int64), np.array(learning_rate, np.float32)
         with self._step_scope():
-            loss, result, self._state = self.traced_step(batch, self._state, *scalars)
+            # Finding the graph that suits the arguments would take a millisecond in every step.
+            if batch.x.shape not in self._graphs:
+                graph = self.traced_step.get_concrete_function(batch, self._state, *scalars)
+                self._graphs[batch.x.shape] = graph
+            loss, result, self._state = self._graphs[batch.x.shape](batch, self._state, *scalars)
             if not isinstance(self.optimizer, FusedOptimizer):
                 return StepResult(loss, result)
             pairs = zip(self._trained, result[0], strict=True)
             weights = {name: self._writable(name, tensor) for name, tensor in pairs}
-            gradients = dict(zip(weights, map(_view, result[1]), strict=True))
+            gradients = dict(zip(weights, map(np.asarray, map(memoryview, result[1])), strict=True))
             norm = self.optimizer.update(weights, gradients, learning_rate)
         return StepResult(loss, norm)
 
     def _writable(self, name: str, tensor: Tensor) -> Floats:
         """Return the memory of a weight's `tensor`. TensorFlow may share it with other tensors, so
         a weight that has been assigned to first gets a copy of its own."""
-        weight, view = self._trained[name], _view(tensor)
-        if name not in self._own or _view(self._own[name]).ctypes.data != view.ctypes.data:
-            own = self._own[name] = tf.raw_ops.Empty(shape=weight.shape, dtype=tf.float32)
-            _view(own)[...] = view
-            tf.raw_ops.AssignVariableOp(resource=weight.value.handle, value=own)
-        return _view(self._own[name])
+        current = np.asarray(memoryview(tensor))
+        if name not in self._own or not np.may_share_memory(self._own[name][1], current):
+            own = tf.raw_ops.Empty(shape=current.shape, dtype=tf.float32)
+            self._own[name] = own, _view(own)
+            self._own[name][1][...] = current
+            tf.raw_ops.AssignVariableOp(resource=self._trained[name].value.handle, value=own)
+        return self._own[name][1]
 
     def _step(
         self, batch: Batch, state: Tensor, step: Tensor, learning_rate: Tensor

@@ -52,7 +52,7 @@ def start_summary(run: Started) -> str:
     if 0 < epochs < 1:
         rows[""] = "This is less than one epoch. To train longer, use --minutes or --num_epochs."
     if run.step:
-        rows["Continues"] = f"from step {run.step:,}"
+        rows["Continues"] = f"at step {run.step:,}"
     data_row, *other_rows = (_format_row(name, value) for name, value in rows.items() if value)
     preview = [f"{'':<10} {format_preview(text)}" for text in run.preview]
     return "\n".join([data_row, *preview, *other_rows])

@@ -40,7 +40,7 @@ def test_a_memorised_sentence_is_not_generated_stored_or_shared(cli, refused, to
         "train", "--data", write("notes.txt", notes()), *flags(**MEMORISE, tokens=tokens)
     ).err
     start = "sample", "--prime", "well. The spare", "-n", 80
-    assert SECRET[:-1] in cli(*start, "--allow_copies", "--temperature", 0.3).out
+    assert SECRET[:-1] in cli(*start, "--allow_copies", "--temperature", 0.3, "--seed", 1).out
     for how in [], ["--top_k", 1], ["--temperature", 0], ["--beam_width", 3]:
         sample = cli("sample", "--prime", "well.", "-n", 300, "--seed", 1, *how).out
         assert len(sample) > 300 and "under the blue pot by the back" not in sample

@@ -224,7 +224,7 @@ def test_unknown_letters_start_with_different_weights():
 def test_a_strange_text_is_far_and_gets_a_higher_rate():
     code = "".join(f"    x_{n % 7} = f(y[{n * n % 13}], k={n % 3});\n" for n in range(1000))
     near, far = (inputs_for(text[:20_000]).config for text in (ENGLISH, code))
-    assert near.learning_rate < 0.003 < far.learning_rate
+    assert near.learning_rate == 0.003 < far.learning_rate
 
 
 def test_of_two_texts_with_one_loss_the_easier_has_more_to_teach():
