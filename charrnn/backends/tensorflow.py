@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -67,7 +68,7 @@ class Trainer(BaseTrainer):
                 return StepResult(loss, result)
             pairs = zip(self._trained, result[0], strict=True)
             weights = {name: self._writable(name, tensor) for name, tensor in pairs}
-            gradients = dict(zip(weights, map(np.asarray, map(memoryview, result[1])), strict=True))
+            gradients = dict(zip(weights, map(_view, result[1]), strict=True))
             norm = self.optimizer.update(weights, gradients, learning_rate)
         return StepResult(loss, norm)
 
@@ -192,8 +193,12 @@ class SeededMasks:
     def _sample(self, shape: list[int], rate: float, dtype: tf.DType) -> Tensor:
         self.count += 1
         key = tf.constant((self.count << 32) + self.seed, tf.int64)
-        noise = tf.random.stateless_uniform(shape, [key, tf.cast(self.step, tf.int64)])
-        return tf.cast(noise >= rate, dtype) * (1 / (1 - rate))
+        # One random byte for each value takes a third of the time of a random float.
+        size, dropped = math.prod(shape), min(round(256 * rate), 255)
+        seed = [key, tf.cast(self.step, tf.int64)]
+        words = tf.random.stateless_uniform([math.ceil(size / 4)], seed, None, None, tf.uint32)
+        noise = tf.reshape(tf.reshape(tf.bitcast(words, tf.uint8), [-1])[:size], shape)
+        return tf.cast(noise >= dropped, dtype) * (256 / (256 - dropped))
 
 
 class Devices(BaseDevices):
