@@ -3,6 +3,7 @@
 `a + b` emits an addition. `for i in code.range(0, n)` emits a loop, and Python runs its body once.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -292,6 +293,19 @@ def tanh(x: Value) -> Value:
     numerator = 1 + s * (1.293035794e-1 + s * (2.955811098e-3 + s * 1.147514967e-5))
     high_terms = 2.383579934e-2 + s * (2.393154021e-4 + s * 2.473244008e-7)
     return x * numerator / (1 + s * (4.626361215e-1 + s * high_terms))
+
+
+def exp(x: Value) -> Value:
+    """Compute 2^n e^r, where n is whole and r is small. x must be at most 88."""
+    x, builder = x.maximum(-87), x.builder
+    words, shifter = ir.VectorType(ir.IntType(32), x.ir_value.type.count), 1.5 * 2**23 + 127
+    shifted = x * math.log2(math.e) + shifter  # Its lowest bits are now n + 127.
+    n = shifted - shifter
+    r, series = x - n * 0.693359375 + n * 2.12194440e-4, x.like(1 / 720)  # ln 2 in two parts
+    for k in reversed(range(6)):
+        series = series * r + 1 / math.factorial(k)
+    power = builder.shl(builder.bitcast(shifted.ir_value, words), words(23))
+    return series * Value(builder, builder.bitcast(power, x.ir_value.type))
 
 
 VECTOR_ACTIVATIONS = {

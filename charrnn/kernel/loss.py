@@ -4,11 +4,13 @@ With a vocabulary of thousands of tokens, the logits of a batch take tens of meg
 one block of them exists at a time.
 """
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints, aligned
+from charrnn.kernel.codegen import Array, Code, exp
+from charrnn.kernel.compiler import Compiled, host_cpu
 from charrnn.kernel.products import Job, Products
 
 _BLOCK_LOGITS = 1 << 22
@@ -29,10 +31,10 @@ def mean_loss_and_gradients(
         """Turn these rows of the block into the logits' gradient, and return the bias's."""
         rows, logits = slice(first + part.start, first + part.stop), block[part]
         matmul(logits, np.broadcast_to(bias, logits.shape), features[rows], panels)
-        logits -= logits.max(axis=1, keepdims=True)
+        largest = logits.max(axis=1)
         at_targets = np.arange(len(logits)), targets[rows]
-        target_logits = logits[at_targets]
-        exps = np.exp(logits, out=logits)
+        target_logits, exps = logits[at_targets] - largest, logits
+        shifted_exp()(exps, largest)
         totals = exps.sum(axis=1)
         losses[rows] = np.log(totals) - target_logits
         exps[at_targets] -= totals
@@ -52,3 +54,16 @@ def mean_loss_and_gradients(
         if first:
             d_kernel += more
     return [np.asarray(losses.mean(), np.float32), d_features, d_kernel, d_bias]
+
+
+@cache
+def shifted_exp() -> Compiled:
+    """Compile rows = exp(rows - shifts[:, None]), which NumPy computes several times as slowly."""
+
+    def emit(code: Code, rows: Array, shifts: Array) -> None:
+        for row in code.range(0, rows.shape[0]):
+            for column, lanes in code.vectors(rows.shape[1], 2 * host_cpu().tile.lanes):
+                shifted = rows[row].load(column, lanes) - shifts.broadcast(row, lanes)
+                rows[row].store(column, exp(shifted))
+
+    return Compiled(emit, [2, 1], host_cpu())

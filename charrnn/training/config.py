@@ -86,11 +86,12 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
                 obstacle = _other_sizes(flags, start.model.architecture)
             start = None if obstacle else start
         if is_waiting and options.kernel != "keras" and find_spec("llvmlite"):
-            from charrnn.kernel import layer, optimizer
+            from charrnn.kernel import layer, loss, optimizer
 
             width = start.model.architecture.rnn_size if start else options.rnn_size or 128
             layer.precompile(cell, width, options.precision == "mixed")
             optimizer.precompile()
+            loss.shifted_exp()
         return start, obstacle
 
     with ThreadPoolExecutor(1) as pool:

@@ -178,6 +178,14 @@ def test_the_bfloat16_instruction_gives_the_bits_of_the_portable_code():
     np.testing.assert_array_equal(*outs)
 
 
+def test_exp_is_accurate_to_float32():
+    values = np.linspace(-86, 0, 3700, dtype=np.float32).reshape(-1, 37)
+    values[0, :2] = -np.inf, np.nan
+    expected = np.exp(values.astype(np.float64))
+    fused_loss.shifted_exp()(values, np.zeros(100, np.float32))
+    np.testing.assert_allclose(values, expected, rtol=5e-7, atol=2e-38)
+
+
 def test_tanh_is_accurate_to_float32():
     def write(code, matrix):
         for row in code.range(0, matrix.shape[0]):
