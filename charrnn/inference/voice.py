@@ -35,10 +35,10 @@ _LAST = "\U0010ffff"
 class _Settings(NamedTuple):
     """These hold at temperature 0.5. docs/defaults.md says how they were chosen."""
 
-    refund: float = 0.85
+    refund: float = 0.75
     pivot: float = 0.005  # A word that is more frequent than this pays instead.
     per_letter: float = 0.5  # A long word fills much of a text for the price of one choice.
-    min_cost: float = 2.0  # A word's surprisal, less its refund, counts as at least this.
+    min_cost: float = 1.2  # A word's surprisal, less its refund, counts as at least this.
     gain: float = 5.0
     length_gain: float = 6.0
     prior: float = 1.5  # This is added to the expected and to the actual count.

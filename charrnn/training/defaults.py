@@ -19,6 +19,7 @@ OUT_OF_DOMAIN = 1.4  # Random weights have never won a trial below this domain g
 _HELD_FRACTION = 0.3  # The linear schedule starts to decay after this fraction of the run.
 _MIN_FINE_TUNING_STEPS = 30
 _MIN_PROSE_TOKENS, _MAX_PROSE_VOCAB = 15_000, 500
+_LARGE_VOCAB = 1500
 _WIDTHS = (64, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 1536, 2048)
 
 
@@ -54,12 +55,12 @@ class Facts(NamedTuple):
 
     @property
     def fine_tuning_epochs(self) -> int:
-        return 2 if self.is_prose and not self.is_unfamiliar else 3
+        return 2 if self.is_prose and (self.domain_gap or 0) < OUT_OF_DOMAIN / 2 else 3
 
     @property
     def has_costly_updates(self) -> bool:
         """A large vocabulary's weights take as long to update as a small batch takes to compute."""
-        return self.vocab_size > _MAX_PROSE_VOCAB and self.tokens >= _MIN_PROSE_TOKENS
+        return self.vocab_size >= _LARGE_VOCAB and self.tokens >= _MIN_PROSE_TOKENS
 
 
 def facts_of(splits: Splits, vocab_size: int, cell: Cell) -> Facts:
@@ -117,7 +118,7 @@ def _learning_rate(options: RunConfig, steps: int, epochs: float, facts: Facts) 
         # These rates overshoot on purpose. The blend then measures how far to go back.
         has_rare_tokens = facts.has_records and facts.vocab_size > _MAX_PROSE_VOCAB
         if facts.is_prose:
-            rate = 0.005 if facts.is_unfamiliar else 0.003
+            rate = 0.005 if facts.is_unfamiliar else 0.003 if facts.fine_tuning_epochs == 2 else 0.0025
         elif facts.is_unfamiliar or has_rare_tokens:
             rate = 0.01
         else:
