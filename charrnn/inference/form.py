@@ -99,19 +99,22 @@ def record_regex(records: Sequence[str], chars: Sequence[str]) -> str | None:
 
 def verse_regex(text: str, chars: Sequence[str], headings: Sequence[str]) -> str | None:
     """Unlike wrapped prose, verse starts nearly every line with a capital. Holding the model to
-    that, and to the longest lines, keeps it from drifting into prose."""
+    that, and to the longest lines, keeps it from drifting into prose. Prose has only a heading."""
+    capital, heading = f"[{re.escape(''.join(filter(str.isupper, chars)))}]", ""
+    if headings and sum(one[:1].isupper() for one in headings) >= 0.9 * len(headings):
+        ((breaks, _),) = Counter(one.count("\n") for one in headings).most_common(1)
+        length = sorted(map(len, headings))[len(headings) // 2]
+        kind = capital[:-1] if all(map(str.isupper, headings)) else r"[\w"
+        ((word, uses),) = Counter(one.split()[0] for one in headings).most_common(1)
+        start = re.escape(f"{word} ") + f"{kind}]" if uses >= 0.9 * len(headings) else capital
+        heading = rf"{start}{kind} ']{{0,{length}}}{kind}]+" + "\n" * breaks
+
     lines = [line for line in text.split("\n") if line.strip()]
     firsts = [letter[0] for line in lines if (letter := re.search(r"[^\W\d_]", line))]
     if len(firsts) < _MIN_RECORDS or sum(map(str.isupper, firsts)) < 0.9 * len(firsts):
-        return None
-    capital = f"[{re.escape(''.join(filter(str.isupper, chars)))}]"
-
-    longest, heading = sorted(map(len, lines))[int(_NEARLY_ALL * len(lines))], ""
+        return rf"{heading}(?:[^\n]*\n)*" if heading else None
+    longest = sorted(map(len, lines))[int(_NEARLY_ALL * len(lines))]
     rest = rf"{{0,{longest}}}\S*" if longest <= _MAX_LINE_CHARS else "*"  # A word may run over.
-    if headings:
-        ((breaks, _),) = Counter(text.count("\n") for text in headings).most_common(1)
-        length = sorted(map(len, headings))[len(headings) // 2]
-        heading = rf"{capital}[\w ']{{0,{length}}}\w+" + "\n" * breaks
     return rf"{heading}(?:(?:[^\w\n]|[\d_])*(?:{capital}[^\n]{rest})?\n)*"
 
 

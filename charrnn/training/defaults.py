@@ -118,7 +118,9 @@ def _learning_rate(options: RunConfig, steps: int, epochs: float, facts: Facts) 
         # These rates overshoot on purpose. The blend then measures how far to go back.
         has_rare_tokens = facts.has_records and facts.vocab_size > _MAX_PROSE_VOCAB
         if facts.is_prose:
-            rate = 0.005 if facts.is_unfamiliar else 0.003 if facts.fine_tuning_epochs == 2 else 0.0025
+            rate = (
+                0.005 if facts.is_unfamiliar else 0.003 if facts.fine_tuning_epochs == 2 else 0.0025
+            )
         elif facts.is_unfamiliar or has_rare_tokens:
             rate = 0.01
         else:

@@ -13,7 +13,7 @@ from helpers import flags, random_model, story, write
 import charrnn
 from charrnn.data.tokenizer import END, Tokenizer
 from charrnn.inference.chat import find_script
-from charrnn.inference.form import record_regex
+from charrnn.inference.form import record_regex, verse_regex
 from charrnn.inference.style import Style
 from charrnn.inference.voice import VOICE, Voice
 
@@ -120,6 +120,13 @@ def test_what_nearly_all_records_share_is_inferred(make, right, wrong):
     records = [*(make(rng) for _ in range(150)), "an odd one"]
     regex = record_regex(records, sorted(set("".join([*records, right, *wrong]))))
     assert re.fullmatch(regex, right) and not any(re.fullmatch(regex, text) for text in wrong)
+
+
+def test_a_section_of_prose_starts_with_a_heading_like_the_text_s():
+    text = "".join(f"THE {word.upper()}\nOnce the\n{word} was\nhere.\n\n" for word in WORDS * 4)
+    regex = verse_regex(text, sorted(set(text + ":")), ["THE SUN\n", "THE MOON\n"])
+    assert re.fullmatch(regex, "THE RAIN\nand so\non.\n")
+    assert not any(re.fullmatch(regex, wrong) for wrong in ["THE: SUN\n", "THE sun\n", "A SUN\n"])
 
 
 def test_even_a_barely_trained_model_keeps_the_form_unless_the_prompt_breaks_it():
