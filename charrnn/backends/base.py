@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 # every 1,000 steps, and is halved whenever the gradients overflow.
 INITIAL_LOSS_SCALE = 2.0**15
 LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
-# A thread needs this much of a forward pass to be worth waking (benchmarks/cores.py).
+# With this much of a forward pass, a thread works about as long as a step's serial part takes.
 _MULTIPLIES_PER_THREAD = 120_000_000
 
 Json = TypeVar("Json")
