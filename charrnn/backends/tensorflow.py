@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -60,10 +59,11 @@ class Trainer(BaseTrainer):
         scalars = np.array(step, np.int64), np.array(learning_rate, np.float32)
         with self._step_scope():
             # Finding the graph that suits the arguments would take a millisecond in every step.
-            if batch.x.shape not in self._graphs:
-                graph = self.traced_step.get_concrete_function(batch, self._state, *scalars)
-                self._graphs[batch.x.shape] = graph
-            loss, result, self._state = self._graphs[batch.x.shape](batch, self._state, *scalars)
+            # With several replicas, the state's type changes after the first step.
+            arguments, shape = (batch, self._state, *scalars), batch.x.shape
+            if self.devices.replicas == 1 and shape not in self._graphs:
+                self._graphs[shape] = self.traced_step.get_concrete_function(*arguments)
+            loss, result, self._state = self._graphs.get(shape, self.traced_step)(*arguments)
             if not isinstance(self.optimizer, FusedOptimizer):
                 return StepResult(loss, result)
             pairs = zip(self._trained, result[0], strict=True)
@@ -193,12 +193,8 @@ class SeededMasks:
     def _sample(self, shape: list[int], rate: float, dtype: tf.DType) -> Tensor:
         self.count += 1
         key = tf.constant((self.count << 32) + self.seed, tf.int64)
-        # One random byte for each value takes a third of the time of a random float.
-        size, dropped = math.prod(shape), min(round(256 * rate), 255)
-        seed = [key, tf.cast(self.step, tf.int64)]
-        words = tf.random.stateless_uniform([math.ceil(size / 4)], seed, None, None, tf.uint32)
-        noise = tf.reshape(tf.reshape(tf.bitcast(words, tf.uint8), [-1])[:size], shape)
-        return tf.cast(noise >= dropped, dtype) * (256 / (256 - dropped))
+        noise = tf.random.stateless_uniform(shape, [key, tf.cast(self.step, tf.int64)])
+        return tf.cast(noise >= rate, dtype) * (1 / (1 - rate))
 
 
 class Devices(BaseDevices):

@@ -55,7 +55,7 @@ def test_the_traced_gpu_step_is_cudnn_with_no_xla_and_no_python(monkeypatch, cel
     if options:  # cuDNN must get the masked matrix, not the variable.
         for operation in traced.graph.get_operations():
             if operation.type == "CudnnRNNV3":
-                assert "StatelessRandomUniformFullIntV2" in ancestors(operation.inputs[3].op)
+                assert "StatelessRandomUniformV2" in ancestors(operation.inputs[3].op)
 
 
 def ancestors(operation):

@@ -64,7 +64,8 @@ def test_a_filler_agrees_with_the_text_after_it():
     model = charrnn.load("starter")
     for verb, is_plural in ("was", False), ("were", True):
         texts = model.generate(template=f"The ___ {verb} shining.", num_samples=6, seed=1)
-        assert sum(text.split()[1].endswith("s") == is_plural for text in texts) >= 4
+        plurals = [text.split()[1].endswith(("s", "men", "people", "children")) for text in texts]
+        assert plurals.count(is_plural) >= 4
 
 
 def test_phrases_and_whole_words_in_a_word_level_model():
