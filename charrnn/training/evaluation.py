@@ -184,8 +184,10 @@ class Evaluator:
         with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
             sampled = [-log_softmax(step(ids[[t]]))[0, ids[t + 1]] for t in range(_CHECKED_STEPS)]
             error = np.abs(sampled - trained) / (1 + np.abs(sampled))
-        is_rough = devices.on_gpu or inputs.config.precision == "mixed"
-        if (error > (5e-2 if is_rough else 1e-4)).any():
+        tolerance = 1e-2 if devices.on_gpu else 1e-4
+        if inputs.config.precision == "mixed":  # bfloat16 has three bits fewer than float16.
+            tolerance = 5e-2 if devices.kernel == "fused" else 1e-2
+        if (error > tolerance).any():
             raise CharRNNError(
                 f"The network in {path} gives other results for one character at a time, so it "
                 "couldn't generate.\nChange a recurrent layer's activations only through its cell. "
