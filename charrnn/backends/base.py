@@ -229,9 +229,8 @@ class BaseDevices(ABC):
         self, model_class: type[BaseModel], architecture: Architecture, options: TrainOptions
     ) -> BaseModel:
         """Build the model on these devices. Its initial weights depend only on the seed."""
-        is_half = (
-            options.precision == "mixed" and self.kernel != "fused"
-        )  # The kernel rounds itself.
+        # The fused kernel takes float32, and rounds its own operands.
+        is_half = options.precision == "mixed" and self.kernel != "fused"
         dtype = "mixed_float16" if is_half else "float32"
         uses_cudnn = self.on_gpu and options.kernel != "keras"
         with (

@@ -11,7 +11,7 @@ import numpy as np
 from charrnn.arrays import Floats, Ints, aligned
 from charrnn.kernel.codegen import Array, Code, exp
 from charrnn.kernel.compiler import Compiled, host_cpu
-from charrnn.kernel.products import Job, Products
+from charrnn.kernel.products import Job, Products, biases_for
 
 _BLOCK_LOGITS = 1 << 22
 _MIN_LOGITS_PER_JOB = 5000
@@ -24,13 +24,13 @@ def mean_loss_and_gradients(
     jobs, matmul, count = list[Job](), products.matmul, len(targets)
     panels, transposed = products.packing(kernel, jobs), products.packing(kernel.T, jobs)
     products.run(jobs)
-    losses, d_features, zeros = aligned(count), aligned(*features.shape), np.zeros_like(features[0])
+    losses, d_features = aligned(count), aligned(*features.shape)
     block = aligned(min(max(_BLOCK_LOGITS // len(bias), 64), count), len(bias))
 
     def run(first: int, part: slice) -> Floats:
         """Turn these rows of the block into the logits' gradient, and return the bias's."""
         rows, logits = slice(first + part.start, first + part.stop), block[part]
-        matmul(logits, np.broadcast_to(bias, logits.shape), features[rows], panels)
+        matmul(logits, biases_for(logits, bias), features[rows], panels)
         largest = logits.max(axis=1)
         at_targets = np.arange(len(logits)), targets[rows]
         target_logits, exps = logits[at_targets] - largest, logits
@@ -39,7 +39,7 @@ def mean_loss_and_gradients(
         losses[rows] = np.log(totals) - target_logits
         exps[at_targets] -= totals
         exps *= 1 / (count * totals[:, None])
-        matmul(d_features[rows], np.broadcast_to(zeros, features[rows].shape), exps, transposed)
+        matmul(d_features[rows], biases_for(d_features[rows]), exps, transposed)
         return exps.sum(axis=0)
 
     d_kernel, d_bias = aligned(*kernel.shape), np.zeros_like(bias)

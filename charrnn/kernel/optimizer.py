@@ -115,9 +115,8 @@ class FusedOptimizer:
 
         begun = zip(self._shards, threads.map(begin, self._shards), strict=True)
         changes, scales = [(job, *result) for job, result in begun if result], {}
-        for (
-            name
-        ) in self._matrices:  # A reused matrix gives an update of the size that it gave first.
+        # A reused matrix gives an update of the size that it gave first.
+        for name in self._matrices:
             size = math.hypot(*(own for job, _, own in changes if job[0] == name))
             target = state.get(f"{name}.update_norm", np.zeros(()))
             if name in stale:

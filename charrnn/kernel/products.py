@@ -34,7 +34,7 @@ class Products:
         self, out: Floats, bias: Floats | None, inputs: Floats, panels: Floats
     ) -> list[Job]:
         """Return short jobs that compute out = inputs @ weights + bias."""
-        biases = _biases(out, bias)
+        biases = biases_for(out, bias)
         blocks = self.threads.split(len(out), self.matmul.tile.rows, per_thread=2, min_size=8)
         return [
             partial(self.matmul, out[rows], biases[rows], inputs[rows], panels) for rows in blocks
@@ -53,10 +53,10 @@ class Products:
     def multiply(self, out: Floats, left: Floats, right: Floats) -> None:
         """Compute out = left @ right in this thread, for operands that are used only once."""
         if self.matmul.is_mixed:
-            self.matmul(out, _biases(out), np.ascontiguousarray(left), self.matmul.pack(right))
+            self.matmul(out, biases_for(out), np.ascontiguousarray(left), self.matmul.pack(right))
         else:
             np.matmul(left, right, out=out)
 
 
-def _biases(out: Floats, bias: Floats | None = None) -> Floats:
+def biases_for(out: Floats, bias: Floats | None = None) -> Floats:
     return np.broadcast_to(np.zeros(out.shape[1], np.float32) if bias is None else bias, out.shape)

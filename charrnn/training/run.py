@@ -280,24 +280,27 @@ class TrainingRun:
 
     def _is_past_its_best(self) -> bool:
         """A run of a given length goes on, and so does one that overshoots for the blend's sake."""
-        state, config, best = self._state, self._config, self._writer.best
+        state, config = self._state, self._config
         is_free = not (config.recipe or config.patience or self._inputs.chosen & {*RUN_LENGTHS})
-        if not (is_free and best and best.val_loss and state.val_loss and state.best_val_loss):
+        if not (is_free and state.val_loss and state.best_val_loss):
             return False
         has_risen = state.val_loss > _OVERFITTED * state.best_val_loss
-        has_learnt = best.val_loss < LEARNT_BELOW * self._evaluator.unigram_loss(
-            self._inputs.splits.val
-        )
-        return has_risen and has_learnt and state.validations_since_best >= _PATIENCE
+        is_overdue = state.validations_since_best >= _PATIENCE
+        return has_risen and is_overdue and bool(self._best_beats_unigrams())
+
+    def _best_beats_unigrams(self) -> bool | None:
+        """This is None if the best model has no validation loss."""
+        best = self._writer.best
+        if not (best and best.val_loss):
+            return None
+        return best.val_loss < LEARNT_BELOW * self._evaluator.unigram_loss(self._inputs.splits.val)
 
     def _best_has_learnt_nothing(self) -> bool:
         """With little text and a large vocabulary, validation can be at its best before the network
         has learnt anything. Such a model gives way to any that has learnt the training text."""
-        best, evaluator, (train, val, _) = self._writer.best, self._evaluator, self._inputs.splits
-        if not (best and best.val_loss) or best.val_loss < LEARNT_BELOW * evaluator.unigram_loss(
-            val
-        ):
+        if self._best_beats_unigrams() is not False:
             return False
+        evaluator, train = self._evaluator, self._inputs.splits.train
         train_loss = evaluator.first_losses().mean() / train.chars_per_token
         return bool(train_loss < LEARNT_BELOW * evaluator.unigram_loss(train))
 
