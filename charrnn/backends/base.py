@@ -67,7 +67,7 @@ class BaseTrainer(ABC):
     def __init__(self, options: RunConfig, model: BaseModel, devices: "BaseDevices") -> None:
         self.options, self.model, self.devices = options, model, devices
         self.parameters: int = model.count_params()
-        self._is_half = model.compute_dtype == "float16"
+        self.is_half = model.compute_dtype == "float16"
         devices.fit_threads(options.batch_size * options.seq_length * self.parameters)
         self._blas = ThreadpoolController().select(user_api="blas")
         model.use(devices.fused_ops)
@@ -216,7 +216,7 @@ class BaseDevices(ABC):
 
     @cached_property
     def products(self) -> Products:
-        is_mixed = self._options.precision == "mixed"
+        is_mixed = host_cpu().is_mixed(self._options.precision)
         return Products(Threads(max(self.threads // len(self._indices), 1)), host_cpu(), is_mixed)
 
     def fit_threads(self, multiplies: int) -> None:

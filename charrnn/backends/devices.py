@@ -56,13 +56,13 @@ def working_devices(
         log.warning("%s\nTraining will use the CPU.", reason)
         if devices:
             devices.release()
-        options = options.replace(precision="float32", kernel="auto")
+        options = options.replace(precision="auto", kernel="auto")
         devices = Devices(options.replace(device="cpu"), cell, cluster)
-    is_native = devices.on_gpu or (devices.kernel == "fused" and host_cpu().has_bfloat16)
+    is_native = devices.on_gpu or (devices.kernel == "fused" and host_cpu().is_mixed("auto"))
     if options.precision == "mixed" and not is_native:
         log.warning(
-            "--precision mixed is slower here. It needs a GPU, or the fused kernel on a CPU that "
-            "has AVX-512 BF16."
+            "--precision mixed is slower here. It needs a GPU, or the fused kernel on an AMD CPU "
+            "that has AVX-512 BF16."
         )
     return devices, options
 
@@ -80,7 +80,7 @@ def _is_cpu_faster(options: TrainOptions, cell: Cell, gpu: BaseDevices) -> bool:
         architecture = Architecture(cell, width, options.num_layers, vocab_size=100)
         return 1 / min(_time_steps(options, architecture, devices, steps=3))
 
-    gpu_speed, on_cpu = speed(options, gpu), options.replace(device="cpu", precision="float32")
+    gpu_speed, on_cpu = speed(options, gpu), options.replace(device="cpu", precision="auto")
     cpu = Devices(on_cpu, cell, gpu.cluster)
     try:
         return speed(on_cpu, cpu) > gpu_speed

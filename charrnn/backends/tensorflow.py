@@ -100,7 +100,7 @@ class Trainer(BaseTrainer):
         loss, norm = strategy.experimental_local_results(metrics)[0]  # All replicas agree.
         self.optimizer.learning_rate.assign(learning_rate)
         update = partial(strategy.run, self.optimizer.apply, (gradients,))
-        if self._is_half:
+        if self.is_half:
             # Keras's LossScaleOptimizer also skips an overflow, but cannot clip after all-reduce.
             finite = tf.math.is_finite(norm)
             tf.cond(finite, update, lambda: None)
@@ -125,14 +125,14 @@ class Trainer(BaseTrainer):
             loss, state = self.model.mean_loss(x, y, state, dropout)
             objective = self._with_penalties(loss) / replicas
             loss /= replicas
-            scaled = objective * self.loss_scale.value if self._is_half else objective
+            scaled = objective * self.loss_scale.value if self.is_half else objective
         weights = [variable.value for variable in self.model.trainable_variables]
         gradients = tape.gradient(scaled, weights, unconnected_gradients="zero")
         # The embedding's gradient must be dense, or its norm is wrong when a token repeats.
         gradients = list(map(tf.convert_to_tensor, gradients))
         if replicas > 1:
             loss, *gradients = context.all_reduce("SUM", [loss, *gradients])
-        if self._is_half:
+        if self.is_half:
             gradients = [gradient / self.loss_scale.value for gradient in gradients]
         return loss, gradients, state
 

@@ -57,11 +57,11 @@ class Trainer(BaseTrainer):
                 return StepResult(loss, self.optimizer.update(weights, named, learning_rate))
             with torch.no_grad():
                 norm = torch.stack(torch._foreach_norm(gradients)).norm()
-                overflowed = self._is_half and not norm.isfinite()
+                overflowed = self.is_half and not norm.isfinite()
                 if not overflowed:
                     clipping = self.options.grad_clip / norm.clamp(min=self.options.grad_clip)
                     self._update(torch._foreach_mul(gradients, clipping), learning_rate)
-                if self._is_half:
+                if self.is_half:
                     factor = 0.5 if overflowed else LOSS_SCALE_GROWTH
                     self.loss_scale.assign(self.loss_scale * factor)
         return StepResult(loss, norm)
@@ -83,10 +83,10 @@ class Trainer(BaseTrainer):
             loss, state = self.model.mean_loss(x, y, state, self._dropout(RandomMasks()))
         self._state = state.detach()
         weights = [variable.value for variable in self.model.trainable_variables]
-        scale = self.loss_scale.value if self._is_half else 1.0
+        scale = self.loss_scale.value if self.is_half else 1.0
         objective = self._with_penalties(loss) * scale
         gradients = torch.autograd.grad(objective, weights, materialize_grads=True)
-        if self._is_half:
+        if self.is_half:
             gradients = torch._foreach_div(gradients, scale)
         return loss.detach(), gradients
 
@@ -108,7 +108,7 @@ class Trainer(BaseTrainer):
         return to_floats(self._state)
 
     def _set_state(self, state: Floats) -> None:
-        dtype = torch.float16 if self._is_half else torch.float32
+        dtype = torch.float16 if self.is_half else torch.float32
         self._state = torch.tensor(state, dtype=dtype, device=self.devices.device)
 
 

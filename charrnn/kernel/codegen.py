@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partialmethod
@@ -67,6 +67,15 @@ class Value:
 
     def where_positive(self, other: "Value") -> "Value":
         return self.replace_where(other.compare("<=", 0), 0)
+
+    def reduce(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """Combine all lanes, of which there must be a power of two, and give each the result."""
+        result, lanes = self, self.ir_value.type.count
+        for bit in range(lanes.bit_length() - 1):
+            partners = ir.VectorType(ir.IntType(32), lanes)([i ^ 1 << bit for i in range(lanes)])
+            own = result.ir_value
+            result = combine(result, self._new(self.builder.shuffle_vector(own, own, partners)))
+        return result
 
     def sqrt(self) -> "Value":
         kind = self.ir_value.type

@@ -51,6 +51,12 @@ class CPU(NamedTuple):
     def has_bfloat16(self) -> bool:
         return self.simd == "avx512" and "+avx512bf16" in self.features.split(",")
 
+    def is_mixed(self, precision: str) -> bool:
+        """`auto` takes bfloat16 where it is faster. On Intel's CPUs, the instruction is reported
+        to be slower than float32's."""
+        is_faster = self.has_bfloat16 and self.name.startswith("znver")
+        return is_faster if precision == "auto" else precision == "mixed"
+
 
 @cache
 def host_cpu() -> CPU:

@@ -148,10 +148,13 @@ def _sum_by_group() -> Compiled:
 
 def precompile(cell: Cell, width: int, is_mixed: bool) -> None:
     """Fill the caches with what training and validation will need."""
-    recurrence = compiled_recurrence(cell, width, matmul_for(host_cpu(), is_mixed))
-    _ = recurrence.forward_for_training, recurrence.backward, _sum_by_group()
-    _ = compiled_recurrence(cell, width, matmul_for(host_cpu(), False)).forward
-    recurrence.matmul.pack(np.zeros((1, 1), np.float32))
+    trained, exact = (
+        compiled_recurrence(cell, width, matmul_for(host_cpu(), one)) for one in (is_mixed, False)
+    )
+    _ = trained.forward_for_training, trained.backward, _sum_by_group()
+    _ = exact.forward_for_training, exact.forward
+    for recurrence in trained, exact:
+        recurrence.matmul.product(*[np.zeros((2, 2), np.float32).T] * 2)
 
 
 def _flat(array: Floats) -> Floats:

@@ -4,14 +4,16 @@ With a vocabulary of thousands of tokens, the logits of a batch take tens of meg
 one block of them exists at a time.
 """
 
+import operator
 from functools import cache, partial
 
 import numpy as np
 
 from charrnn.arrays import Floats, Ints, aligned
-from charrnn.kernel.codegen import Array, Code, exp
+from charrnn.kernel.codegen import Array, Code, Value, Variable, exp
 from charrnn.kernel.compiler import Compiled, host_cpu
-from charrnn.kernel.products import Job, Products, biases_for
+from charrnn.kernel.matmul import biases_for
+from charrnn.kernel.products import Job, Products
 
 _BLOCK_LOGITS = 1 << 22
 _MIN_LOGITS_PER_JOB = 5000
@@ -24,23 +26,22 @@ def mean_loss_and_gradients(
     jobs, matmul, count = list[Job](), products.matmul, len(targets)
     panels, transposed = products.packing(kernel, jobs), products.packing(kernel.T, jobs)
     products.run(jobs)
-    losses, d_features = aligned(count), aligned(*features.shape)
-    block = aligned(min(max(_BLOCK_LOGITS // len(bias), 64), count), len(bias))
+    losses, d_features, size = aligned(count), aligned(*features.shape), len(bias)
+    padded = aligned(min(max(_BLOCK_LOGITS // size, 64), count), size + -size % _lanes())
+    block, scale = padded[:, :size], np.array([1 / count], np.float32)
 
     def run(first: int, part: slice) -> Floats:
         """Turn these rows of the block into the logits' gradient, and return the bias's."""
         rows, logits = slice(first + part.start, first + part.stop), block[part]
         matmul(logits, biases_for(logits, bias), features[rows], panels)
-        largest = logits.max(axis=1)
-        at_targets = np.arange(len(logits)), targets[rows]
-        target_logits, exps = logits[at_targets] - largest, logits
-        shifted_exp()(exps, largest)
-        totals = exps.sum(axis=1)
-        losses[rows] = np.log(totals) - target_logits
-        exps[at_targets] -= totals
-        exps *= 1 / (count * totals[:, None])
-        matmul(d_features[rows], biases_for(d_features[rows]), exps, transposed)
-        return exps.sum(axis=0)
+        padded[part, size:], at_targets = -np.inf, (np.arange(len(logits)), targets[rows])
+        target_logits, found = logits[at_targets], aligned(2, len(logits), _lanes())
+        sums = np.zeros(padded.shape[1], np.float32)
+        softmax()(padded[part], *found, sums, scale)
+        losses[rows] = np.log(found[1, :, 0]) - (target_logits - found[0, :, 0])
+        logits[at_targets] -= scale
+        matmul(d_features[rows], biases_for(d_features[rows]), logits, transposed)
+        return sums[:size] - np.bincount(targets[rows], minlength=size) * scale
 
     d_kernel, d_bias = aligned(*kernel.shape), np.zeros_like(bias)
     for first in range(0, count, len(block)):
@@ -57,13 +58,35 @@ def mean_loss_and_gradients(
 
 
 @cache
-def shifted_exp() -> Compiled:
-    """Compile rows = exp(rows - shifts[:, None]), which NumPy computes several times as slowly."""
+def softmax() -> Compiled:
+    """Compile rows = scale * softmax(rows), in three passes over a row while it is cached.
 
-    def emit(code: Code, rows: Array, shifts: Array) -> None:
-        for row in code.range(0, rows.shape[0]):
-            for column, lanes in code.vectors(rows.shape[1], 2 * host_cpu().tile.lanes):
-                shifted = rows[row].load(column, lanes) - shifts.broadcast(row, lanes)
-                rows[row].store(column, exp(shifted))
+    `largest` and `totals` [N, lanes] get each row's maximum and its sum of exponentials after
+    subtracting that, in every lane. `sums` adds up the rows. Their length is a multiple of lanes.
+    """
+    lanes = _lanes()
 
-    return Compiled(emit, [2, 1], host_cpu())
+    def emit(
+        code: Code, rows: Array, largest: Array, totals: Array, sums: Array, scale: Array
+    ) -> None:
+        for index in code.range(0, rows.shape[0]):
+            row = rows[index]
+            so_far = Variable(row.load(0, lanes))
+            for column in code.range(0, row.shape[0], lanes):
+                so_far.set(so_far.get().maximum(row.load(column, lanes)))
+            largest[index].store(0, shift := so_far.get().reduce(Value.maximum))
+            so_far.set(shift.like(0))
+            for column in code.range(0, row.shape[0], lanes):
+                row.store(column, power := exp(row.load(column, lanes) - shift))
+                so_far.set(so_far.get() + power)
+            totals[index].store(0, total := so_far.get().reduce(operator.add))
+            factor = scale.broadcast(0, lanes) / total
+            for column in code.range(0, row.shape[0], lanes):
+                row.store(column, scaled := row.load(column, lanes) * factor)
+                sums.store(column, sums.load(column, lanes) + scaled)
+
+    return Compiled(emit, [2, 2, 2, 1, 1], host_cpu())
+
+
+def _lanes() -> int:
+    return 2 * host_cpu().tile.lanes  # The CPU overlaps two chains of arithmetic.

@@ -7,12 +7,15 @@ The sizes are arguments, so one compiled function serves every matrix of a run.
 import math
 from functools import cache, cached_property
 
+import numpy as np
+
 from charrnn.arrays import Floats, aligned
 from charrnn.kernel import bfloat16
 from charrnn.kernel.codegen import Array, Code, Index, Value, Variable
 from charrnn.kernel.compiler import CPU, Compiled
 
 _BLOCK_ROWS = 100  # This many input rows stay in the cache while all the weights are read.
+_BLOCK_DEPTH = 1024  # A panel of this depth stays in the cache while those rows are read.
 _PARALLEL_SUMS = 8  # A core has two multiply-add units, each with a latency of four cycles.
 _PREFETCH_FLOATS = 512  # The weights are requested this far ahead.
 _PACKED_ROWS = 16  # of the weights at a time, so that their cache lines are used whole
@@ -37,24 +40,32 @@ class Matmul:
 
     def pack(self, weights: Floats, panels: Floats | None = None) -> Floats:
         panels = self.empty_panels(*weights.shape) if panels is None else panels
-        is_transposed = weights.shape[1] > 1 and weights.strides[1] != weights.itemsize
-        self._pack(panels, weights.T if is_transposed else weights, int(is_transposed))
+        self._pack(panels, *_as_stored(weights))
         return panels
 
     def __call__(self, out: Floats, bias: Floats, inputs: Floats, panels: Floats) -> None:
         """Compute out = bias + inputs @ weights. `bias` is a broadcast vector, or `out` itself."""
-        if self.is_mixed:
-            floats, inputs = inputs, aligned(len(inputs), panels.shape[1])
-            self.round_rows(inputs, floats)
+        stored, is_transposed = _as_stored(inputs)
+        if self.is_mixed or is_transposed:
+            inputs = aligned(len(inputs), panels.shape[1])
+            self.pack_inputs(inputs, stored, is_transposed)
         self.multiply(out, bias, inputs, panels, 0, 1)
+
+    def product(self, left: Floats, right: Floats, out: Floats | None = None) -> Floats:
+        """Return left @ right, for operands that are used only once."""
+        out = aligned(len(left), right.shape[1]) if out is None else out
+        for first in range(0, len(right), _BLOCK_DEPTH):
+            part = slice(first, first + _BLOCK_DEPTH)
+            self(out, out if first else biases_for(out), left[:, part], self.pack(right[part]))
+        return out
 
     @cached_property
     def multiply(self) -> Compiled:
         return Compiled(self._emit_multiply, [2, 2, 2, 3, 0, 0], self.cpu)
 
     @cached_property
-    def round_rows(self) -> Compiled:
-        return Compiled(self._emit_round_rows, [2, 2], self.cpu)
+    def pack_inputs(self) -> Compiled:
+        return Compiled(self._emit_pack_inputs, [2, 2, 0], self.cpu)
 
     @cached_property
     def _pack(self) -> Compiled:
@@ -151,15 +162,40 @@ class Matmul:
             for first in code.range(0, half, _PACKED_ROWS):
                 emit_rows(first, index, gathers=True)
 
-    def _emit_round_rows(self, code: Code, pairs: Array, floats: Array) -> None:
-        half, depth = pairs.shape[1], floats.shape[1]
-        for row in code.range(0, floats.shape[0]):
-            for k, lanes in code.vectors(half, self.tile.lanes, whole=depth - half):
-                low, high = (floats[row].load(i, lanes) for i in (k, (k + half).minimum(depth - 1)))
-                pairs[row].store(k, _pair(low, high, k + half, depth))
+    def _emit_pack_inputs(
+        self, code: Code, packed: Array, stored: Array, is_transposed: Value
+    ) -> None:
+        def emit(row: Value, k: Value, lanes: int, inputs: Array, gathers: bool) -> None:
+            depth, load = inputs.shape[1], inputs[row].gather if gathers else inputs[row].load
+            vector = load(k, lanes)
+            if self.is_mixed:
+                vector = _pair(vector, load((k + half).minimum(depth - 1), lanes), k + half, depth)
+            packed[row].store(k, vector)
+
+        rows, half = packed.shape
+        with code.when(is_transposed.compare("==", 0)):
+            whole = stored.shape[1] - half * int(self.is_mixed)
+            for row in code.range(0, rows):
+                for k, lanes in code.vectors(half, self.tile.lanes, whole):
+                    emit(row, k, lanes, stored, gathers=False)
+        with code.when(is_transposed.compare("!=", 0)):
+            whole = stored.shape[0] - half * int(self.is_mixed)
+            for k, lanes in code.vectors(half, min(self.tile.lanes, 8), whole):
+                for row in code.range(0, rows):
+                    emit(row, k, lanes, stored.transposed(), gathers=True)
 
 
 matmul_for = cache(Matmul)
+
+
+def biases_for(out: Floats, bias: Floats | None = None) -> Floats:
+    return np.broadcast_to(np.zeros(out.shape[1], np.float32) if bias is None else bias, out.shape)
+
+
+def _as_stored(matrix: Floats) -> tuple[Floats, int]:
+    """Return the matrix or its transpose, whichever has contiguous rows, and 1 for the latter."""
+    is_transposed = matrix.shape[1] > 1 and matrix.strides[1] != matrix.itemsize
+    return (matrix.T, 1) if is_transposed else (matrix, 0)
 
 
 def _pair(low: Value, high: Value, high_index: Value, depth: Value) -> Value:

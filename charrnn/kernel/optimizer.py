@@ -70,7 +70,7 @@ class FusedOptimizer:
         for name in sorted(shapes, key=lambda name: name not in matrices):
             shape, size = shapes[name], math.prod(shapes[name])
             parts = products.threads.split(
-                max(shape) if name in matrices else size, 16, size / total
+                max(shape) if name in matrices else size, 64, size / total
             )
             is_tall = name in matrices and shape[0] > shape[1]
             self._shards += [
@@ -81,6 +81,7 @@ class FusedOptimizer:
     def update(self, weights: Weights, gradients: Weights, rate: float) -> float:
         """Update the weights in place, and return the gradient's norm."""
         rule, threads, state = self._rule, self._products.threads, self.state
+        product = self._products.matmul.product
 
         def part(array: Floats, name: str, shard: Shard) -> Floats:
             if not array.flags.c_contiguous:  # `reshape` would copy it.
@@ -107,10 +108,10 @@ class FusedOptimizer:
                 scalars = [clipping, decay, adam_rate, 1 - rule.beta_2, rule.epsilon]
                 _elementwise(_adam, own, [*own, gradient], scalars)
                 return None
-            ahead, change = aligned(*gradient.shape), aligned(*gradient.shape)
+            ahead = aligned(*gradient.shape)
             _elementwise(_nesterov, [momentum, ahead], [momentum, gradient], [clipping])
             is_tall = len(weights[name]) > weights[name].shape[1]
-            self._products.multiply(change, *((ahead, matrix.T) if is_tall else (matrix, ahead)))
+            change = product(*((ahead, matrix.T) if is_tall else (matrix, ahead)))
             return change, _norm(change)
 
         begun = zip(self._shards, threads.map(begin, self._shards), strict=True)

@@ -1,13 +1,12 @@
 """The large matrix products of a training step, cut into jobs for the threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-
-import numpy as np
 
 from charrnn.arrays import Floats
 from charrnn.kernel.compiler import CPU
-from charrnn.kernel.matmul import matmul_for
+from charrnn.kernel.matmul import biases_for, matmul_for
 from charrnn.kernel.threads import Threads
 
 Job = Callable[[], object]
@@ -18,6 +17,14 @@ class Products:
 
     def __init__(self, threads: Threads, cpu: CPU, is_mixed: bool = False) -> None:
         self.threads, self.matmul = threads, matmul_for(cpu, is_mixed)
+
+    @contextmanager
+    def in_float32(self) -> Iterator[None]:
+        own, self.matmul = self.matmul, matmul_for(self.matmul.cpu, False)
+        try:
+            yield
+        finally:
+            self.matmul = own
 
     def run(self, jobs: Sequence[Job]) -> None:
         self.threads.map(lambda job: job(), jobs)
@@ -45,18 +52,8 @@ class Products:
 
         Each job packs one operand whole, so the other one, which is the larger, is divided.
         """
-        parts = self.threads.split(max(out.shape), 16, share)
+        parts = self.threads.split(max(out.shape), self.matmul.tile.columns, share)
+        product = self.matmul.product
         if len(out) > out.shape[1]:
-            return [partial(self.multiply, out[part], left[part], right) for part in parts]
-        return [partial(self.multiply, out[:, part], left, right[:, part]) for part in parts]
-
-    def multiply(self, out: Floats, left: Floats, right: Floats) -> None:
-        """Compute out = left @ right in this thread, for operands that are used only once."""
-        if self.matmul.is_mixed:
-            self.matmul(out, biases_for(out), np.ascontiguousarray(left), self.matmul.pack(right))
-        else:
-            np.matmul(left, right, out=out)
-
-
-def biases_for(out: Floats, bias: Floats | None = None) -> Floats:
-    return np.broadcast_to(np.zeros(out.shape[1], np.float32) if bias is None else bias, out.shape)
+            return [partial(product, left[part], right, out[part]) for part in parts]
+        return [partial(product, left, right[:, part], out[:, part]) for part in parts]

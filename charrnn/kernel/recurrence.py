@@ -179,7 +179,7 @@ class Recurrence:
     def _operand(self, code: Code, inputs: Array, pairs: Array) -> Array:
         if not self.matmul.is_mixed:
             return inputs
-        code.call(self.matmul.round_rows.address, pairs, inputs)
+        code.call(self.matmul.pack_inputs.address, pairs, inputs, 0)
         return pairs
 
     def _multiply(

@@ -206,8 +206,9 @@ class TrainOptions(DataOptions):
         None, "The number of CPU threads. By default, the physical cores that a step can use.",
         between(1, 1024), group="Hardware", rules=_HARDWARE, tags=["auto"])
     precision: str = option(
-        "float32", "`mixed` multiplies in float16 on a GPU, and in bfloat16 on a CPU.",
-        one_of("float32", "mixed"), group="Hardware", rules=_HARDWARE)
+        "auto", "`mixed` multiplies in float16 on a GPU, and in bfloat16 on a CPU. `auto` is "
+        "`float32`, unless the CPU is faster with bfloat16.",
+        one_of("auto", "float32", "mixed"), group="Hardware", rules=_HARDWARE)
     # fmt: on
 
     def __post_init__(self) -> None:

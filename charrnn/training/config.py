@@ -87,11 +87,12 @@ def resolve_config(typed: Flags, environment: Environment) -> RunInputs:
             start = None if obstacle else start
         if is_waiting and options.kernel != "keras" and find_spec("llvmlite"):
             from charrnn.kernel import layer, loss, optimizer
+            from charrnn.kernel.compiler import host_cpu
 
             width = start.model.architecture.rnn_size if start else options.rnn_size or 128
-            layer.precompile(cell, width, options.precision == "mixed")
+            layer.precompile(cell, width, host_cpu().is_mixed(options.precision))
             optimizer.precompile()
-            loss.shifted_exp()
+            loss.softmax()
         return start, obstacle
 
     with ThreadPoolExecutor(1) as pool:

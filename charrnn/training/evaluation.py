@@ -180,13 +180,12 @@ class Evaluator:
         path = inputs.network.path if inputs.network else "model.py"
         network, ids = self._current_network(), self._first_ids[0]
         step = network.step_fn(network.zero_state(1))
-        trained = self._trainer.scorer(1)(ids[None, : _CHECKED_STEPS + 1])[0]
+        with devices.products.in_float32():  # bfloat16's rounding would hide a small difference.
+            trained = self._trainer.scorer(1)(ids[None, : _CHECKED_STEPS + 1])[0]
         with np.errstate(all="ignore"):  # The training loop reports a network that overflows.
             sampled = [-log_softmax(step(ids[[t]]))[0, ids[t + 1]] for t in range(_CHECKED_STEPS)]
             error = np.abs(sampled - trained) / (1 + np.abs(sampled))
-        tolerance = 1e-2 if devices.on_gpu else 1e-4
-        if inputs.config.precision == "mixed":  # bfloat16 has three bits fewer than float16.
-            tolerance = 5e-2 if devices.kernel == "fused" else 1e-2
+        tolerance = 1e-2 if devices.on_gpu or self._trainer.is_half else 1e-4
         if (error > tolerance).any():
             raise CharRNNError(
                 f"The network in {path} gives other results for one character at a time, so it "

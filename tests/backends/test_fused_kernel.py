@@ -164,8 +164,16 @@ def test_matmul_matches_numpy(vectors, depth, columns, is_mixed):
         inputs[0, 0], weights[0, 0] = 1 + 2**-8, 1 + 3 * 2**-8  # These are ties.
         expected = out + rounded(inputs) @ rounded(weights)
         weights = np.asarray(weights, order="CF"[rows % 2])
-        matmul(out, out, inputs, matmul.pack(weights))
+        matmul(out, out, np.asarray(inputs, order="CF"[rows // 2 % 2]), matmul.pack(weights))
         np.testing.assert_allclose(out, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_deep_product_matches_numpy(is_mixed):
+    left, right = np.random.default_rng(0).normal(size=(2, 2501, 19)).astype(np.float32)
+    rounded = to_bfloat16 if is_mixed else np.asarray
+    found = matmul_for(host_cpu(), is_mixed).product(left.T, right)
+    np.testing.assert_allclose(found, rounded(left).T @ rounded(right), atol=1e-3)
 
 
 @pytest.mark.skipif(not host_cpu().has_bfloat16, reason="this CPU lacks AVX-512 BF16")
@@ -178,12 +186,29 @@ def test_the_bfloat16_instruction_gives_the_bits_of_the_portable_code():
     np.testing.assert_array_equal(*outs)
 
 
-def test_exp_is_accurate_to_float32():
-    values = np.linspace(-86, 0, 3700, dtype=np.float32).reshape(-1, 37)
-    values[0, :2] = -np.inf, np.nan
-    expected = np.exp(values.astype(np.float64))
-    fused_loss.shifted_exp()(values, np.zeros(100, np.float32))
-    np.testing.assert_allclose(values, expected, rtol=5e-7, atol=2e-38)
+def test_the_softmax_is_accurate_to_float32():
+    rows = np.linspace(-80, 0, 6400, dtype=np.float32).reshape(64, -1).T + np.float32(300)
+    rows = rows.copy()
+    rows[0, 0], rows[1, 5] = -np.inf, np.nan
+    powers = np.exp((rows - rows.max(axis=1, keepdims=True)).astype(np.float64))
+    found, sums = np.zeros((2, 100, 32), np.float32), np.zeros(64, np.float32)
+    fused_loss.softmax()(rows, *found, sums, np.float32([3]))
+    expected = 3 * powers / powers.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(rows, expected, rtol=1e-6, atol=1e-37)
+    np.testing.assert_allclose(found[1, :, 0], powers.sum(axis=1), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "is_default"),
+    [
+        ("znver4", "+avx512bf16", True),
+        ("sapphirerapids", "+avx512bf16", False),
+        ("znver4", "", False),
+    ],
+)
+def test_bfloat16_is_the_default_only_where_it_is_faster(name, features, is_default):
+    cpu = host_cpu()._replace(simd="avx512", name=name, features=features)
+    assert [*map(cpu.is_mixed, ["auto", "mixed", "float32"])] == [is_default, True, False]
 
 
 def test_tanh_is_accurate_to_float32():
