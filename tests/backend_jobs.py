@@ -31,7 +31,7 @@ def twenty_steps(device, cell="lstm", operator=False, **options):
     from charrnn.options import RunConfig
 
     options, saved = RunConfig(device=device, batch_size=4, **options), random_model(cell)
-    options = options.replace(muon_interval=6)
+    options = options.replace(muon_interval=6, precision="float32")
     devices = Devices(options, saved.architecture.cell, Cluster())
     if operator and devices.backend == "torch":  # A GPU uses these operators.
         from charrnn.backends.torch import NativeOps

@@ -6,6 +6,7 @@ import signal
 import zipfile
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from charrnn.training.inputs import Environment
 ROOT = Path(__file__).parent.parent
 CELLS = list(BUILTIN)
 TINY = {"rnn_size": 16, "batch_size": 10, "seq_length": 10, "seed": 1}
+NO_NOISE = SimpleNamespace(normal=lambda size: np.zeros(size))  # in place of a random generator
 
 LEAKY = """from charrnn.cells import cell, tanh
 
@@ -210,12 +212,12 @@ def stop_after(monkeypatch, step):
 
 
 def trainer_for(saved_model, devices=None, **options):
-    """With that model's weights."""
+    """With that model's weights, and in float32 on every CPU."""
     from charrnn.backends.cluster import Cluster
     from charrnn.backends.tensorflow import Devices, Trainer
     from charrnn.network.reference import Reference as Model
 
-    options, sizes = RunConfig(**options), saved_model.architecture
+    options, sizes = RunConfig(**{"precision": "float32"} | options), saved_model.architecture
     devices = devices or Devices(options, sizes.cell, Cluster())
     trainer = Trainer(options, devices.build_model(Model, sizes, options), devices)
     trainer.set_weights(saved_model.weights)

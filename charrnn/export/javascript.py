@@ -13,7 +13,7 @@ from charrnn.data.tokenizer import PLAIN_FORMS, Tokenizer
 from charrnn.data.words import WordTokenizer
 from charrnn.errors import CharRNNError
 from charrnn.inference import particles, request
-from charrnn.inference.config import HORIZON, resolve
+from charrnn.inference.config import HORIZON, default_temperature, resolve
 from charrnn.inference.constraints import endings
 from charrnn.inference.form import Form
 from charrnn.inference.numpy_model import NumpyNetwork
@@ -107,7 +107,7 @@ def _search_settings(model: SavedModel, text: TrainingText | None) -> dict[str, 
     styles = {label: style({label: 1}) for label in labels if len(labels) <= _MAX_STYLES}
     return {
         "particles": resolve(SampleOptions(), model, style).particles,
-        "temperature": resolve(SampleOptions(particles=2), model, style).temperature,
+        "temperature": default_temperature(style(), with_phrases=False),
         "negligible": particles.NEGLIGIBLE,
         "unlikelyEnd": particles.UNLIKELY_END,
         "maxEndBias": particles.MAX_END_BIAS,
@@ -142,7 +142,6 @@ def _shared_style(style: Style, tokenizer: Tokenizer) -> dict[str, object]:
     return {
         "words": lexicon.words,
         "frequencies": lexicon.frequencies.round(9).tolist(),
-        "lengths": lexicon.lengths.tolist(),
         "refunds": lexicon.refunds.round(4).tolist(),
         "forms": [form.pattern.as_table() for form in forms],
         "sections": sections[:3] if sections and not tokenizer.has_words else None,

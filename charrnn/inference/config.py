@@ -8,7 +8,8 @@ from charrnn.options import GenerationConfig, SampleOptions
 from charrnn.store.model_file import SavedModel
 
 # docs/defaults.md says how these were chosen.
-_PARTICLES, _TEMPERATURE, HORIZON = 16, 0.5, 24
+_PARTICLES, HORIZON = 12, 40
+_TEMPERATURE, _TEMPERATURE_WITH_PHRASES = 0.5, 0.3  # Phrases add variety, and mistakes.
 _PARTICLES_FOR_FORMS = 64  # Few continuations fit the text after a gap, or a rhyme.
 _MAX_SEARCH_LOGITS = 20_000_000
 
@@ -26,8 +27,7 @@ def resolve(
         is_plain |= options.sample is not None
         is_plain |= model.is_classic and not (has_gaps or needs_search)
     if not is_plain:
-        # Sharpening would leave only the commonest kinds of name, so it fades where words are new.
-        temperature = round(1 / (1 + (1 / _TEMPERATURE - 1) * style().repetitiveness), 2)
+        temperature = default_temperature(style(), style().has_phrases)
         is_free = not (options.particles or has_gaps or needs_search or options.pattern)
         is_plain = temperature == 1 and is_free  # A search would only be slower.
     particles = 1 if is_plain else particles
@@ -48,6 +48,12 @@ def resolve(
     )
     _check_options(model, config)
     return config
+
+
+def default_temperature(style: Style, with_phrases: bool) -> float:
+    """Sharpening would leave only the commonest kinds of name, so it fades where words are new."""
+    lowest = _TEMPERATURE_WITH_PHRASES if with_phrases else _TEMPERATURE
+    return round(1 / (1 + (1 / lowest - 1) * style.repetitiveness), 2)
 
 
 def _check_options(model: SavedModel, options: GenerationConfig) -> None:

@@ -21,6 +21,7 @@ from charrnn.data.tokenizer import Tokenizer
 from charrnn.errors import CharRNNError
 from charrnn.inference.constraints.base import NEVER
 from charrnn.inference.constraints.pattern import Pattern
+from charrnn.inference.network import log_softmax
 from charrnn.inference.potentials import Potential
 
 HIDDEN = "\ufffe"  # It takes the place of each character of a secret.
@@ -48,10 +49,10 @@ class Form(Potential[int]):
         except CharRNNError:
             return None
 
-    def bias(self, states: Sequence[int]) -> Floats:
-        return np.array([*map(self._masks, states)])
+    def revise(self, states: Sequence[int], log_probs: Floats) -> Floats:
+        return log_softmax(log_probs + np.array([*map(self._masks, states)]))
 
-    def advance(self, state: int, token: int, text: str, log_prob: float) -> tuple[int, float]:
+    def advance(self, state: int, token: int, text: str) -> tuple[int, float]:
         return self.pattern.advance(state, token), 0.0
 
     def after(self, tokens: Iterable[int]) -> Self:
@@ -97,25 +98,40 @@ def record_regex(records: Sequence[str], chars: Sequence[str]) -> str | None:
     return "".join(_gap_regex(texts, chars, bool(anchors)) + piece for texts, piece in columns)
 
 
-def verse_regex(text: str, chars: Sequence[str], headings: Sequence[str]) -> str | None:
-    """Unlike wrapped prose, verse starts nearly every line with a capital. Holding the model to
-    that, and to the longest lines, keeps it from drifting into prose. Prose has only a heading."""
-    capital, heading = f"[{re.escape(''.join(filter(str.isupper, chars)))}]", ""
-    if headings and sum(one[:1].isupper() for one in headings) >= 0.9 * len(headings):
-        ((breaks, _),) = Counter(one.count("\n") for one in headings).most_common(1)
-        length = sorted(map(len, headings))[len(headings) // 2]
-        kind = capital[:-1] if all(map(str.isupper, headings)) else r"[\w"
-        ((word, uses),) = Counter(one.split()[0] for one in headings).most_common(1)
-        start = re.escape(f"{word} ") + f"{kind}]" if uses >= 0.9 * len(headings) else capital
-        heading = rf"{start}{kind} ']{{0,{length}}}{kind}]+" + "\n" * breaks
+def heading_regex(headings: Sequence[str], chars: Sequence[str]) -> str:
+    """Match a heading of the usual length and letter case, with the line breaks after it."""
+    if not headings or sum(one[:1].isupper() for one in headings) < 0.9 * len(headings):
+        return ""
+    words, capital = [one.split() for one in headings], _capital(chars)
+    ((breaks, _),) = Counter(one.count("\n") for one in headings).most_common(1)
+    ((first, uses),) = Counter(own[0] for own in words).most_common(1)
+    start = re.escape(f"{first} ") if uses >= 0.9 * len(headings) else ""
+    is_shouted = sum(map(str.isupper, headings)) >= 0.8 * len(headings)
+    rest = capital[:-1] + "']" if is_shouted else r"[\w']"
+    word = middle = last = f"{capital}{rest}*"
+    if sum(own[-1][0].isupper() for own in words) < 0.8 * len(headings):
+        middle = last = f"{rest}+"
+    elif not is_shouted:  # In title case, only words such as "of" have no capital.
+        small = Counter(one for own in words for one in own if one.islower() and len(one) < 5)
+        middle = f"(?:{'|'.join([word, *(re.escape(w) for w in small if small[w] > 1)])})"
+    most = sorted(map(len, words))[len(words) * 3 // 4] - bool(start)
+    return f"{start}{word}(?:(?: {middle}){{0,{max(most - 2, 0)}}} {last})?" + "\n" * breaks
 
+
+def verse_regex(text: str, chars: Sequence[str]) -> str | None:
+    """Unlike wrapped prose, verse starts nearly every line with a capital. Holding the model to
+    that, and to the longest lines, keeps it from drifting into prose."""
     lines = [line for line in text.split("\n") if line.strip()]
     firsts = [letter[0] for line in lines if (letter := re.search(r"[^\W\d_]", line))]
     if len(firsts) < _MIN_RECORDS or sum(map(str.isupper, firsts)) < 0.9 * len(firsts):
-        return rf"{heading}(?:[^\n]*\n)*" if heading else None
+        return None
     longest = sorted(map(len, lines))[int(_NEARLY_ALL * len(lines))]
     rest = rf"{{0,{longest}}}\S*" if longest <= _MAX_LINE_CHARS else "*"  # A word may run over.
-    return rf"{heading}(?:(?:[^\w\n]|[\d_])*(?:{capital}[^\n]{rest})?\n)*"
+    return rf"(?:(?:[^\w\n]|[\d_])*(?:{_capital(chars)}[^\n]{rest})?\n)*"
+
+
+def _capital(chars: Sequence[str]) -> str:
+    return f"[{re.escape(''.join(filter(str.isupper, chars)))}]"
 
 
 def _gap_regex(texts: Sequence[str], chars: Sequence[str], may_choose: bool) -> str:

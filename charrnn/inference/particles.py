@@ -139,9 +139,7 @@ class _Population(Search):
         child.log_prob += log_prob
         states = child.potential_states
         for index, potential in enumerate(self._potentials):
-            states[index], log_factor = potential.advance(
-                states[index], child.token, text, log_prob
-            )
+            states[index], log_factor = potential.advance(states[index], child.token, text)
             child.log_weight += log_factor
 
     def _find_stage(self, particle: Particle) -> bool:
@@ -225,9 +223,9 @@ class ParticleSearch(_Population):
         parents = np.array([[particle.log_weight] for particle in self._running])
         bias = np.zeros_like(log_probs)
         for index, potential in enumerate(self._potentials):
-            bias += potential.bias([particle.potential_states[index] for particle in self._running])
-        if (is_masked := np.isneginf(bias)).any():
-            log_probs = log_softmax(np.where(is_masked, -np.inf, log_probs))
+            states = [particle.potential_states[index] for particle in self._running]
+            log_probs = potential.revise(states, log_probs)
+            bias += potential.bias(states)
         sharpened = log_probs / max(self._options.temperature, 1e-6) + bias
         log_weights = parents + sharpened
         # Sharpening lowers every weight at every step, which would favour texts that end early. So

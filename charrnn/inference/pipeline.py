@@ -16,12 +16,12 @@ import numpy as np
 from charrnn.data.tokenizer import Tokenizer, record_hash
 from charrnn.errors import CharRNNError
 from charrnn.inference import rollouts
-from charrnn.inference.chat import match_speaker
 from charrnn.inference.config import resolve
 from charrnn.inference.constraints.base import Constraints
 from charrnn.inference.fastest import fastest
 from charrnn.inference.form import Form
 from charrnn.inference.generate import Hypothesis, Search, complete, stream
+from charrnn.inference.guide import Guide
 from charrnn.inference.mixture import for_labels, label_weights
 from charrnn.inference.network import Network, token_log_probs
 from charrnn.inference.particles import BeamSearch, ParticleSearch, Target
@@ -30,9 +30,7 @@ from charrnn.inference.prompt import prefill, readable
 from charrnn.inference.request import Request
 from charrnn.inference.rewinding import MAX_ATTEMPTS, CopyCheck, without_copies
 from charrnn.inference.sampling import PlainSampling
-from charrnn.inference.style import Style
 from charrnn.inference.training_text import TrainingText
-from charrnn.inference.voice import VOICE, Voice
 from charrnn.options import GenerationConfig, SampleOptions
 from charrnn.store.model_file import SavedModel
 
@@ -42,7 +40,6 @@ log = logging.getLogger(__name__)
 _MAX_BATCH_SIZE, _MAX_BATCH_LOGITS, _MAX_BATCH_TOKENS = 1024, 1 << 20, 1 << 24
 # The pipeline gives up after this many failures in a row.
 _MAX_FAILED_RECORDS, _MAX_FAILED_TEXTS, _MAX_FAILED_SEARCHES = 2000, 100, 4
-_MAX_FORM_REJECTIONS = 20
 _REREAD_CHARS = 1000  # A search that starts again reads this much of the text before it.
 
 
@@ -100,9 +97,10 @@ class Pipeline:
         self._check = UserCheck(check, request.shown_prompt) if check else None
         self._rejections = Counter[str]()  # These are counted since the last accepted sample.
         self._accepted_hashes = set[int]()
-        self._written = ""  # the end of the accepted samples
-        self._forms: dict[Style, Form | None] = {}
-        self._cast, self._is_fresh = self._find_cast(), not (context or request.prompt)
+        is_fresh = not (context or request.prompt)
+        self._guide = Guide(
+            self._style, model.tokenizer, options, is_fresh=is_fresh, has_text=not text.problem
+        )
 
         history = readable(model, context) + request.prompt
         rows, steps = options.beam_width or options.num_samples, request.expected_tokens
@@ -121,7 +119,7 @@ class Pipeline:
         self._start = _Position(history, self._constraints, model.tokenizer)
         self._copies = None
         if text and not options.allow_copies:
-            script = self._style().script if options.keeps_form or self._cast else None
+            script = self._style().script if options.keeps_form or options.cast else None
             self._copies = CopyCheck(
                 text, history, request.typed + (script.openings if script else ""),
                 has_passages=not options.max_quote, may_hide=not options.pattern,
@@ -178,36 +176,17 @@ class Pipeline:
             if found < wanted and failures >= self._max_failures():
                 raise self._too_few_samples_error(found)
 
-    def _find_cast(self) -> list[str]:
-        if not self._options.cast:
-            return []
-        if not (script := self._style().script):
-            raise CharRNNError("--cast needs a model of a play, or of a chat that had --chat.")
-        is_complete = not self._training_text.problem
-        return [match_speaker(name, script.speakers, is_complete) for name in self._options.cast]
-
     def _draw_start(self) -> None:
         """For a search, choose the next sample's label, its form, and what is read first."""
-        options, tokenizer, prompt = self._options, self._model.tokenizer, self._request.prompt
-        if options.particles == 1:
+        if self._options.particles == 1:
             return
         self._chosen = self._prefill.expand(1, self._rng)
-        (label,), form = self._chosen.labels, None
-        self._chosen_style = style = self._style(self._labels or ({label: 1} if label else None))
-        if style.script and (self._cast or (options.keeps_form and self._is_fresh)):
-            form = Form.of(style.script.scene(self._cast, self._rng, prompt), tokenizer, "")
-        # A form may rule out the length that is asked for, or every record that is new.
-        elif options.keeps_form and self._rejections.total() < _MAX_FORM_REJECTIONS:
-            if style not in self._forms:
-                regex = style.form_regex(
-                    self._is_fresh and not (options.lines or options.max_length)
-                )
-                self._forms[style] = Form.of(regex, tokenizer, prompt)
-            form = self._forms[style]
+        (label,) = self._chosen.labels
+        self._guide.begin(self._labels or ({label: 1} if label else None))
+        form = self._guide.form(self._request.prompt, self._rejections.total(), self._rng)
         self._start = self._start._replace(form=form)
-        if options.keeps_form and self._is_fresh and not tokenizer.has_records:
-            # After a passage of the text itself, the model starts in its voice, and in many ways.
-            lead = readable(self._model, style.context(self._rng, bool(options.lines)))
+        if (lead := self._guide.lead(self._rng)) is not None:
+            lead = readable(self._model, lead)
             self._chosen = prefill(self._model, self._network, lead, starts_paragraph=True)
             self._start = self._start._replace(lead=lead)
 
@@ -283,10 +262,9 @@ class Pipeline:
 
         potentials: list[Potential[Any]] = [self._check] if self._check else []
         potentials += self._copies.detours() if self._copies else []
-        potentials += [form] if form else []
         if options.temperature < 1 and not options.beam_width:
-            lexicon = self._chosen_style.lexicon(tokenizer)
-            potentials.append(Voice(lexicon, self._written + history, options.temperature))
+            potentials += self._guide.potentials(history, options.temperature, self._rng)
+        potentials += [form] if form else []  # It comes last, so that nothing undoes its mask.
         start, target = (
             read.expand(1, None),
             Target(tokenizer, constraints, potentials, self._accepts),
@@ -325,7 +303,7 @@ class Pipeline:
             return "too long"
         has_own_length = options.min_length or options.max_length or options.stop
         is_usual = options.keeps_form and not has_own_length
-        least = self._chosen_style.shortest_record if is_usual else options.min_length
+        least = self._guide.style.shortest_record if is_usual else options.min_length
         if len(text) < (least or 1):
             return "too short"
         is_checked = self._model.has_records and (options.novel or not options.allow_copies)
@@ -336,8 +314,7 @@ class Pipeline:
 
     def _remember(self, accepted: Hypothesis) -> None:
         self._rejections.clear()
-        end = self._model.tokenizer.end_token or " "
-        self._written = (self._written + accepted.text + end)[-VOICE.window_chars :]
+        self._guide.remember(accepted.text)
         if self._copies:
             self._copies.forget()
         if self._options.novel:

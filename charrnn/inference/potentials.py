@@ -21,14 +21,18 @@ CheckFunction = Callable[[str, bool], bool | float]
 class Potential(ABC, Generic[State]):
     start: State
 
+    def revise(self, states: Sequence[State], log_probs: Floats) -> Floats:
+        """Return the distributions [B, V] that the search takes in place of the network's."""
+        return log_probs
+
     def bias(self, states: Sequence[State]) -> Floats | float:
-        """Return a term for each next token [B, V]. It only shifts weight among the running texts,
-        so it is no reason to end one. Minus infinity gives a token's probability to the others."""
+        """Return a term for each next token [B, V], which is added after sharpening. It only shifts
+        weight among the running texts, so it is no reason to end one."""
         return 0.0
 
     @abstractmethod
-    def advance(self, state: State, token: int, text: str, log_prob: float) -> tuple[State, float]:
-        """Given a token, its text and its log-probability, return the state and the log factor."""
+    def advance(self, state: State, token: int, text: str) -> tuple[State, float]:
+        """Given a token and its text, return the state and the log factor."""
 
     def finish(self, state: State) -> float:
         """Return the log factor for ending the text here."""
@@ -44,7 +48,7 @@ class UserCheck(Potential[tuple[str, float]]):
         self.start = prompt, 0.0
 
     def advance(
-        self, state: tuple[str, float], token: int, text: str, log_prob: float
+        self, state: tuple[str, float], token: int, text: str
     ) -> tuple[tuple[str, float], float]:
         before, old_score = state
         score = self._score(before + text, is_finished=False)

@@ -38,7 +38,7 @@ class Detour(Potential[str]):
         self._length, self.start = length, ""
         self._counts = Counter(copy[i : i + length] for copy in copies for i in range(len(copy)))
 
-    def advance(self, state: str, token: int, text: str, log_prob: float) -> tuple[str, float]:
+    def advance(self, state: str, token: int, text: str) -> tuple[str, float]:
         state = (state + text)[-self._length :]
         return state, -_DETOUR_NATS * len(text) * self._counts[state]
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from charrnn.data.tokenizer import END, LABEL, Tokenizer
 from charrnn.inference.chat import Script, find_script
-from charrnn.inference.form import HIDDEN, record_regex, verse_regex
+from charrnn.inference.form import HIDDEN, heading_regex, record_regex, verse_regex
+from charrnn.inference.phrases import PhraseIndex
 from charrnn.inference.voice import NEW, SPACES, Lexicon, is_spaced_letter
 
 _MIN_SECTIONS, _SECTION_CHARS, _MAX_FIRST_LINE_CHARS = 8, (100, 2500), 50
@@ -28,10 +29,13 @@ class Sections(NamedTuple):
 
 
 class Style:
-    """`text` has END after each record, and HIDDEN in place of its secrets."""
+    """`text` has END after each record, and HIDDEN in place of its secrets. It has a
+    `quote_length` if it is the training text itself, whose phrases are worth using."""
 
-    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
+    def __init__(self, text: str, tokenizer: Tokenizer, quote_length: int = 0) -> None:
         self._text, self._tokenizer = text.replace(LABEL, ""), tokenizer
+        self._quote_length = 0 if tokenizer.has_words else quote_length
+        self._phrases: dict[tuple[str, ...], PhraseIndex] = {}
         self._lexicons: dict[tuple[str, ...], Lexicon] = {}
 
     @cached_property
@@ -51,6 +55,17 @@ class Style:
         if tokenizer.tokens not in self._lexicons:
             self._lexicons = {tokenizer.tokens: Lexicon(self.counts, tokenizer)}
         return self._lexicons[tokenizer.tokens]
+
+    def phrases(self, tokenizer: Tokenizer) -> PhraseIndex | None:
+        if self._quote_length and tokenizer.tokens not in self._phrases:
+            self._phrases = {
+                tokenizer.tokens: PhraseIndex(self._text, tokenizer, self._quote_length)
+            }
+        return self._phrases.get(tokenizer.tokens)
+
+    @property
+    def has_phrases(self) -> bool:
+        return bool(self._quote_length)
 
     @property
     def repetitiveness(self) -> float:
@@ -72,9 +87,8 @@ class Style:
         """Return a random passage that comes before a section, a turn or a paragraph."""
         start = self.script.gap if self.script else "\n\n"
         if sections := self.sections:
-            start = sections.separator + (
-                "\n*[^\n]+\n" if skips_heading and sections.headings else ""
-            )
+            start = "\\S\n[^\n(]+" + sections.separator  # Otherwise a heading ends here.
+            start += "\n*[^\n]+\n" if skips_heading and sections.headings else ""
         ends = [match.end() for match in re.finditer(f"{start}\n*(?=.)", self._text)]
         end = ends[rng.integers(len(ends))] if len(ends) >= _MIN_SECTIONS else 0
         return self._text[max(end - _CONTEXT_CHARS, 0) : end].replace(HIDDEN, "")
@@ -84,7 +98,9 @@ class Style:
         if self._tokenizer.has_records:
             return self._record_regex
         headings = self.sections.headings if self.sections and is_at_start else []
-        return None if self.script else verse_regex(self._text, self._tokenizer.chars, headings)
+        heading = heading_regex(headings, self._tokenizer.chars)
+        verse = None if self.script else verse_regex(self._text, self._tokenizer.chars)
+        return heading + (verse or r"(?:[^\n]*\n)*") if heading else verse
 
     @cached_property
     def script(self) -> Script | None:
@@ -96,7 +112,9 @@ class Style:
         if self._tokenizer.has_records or self.script:
             return None
         for breaks in 4, 3, 2:
-            parts = re.split(f"\n{{{breaks},}}", self._text.strip("\n"))
+            gap = f"\n{{{breaks},}}"  # A heading may have as large a gap after it as before it.
+            text = re.sub(f"((?:^|{gap}).+)(?:\n\\(.*)?\n{{3,}}", "\\1\n\n", self._text.strip("\n"))
+            parts = re.split(gap, text)
             lengths = sorted(map(len, parts))
             firsts = [
                 part[: len(part) - len(part.partition("\n")[2].lstrip("\n"))] for part in parts
@@ -107,6 +125,7 @@ class Style:
                 and median(map(len, firsts)) <= _MAX_FIRST_LINE_CHARS
                 and median(part.count("\n") for part in parts) >= 3
             ):
+                firsts = [re.sub('^ +|["\u201c\u201d?]', "", first) for first in firsts]
                 headings = [first for first in firsts if first.rstrip()[-1:].isalnum()]
                 return Sections(
                     "\n" * breaks,

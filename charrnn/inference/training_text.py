@@ -80,15 +80,15 @@ class TrainingText:
         key, tokenizer = (prompt, *(labels or {}).items()), self._model.tokenizer
         if key not in self._styles:
             if not self._corpora or (self.problem and labels):
-                text = rollouts.example_text(self._model, network, prompt)
+                style = Style(rollouts.example_text(self._model, network, prompt), tokenizer)
             else:
                 own = self._corpora[0]  # Text that --data names may have been read without labels.
                 has_labels = labels and labels.keys() <= {*own.tokenizer.labels}
                 text = self._labelled_text(labels or {}) if has_labels else _excerpt(own, 4)
                 chars = np.array([*text], dtype="U1")
                 chars[self.secrets.copied(text.replace(END, "\n"))] = HIDDEN
-                text = "".join(chars.tolist())
-            self._styles[key] = Style(text, tokenizer)
+                style = Style("".join(chars.tolist()), tokenizer, self.quote_length)
+            self._styles[key] = style
         return self._styles[key]
 
     def _labelled_text(self, labels: Mapping[str, float]) -> str:

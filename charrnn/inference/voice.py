@@ -3,10 +3,9 @@
 Sharpening favours whatever is easy to predict: common words, stock phrases and loops. So each word
 and mark gets a bonus, in nats, that grows with the sharpening:
 
-- A rare word gets back a part of what sharpening costs it. A very common or a long one pays.
-- No word gains by being all but certain, as the second word of a stock phrase is.
+- A rare word gets back a part of what sharpening costs it. A very common one pays.
 - The bonus falls if the samples use it more often than the text does, and rises if less often.
-- The same goes for all the words of its length, of which even a few sentences say enough.
+- A word's bonus has a random part, so that each sample has its own favourite words.
 
 The start of a word gets the mean bonus of the words that it can become, so the search turns away
 from a word before it has spent its particles on it. W is the number of words and marks.
@@ -28,26 +27,22 @@ from charrnn.inference.potentials import Potential
 
 NEW = "\0"  # It stands for every word that the text lacks.
 SPACES = " \n"
-_LONG_WORD = 9
 _LAST = "\U0010ffff"
 
 
 class _Settings(NamedTuple):
     """These hold at temperature 0.5. docs/defaults.md says how they were chosen."""
 
-    refund: float = 0.75
+    refund: float = 0.45
     pivot: float = 0.005  # A word that is more frequent than this pays instead.
-    per_letter: float = 0.5  # A long word fills much of a text for the price of one choice.
-    min_cost: float = 1.2  # A word's surprisal, less its refund, counts as at least this.
+    spread: float = 1.0  # the standard deviation of the random part
     gain: float = 5.0
-    length_gain: float = 6.0
     prior: float = 1.5  # This is added to the expected and to the actual count.
     max_bonus: float = 2.0
     min_bonus: float = -6.0  # Where the model is sure, as in a refrain, it still prevails.
-    new_word: float = 1.0
     new_name: float = -8.0  # A new word with a capital is mostly a name from another text.
     decay: float = 0.9995  # Each word makes the earlier ones count this much less.
-    window_chars: int = 8000
+    window_chars: int = 1500  # of the text before the search
 
 
 VOICE = _Settings()
@@ -69,11 +64,6 @@ class Lexicon:
         self.frequencies = numbers / numbers.sum()
         is_word = np.array([is_letter(word[0]) for word in self.words])
         self.refunds = np.where(is_word, VOICE.refund * np.log(VOICE.pivot / self.frequencies), 0)
-        self.refunds[0] = VOICE.new_word
-        self.lengths = np.minimum([*map(len, self.words)], _LONG_WORD) * is_word
-        self.length_frequencies = np.bincount(self.lengths, self.frequencies)
-        mean_length = np.average(self.lengths, weights=self.frequencies * is_word + 1e-12)
-        self.refunds -= VOICE.per_letter * (self.lengths - mean_length) * is_word
         self.cumulative = np.append(0, self.frequencies.cumsum())
 
         # A token either spells a part of a word, or is a whole word or mark.
@@ -113,27 +103,28 @@ class _State(NamedTuple):
     usage: _Usage
     word: str  # This one is unfinished.
     last: str  # the last character
-    surprisal: float = 0.0  # of the unfinished word
 
 
 class Voice(Potential[_State]):
     """`before` is what has been written so far, including the earlier samples of the request."""
 
-    def __init__(self, lexicon: Lexicon, before: str, temperature: float) -> None:
+    def __init__(
+        self, lexicon: Lexicon, before: str, temperature: float, rng: np.random.Generator
+    ) -> None:
         self._lexicon, self._scale = lexicon, 1 / max(temperature, 1e-6) - 1
+        noise = VOICE.spread * rng.normal(size=len(lexicon.words))
+        self._refunds = lexicon.refunds + noise * (lexicon.refunds != 0)  # Marks get none.
         word, last, finished = self._read("", "", before[-VOICE.window_chars :])
         counts = np.bincount(np.array(finished, int), minlength=len(lexicon.words)).astype(float)
+        counts[0] = counts.sum() * lexicon.frequencies[0]  # The user may have typed the new words.
         if END in lexicon.index:  # Otherwise a record's end would be overdue from its start.
             counts[lexicon.index[END]] += 0.5
         self.start = _State(self._usage(counts), word, last)
 
-    def advance(
-        self, state: _State, token: int, text: str, log_prob: float
-    ) -> tuple[_State, float]:
+    def advance(self, state: _State, token: int, text: str) -> tuple[_State, float]:
         word, last, finished = self._read(state.word, state.last, text)
         if not finished:
-            surprisal = state.surprisal - log_prob if word else 0.0
-            return _State(state.usage, word, last, surprisal), 0.0
+            return _State(state.usage, word, last), 0.0
         counts = state.usage.counts * VOICE.decay ** len(finished)
         for index in finished:
             counts[index] += 1
@@ -142,7 +133,7 @@ class Voice(Potential[_State]):
     def bias(self, states: Sequence[_State]) -> Floats:
         """Return what each next token [B, V] adds to the bonus that its text has got so far."""
         lexicon, terms = self._lexicon, np.array([state.usage.by_token for state in states])
-        for row, (usage, _, last, _) in zip(terms, states, strict=True):
+        for row, (usage, _, last) in zip(terms, states, strict=True):
             if last in lexicon.space_ids:
                 row[lexicon.space_ids[last]] = usage.bonuses[lexicon.index.get(2 * last, 0)]
         if not len(lexicon.letter_ids):
@@ -171,21 +162,12 @@ class Voice(Potential[_State]):
         # would escape an overused word by misspelling it.
         new = min(bonuses[0], mean, whole) + VOICE.new_name * (word != state.word)
         new = new if is_known else mean  # It has been paid for.
-        too_easy = max(VOICE.min_cost + self._lexicon.refunds[index] - state.surprisal, 0.0)
-        return mean, new, (whole if index else new) - mean - too_easy
+        return mean, new, (whole if index else new) - mean
 
     def _usage(self, counts: Floats) -> _Usage:
         lexicon = self._lexicon
-
-        def feedback(gain: float, frequencies: np.ndarray, actual: np.ndarray) -> Floats:
-            shortfall = (counts.sum() * frequencies + VOICE.prior) / (actual + VOICE.prior)
-            return np.minimum(gain * np.log(shortfall), VOICE.max_bonus)
-
-        used = np.bincount(lexicon.lengths, counts)
-        by_length = feedback(VOICE.length_gain, lexicon.length_frequencies, used)
-        by_length[0] = 0  # the marks and the new words
-        by_word = feedback(VOICE.gain, lexicon.frequencies, counts)
-        bonuses = lexicon.refunds + by_word + by_length[lexicon.lengths]
+        shortfall = (counts.sum() * lexicon.frequencies + VOICE.prior) / (counts + VOICE.prior)
+        bonuses = self._refunds + np.minimum(VOICE.gain * np.log(shortfall), VOICE.max_bonus)
         np.maximum(bonuses, VOICE.min_bonus, out=bonuses)
         cumulative = np.zeros(len(counts) + 1)
         np.cumsum(lexicon.frequencies * np.exp(bonuses), out=cumulative[1:])

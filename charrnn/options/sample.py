@@ -47,8 +47,8 @@ class SampleOptions(Options):
         (), "The speakers of a scene, for a model of a play or a chat.", _PHRASE, group="Text")
 
     temperature: float | None = option(
-        None, "Lower is safer, and 0 is greedy. The default is 0.5, or 1 for plain sampling and "
-        "for a list of names.",
+        None, "Lower is safer, and 0 is greedy. The default is 0.3, or 0.5 without the training "
+        "text, or 1 for plain sampling and for a list of names.",
         between(0, 1_000_000), group="Sampling", tags=["common", "auto"])
     particles: int | None = option(
         None, "The number of continuations that compete. More take longer; 1 is plain sampling.",

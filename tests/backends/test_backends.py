@@ -109,7 +109,7 @@ def test_training_and_sampling_work_without_tensorflow(text_file):
         import charrnn, numpy as np, torch
         from helpers import assert_same_weights, last_weights
         options = {TINY} | dict(data="story.txt", max_steps=30, device="cpu", verbose=False)
-        noisy = options | dict(dropout=0.2, weight_dropout=0.2)
+        noisy = options | dict(dropout=0.2, weight_dropout=0.2, precision="float32")
         def stop(event):
             if isinstance(event, charrnn.events.Stepped):
                 raise charrnn.StopTraining

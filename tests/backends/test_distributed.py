@@ -24,7 +24,7 @@ from charrnn.backends import cluster
 from charrnn.backends.tensorflow import Devices
 
 RUN = TINY | {"max_steps": 30, "dropout": 0.2, "weight_dropout": 0.2, "val_every": 15}
-RUN |= {"muon_interval": 6}
+RUN |= {"muon_interval": 6, "precision": "float32"}
 CLIPPED = RUN | {"grad_clip": 0.05, "optimizer": "adamw"}
 
 

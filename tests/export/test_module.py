@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import playwright
 import pytest
-from helpers import labelled_model, random_model, saved, story, write
+from helpers import NO_NOISE, labelled_model, random_model, saved, story, write
 
 import charrnn
 from charrnn.inference.network import log_softmax
@@ -80,17 +80,17 @@ def test_the_voice_is_the_same_as_in_python(evaluate_run):
     text = "The Cat, the  owl's\n\ncats. 春眠春 _x_ Zed é é the the the"
     terms = f"""(() => {{
         const [[, style]] = data.search.styles;
-        const voice = new Voice(style, model.tokenizer, data.search.voice, 0.4);
+        const voice = new Voice(style, model.tokenizer, data.search.voice, 0.4, () => 0.25);
         let state = voice.startAfter("the dog ");
-        return [style, [...{json.dumps(text)}].map((char) => voice.bias((state = voice.advance(state, char, -0.3))))];
+        return [style, [...{json.dumps(text)}].map((char) => voice.bias((state = voice.advance(state, char))))];
     }})()"""  # noqa: E501
     style, actual = evaluate_run(story(2000) + text * 5 + " rare", terms, max_steps=1)
     assert "rare" not in style["words"] and "春" in style["words"]
     counts = dict(zip(style["words"], style["frequencies"], strict=True))
-    voice = Voice(Lexicon(counts, charrnn.load()._saved.tokenizer), "the dog ", 0.4)
+    voice = Voice(Lexicon(counts, charrnn.load()._saved.tokenizer), "the dog ", 0.4, NO_NOISE)
     state = voice.start
     for char, row in zip(text, actual, strict=True):
-        state, _ = voice.advance(state, 0, char, -0.3)
+        state, _ = voice.advance(state, 0, char)
         np.testing.assert_allclose(row, voice.bias([state])[0], atol=1e-3)
 
 

@@ -298,7 +298,7 @@ def test_an_unknown_character_is_explained_and_kept_but_not_while_composing(play
 def test_a_seed_gives_the_same_text_after_a_reload_and_replaces_the_opening(playground, visit):
     page, texts = playground(random_model()), []
     for _ in range(2):
-        assert page.input_value("#particles") == "16"
+        assert page.input_value("#particles") == "12"
         opening = page.input_value("#output")
         page.fill("#seed", "7")
         texts.append(press(page, "#generate"))

@@ -19,7 +19,7 @@ TEXTS = ["a" + "".join(chars) for chars in itertools.product("abc", repeat=4)]
 
 @pytest.fixture(autouse=True)
 def without_voice(monkeypatch):
-    monkeypatch.setattr("charrnn.inference.voice.Voice.bias", lambda *_: 0.0)
+    monkeypatch.setattr("charrnn.inference.guide.Guide.potentials", lambda *_: [])
 
 
 def sampled_distance(log_weight, particles, **request):

@@ -62,10 +62,13 @@ def test_a_template_shows_unknown_characters_as_typed():
 
 def test_a_filler_agrees_with_the_text_after_it():
     model = charrnn.load("starter")
-    for verb, is_plural in ("was", False), ("were", True):
-        texts = model.generate(template=f"The ___ {verb} shining.", num_samples=6, seed=1)
-        plurals = [text.split()[1].endswith(("s", "men", "people", "children")) for text in texts]
-        assert plurals.count(is_plural) >= 4
+    plurals = {}
+    for verb in "was", "were":
+        texts = model.generate(template=f"The ___ {verb} shining.", num_samples=16, seed=1)
+        fillers = [text.split()[1] for text in texts]
+        plurals[verb] = sum(word.endswith(("s", "men", "people", "children")) for word in fillers)
+        assert len(set(fillers)) >= 10
+    assert plurals["was"] <= 4 and plurals["were"] >= 10
 
 
 def test_phrases_and_whole_words_in_a_word_level_model():

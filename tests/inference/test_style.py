@@ -4,16 +4,20 @@ import json
 import random
 import re
 import statistics
+import string
 from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import flags, random_model, story, write
+from helpers import NO_NOISE, flags, random_model, story, write
+from hypothesis import given
+from hypothesis import strategies as st
 
 import charrnn
 from charrnn.data.tokenizer import END, Tokenizer
 from charrnn.inference.chat import find_script
-from charrnn.inference.form import record_regex, verse_regex
+from charrnn.inference.form import HIDDEN, heading_regex, record_regex
+from charrnn.inference.phrases import SHARE, PhraseIndex, Phrases
 from charrnn.inference.style import Style
 from charrnn.inference.voice import VOICE, Voice
 
@@ -29,13 +33,13 @@ def phrase(rng, least, most):
     return " ".join(rng.choices(WORDS, k=rng.randint(least, most)))
 
 
-def bonus_of(text, training_text, before="", log_prob=-10.0):
+def bonus_of(text, training_text, before="", rng=NO_NOISE):
     tokenizer = Tokenizer(sorted({*text, *training_text}))
-    voice = Voice(Style(training_text, tokenizer).lexicon(tokenizer), before, temperature=0.5)
+    voice = Voice(Style(training_text, tokenizer).lexicon(tokenizer), before, 0.5, rng)
     state, total = voice.start, 0.0
     for char in text:
         total += voice.bias([state])[0, tokenizer.ids[char]]
-        state, _ = voice.advance(state, tokenizer.ids[char], char, log_prob)
+        state, _ = voice.advance(state, tokenizer.ids[char], char)
     return total
 
 
@@ -44,8 +48,6 @@ def test_the_terms_of_a_word_s_letters_add_up_to_its_bonus():
     total = 300 + 2 + 1  # One more stands for the new words.
     for word, count in ("cat", 50), ("car", 50), ("the", 151):
         refund = VOICE.refund * np.log(VOICE.pivot * total / count)
-        mean_length = (3 * 251 + 4 * 51) / 302
-        refund -= VOICE.per_letter * (3 - mean_length)
         assert bonus_of(f"{word} ", text) == pytest.approx(refund)
     assert bonus_of("cats ", text) == pytest.approx(
         bonus_of("cat ", text)
@@ -53,14 +55,47 @@ def test_the_terms_of_a_word_s_letters_add_up_to_its_bonus():
     assert bonus_of("Cats ", text) == pytest.approx(bonus_of("cat ", text) + VOICE.new_name)
 
 
-def test_a_word_gains_nothing_by_being_all_but_certain():
-    text = story(3000) + " heron "
+def test_each_search_favours_other_words_but_no_other_marks():
+    text = story(3000)
+    owls, stops = (
+        [bonus_of(piece, text, rng=np.random.default_rng(seed)) for seed in range(200)]
+        for piece in ("owl ", ".")
+    )
+    assert np.mean(owls) == pytest.approx(bonus_of("owl ", text), abs=0.3)
+    assert np.std(owls) == pytest.approx(VOICE.spread, rel=0.2) and np.std(stops) < 1e-9
 
-    def net_cost(surprisal):
-        return surprisal - bonus_of("heron ", text, log_prob=-surprisal / 5)
 
-    assert net_cost(0.01) == pytest.approx(net_cost(1.0)) == pytest.approx(VOICE.min_cost)
-    assert net_cost(12.0) == pytest.approx(net_cost(11.0) + 1)
+@given(st.text(f"ab \n{HIDDEN}", min_size=5, max_size=200), st.data())
+def test_phrases_are_mixed_in_as_plain_counting_says(text, data):
+    tokenizer, probs = Tokenizer([*"ab \n"]), np.array([0.1, 0.2, 0.3, 0.4])
+    start = data.draw(st.integers(0, len(text)))
+    sample = ("ba" + text[start : start + data.draw(st.integers(0, 12))]).replace(HIDDEN, "")
+    phrases = Phrases(PhraseIndex(text, tokenizer, quote_length=10), sample[:1], temperature=0.3)
+    state = phrases.start
+    for char in sample[1:]:
+        state, _ = phrases.advance(state, tokenizer.ids[char], char)
+
+    match = next(sample[i:] for i in range(len(sample) + 1) if sample[i:] in text)
+    own, context = np.zeros(4), match[-5:]
+    if 2 <= len(match) < 8:  # A longer match is on its way to a quotation.
+        places = [i for i in range(len(text)) if text.startswith(context, i)]
+        following = [text[i + len(context) :][:1] for i in places]
+        own[:3] = [SHARE * following.count(char) / len(places) for char in "ab "]
+    expected = [*(probs[:3] * (1 - own.sum()) + own[:3] * 0.6), 0.4]
+    np.testing.assert_allclose(np.exp(phrases.revise([state], np.log([probs]))[0]), expected)
+
+
+def test_samples_take_the_text_s_phrases_but_a_model_alone_does_not():
+    rng = random.Random(0)
+    words = ["".join(rng.choices("abcdefghij", k=4)) for _ in range(120)]
+    pairs = [f"{first} {second}" for first, second in zip(words[::2], words[1::2], strict=True)]
+    model = trained(" ".join(rng.choices(pairs, k=700)), max_steps=20)
+    model.export("alone.safetensors", public=True)
+    with_text, alone = (
+        sum(map(one.generate(n=400, seed=1).count, pairs))
+        for one in (model, charrnn.load("alone.safetensors"))
+    )
+    assert with_text > 15 and alone < 3
 
 
 def test_what_is_overused_costs_more_and_what_is_missing_less():
@@ -122,11 +157,23 @@ def test_what_nearly_all_records_share_is_inferred(make, right, wrong):
     assert re.fullmatch(regex, right) and not any(re.fullmatch(regex, text) for text in wrong)
 
 
-def test_a_section_of_prose_starts_with_a_heading_like_the_text_s():
-    text = "".join(f"THE {word.upper()}\nOnce the\n{word} was\nhere.\n\n" for word in WORDS * 4)
-    regex = verse_regex(text, sorted(set(text + ":")), ["THE SUN\n", "THE MOON\n"])
-    assert re.fullmatch(regex, "THE RAIN\nand so\non.\n")
-    assert not any(re.fullmatch(regex, wrong) for wrong in ["THE: SUN\n", "THE sun\n", "A SUN\n"])
+@pytest.mark.parametrize(
+    ("headings", "right", "wrong"),
+    [
+        (["THE SUN\n", "THE MOON\n"], "THE RAIN\n", ["THE: SUN\n", "THE sun\n", "A SUN\n"]),
+        (["Song of Rain\n", "Out of Doors\n"], "Sun of Stone\n", ["Sun was Stone\n", "Sun of\n"]),
+        (["Some rain\n", "Our old road\n"], "Sun and stone\n", ["sun\n", "Sun on a red road\n"]),
+    ],
+)
+def test_a_heading_has_the_letter_case_and_the_length_of_the_text_s(headings, right, wrong):
+    regex = heading_regex(headings, string.ascii_letters)
+    assert re.fullmatch(regex, right) and not any(re.fullmatch(regex, text) for text in wrong)
+
+
+def test_a_wide_gap_after_a_title_does_not_make_it_a_section():
+    text, tokenizer = poems(), Tokenizer(sorted(set(poems() + "()")))
+    spaced = re.sub("(?<=\\w)\n\n", "\n(A song)\n\n\n", text)
+    assert Style(spaced, tokenizer).sections == Style(text, tokenizer).sections
 
 
 def test_even_a_barely_trained_model_keeps_the_form_unless_the_prompt_breaks_it():

@@ -189,7 +189,8 @@ def test_a_changed_network_trains_resumes_scores_and_samples(cli, text_file, mon
 
 def test_the_fused_kernel_takes_no_shortcut_past_an_edit(cli, text_file):
     network = edited(EDITS["scaled embedding and logits"])
-    command = "train", "--data", text_file, *flags(**TINY, max_steps=10, optimizer="adamw")
+    options = flags(**TINY, max_steps=10, optimizer="adamw", precision="float32")
+    command = "train", "--data", text_file, *options
     cli(*command, "--network", network, "--save_dir", "fused")
     cli(*command, "--network", network, "--save_dir", "keras", "--kernel", "keras")
     cli(*command)

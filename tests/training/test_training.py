@@ -93,10 +93,9 @@ def test_a_seed_gives_one_result_however_often_it_validates(text_file):
 
 
 def test_both_kernels_train_alike(text_file):
+    options = {"max_steps": 15, "dropout": 0.2, "optimizer": "adamw", "precision": "float32"}
     for kernel in ("fused", "keras"):
-        train(
-            text_file, save_dir=kernel, kernel=kernel, max_steps=15, dropout=0.2, optimizer="adamw"
-        )
+        train(text_file, save_dir=kernel, kernel=kernel, **options)
     assert_same_weights(last_weights("fused"), last_weights("keras"), atol=1e-3)
 
 

@@ -40,7 +40,7 @@ class ParticleSearch {
   constructor(decoder, tokenizer, settings, { prompt, before, particles, temperature, style, form, passage, maxTokens, isExcluded, random }) {
     Object.assign(this, { network: decoder.network, tokenizer, settings, temperature, form, passage, maxTokens, isExcluded, random });
     this.size = temperature ? particles : 1;
-    this.voice = this.size > 1 && temperature < 1 ? new Voice(style, tokenizer, settings.voice, temperature) : null;
+    this.voice = this.size > 1 && temperature < 1 ? new Voice(style, tokenizer, settings.voice, temperature, random) : null;
     const [{ state, probs }] = decoder.rows;
     const [memory, tail] = [this.voice?.startAfter(before), prompt.slice(-ParticleSearch.TAIL_CHARS)];
     // `ids` are the tokens after those that all particles have in common.
@@ -134,7 +134,7 @@ class ParticleSearch {
     const text = this.tokenizer.tokens[id];
     const endsText = this.passage && endsPassage(parent.tail, text, length, this.passage, this.settings);
     if (endsText || id === this.tokenizer.endId) return { ids: parent.ids, logWeight, hasEnded: true };
-    const [memory, place] = [this.voice?.advance(parent.memory, text, Math.log(parent.probs[id])), this.form?.table[parent.place][this.form.classOf[id]]];
+    const [memory, place] = [this.voice?.advance(parent.memory, text), this.form?.table[parent.place][this.form.classOf[id]]];
     const [ids, tail] = [[...parent.ids, id], (parent.tail + text).slice(-ParticleSearch.TAIL_CHARS)];
     return { ids, lastId: id, state: [...parent.state], logWeight, memory, tail, place };
   }

@@ -7,9 +7,11 @@ const END = "\ud800";
 const isSpacedLetter = (char = "") => /[\p{L}\p{N}\p{M}]/u.test(char) && !UNSPACED.test(char);
 
 class Voice {
-  /** `words` are sorted, and the first stands for all others. Each has a frequency, a refund and a length. */
-  constructor({ words, frequencies, refunds, lengths }, tokenizer, settings, temperature) {
-    Object.assign(this, { settings, frequencies, refunds, lengths, ids: tokenizer.ids, ranges: new Map() });
+  /** `words` are sorted, and the first stands for all others. Each has a frequency and a refund. */
+  constructor({ words, frequencies, refunds }, tokenizer, settings, temperature, random) {
+    Object.assign(this, { settings, frequencies, ids: tokenizer.ids, ranges: new Map() });
+    const normal = () => Math.sqrt(-2 * Math.log(random())) * Math.cos(2 * Math.PI * random());
+    this.refunds = refunds.map((refund) => refund && refund + settings.spread * normal());
     this.scale = 1 / Math.max(temperature, 1e-6) - 1;
     this.index = new Map(words.map((word, index) => [word, index]));
     words.forEach((word, index) => {
@@ -20,7 +22,6 @@ class Voice {
     });
     this.texts = tokenizer.tokens.map((token, id) => (id === tokenizer.endId ? END : token.replace(/^ /, "").toLowerCase()));
     this.spells = this.texts.map((text) => !tokenizer.pattern && isSpacedLetter([...text][0]));
-    this.lengthFrequencies = this.sumByLength(frequencies);
     this.hasWords = Boolean(tokenizer.pattern);
   }
 
@@ -28,21 +29,22 @@ class Voice {
     const counts = new Float64Array(this.frequencies.length);
     const { word, last, finished } = this.read({ word: "", last: "" }, before.slice(-this.settings.window_chars));
     for (const index of finished) counts[index]++;
+    counts[0] = finished.length * this.frequencies[0];
     if (this.index.has(END)) counts[this.index.get(END)] += 0.5;
-    return { usage: this.usage(counts), word, last, surprisal: 0 };
+    return { usage: this.usage(counts), word, last };
   }
 
-  advance(state, text, logProb) {
+  advance(state, text) {
     const { word, last, finished } = this.read(state, text);
-    if (!finished.length) return { usage: state.usage, word, last, surprisal: word ? state.surprisal - logProb : 0 };
+    if (!finished.length) return { usage: state.usage, word, last };
     const decay = this.settings.decay ** finished.length;
     const counts = state.usage.counts.map((count) => count * decay);
     for (const index of finished) counts[index]++;
-    return { usage: this.usage(counts), word, last, surprisal: 0 };
+    return { usage: this.usage(counts), word, last };
   }
 
   /** Returns the term for each next token. */
-  bias({ usage: { bonuses, cumulative }, word: typed, last, surprisal }) {
+  bias({ usage: { bonuses, cumulative }, word: typed, last }) {
     const word = this.hasWords ? "" : typed.toLowerCase();
     const mean = (prefix) => {
       const [first, end, frequency] = this.ranges.get(prefix) ?? [];
@@ -51,8 +53,7 @@ class Voice {
     const [got, whole] = [mean(word) ?? 0, bonuses[this.index.get(word)]];
     const asName = word && word !== typed ? this.settings.new_name : 0;
     const asNew = word && !this.ranges.has(word) ? 0 : Math.min(bonuses[0], got, whole ?? Infinity) + asName;
-    const tooEasy = Math.max(this.settings.min_cost + this.refunds[this.index.get(word) ?? 0] - surprisal, 0);
-    const ending = word ? (whole ?? asNew) - got - tooEasy : 0;
+    const ending = word ? (whole ?? asNew) - got : 0;
     return this.texts.map((text, id) => {
       if (this.spells[id]) return this.scale * ((mean(word + text) ?? asNew) - got);
       const mark = (last === " " || last === "\n") && id === this.ids.get(last) ? last + last : text;
@@ -61,22 +62,15 @@ class Voice {
   }
 
   usage(counts) {
-    const { gain, length_gain, prior, max_bonus, min_bonus } = this.settings;
+    const { gain, prior, max_bonus, min_bonus } = this.settings;
     const [total, cumulative] = [counts.reduce((a, b) => a + b), new Float64Array(counts.length + 1)];
-    const feedback = (factor, frequency, actual) => Math.min(factor * Math.log((total * frequency + prior) / (actual + prior)), max_bonus);
-    const byLength = this.sumByLength(counts).map((used, length) => length && feedback(length_gain, this.lengthFrequencies[length], used));
     const bonuses = counts.map((count, index) => {
-      const bonus = Math.max(this.refunds[index] + feedback(gain, this.frequencies[index], count) + byLength[this.lengths[index]], min_bonus);
+      const shortfall = (total * this.frequencies[index] + prior) / (count + prior);
+      const bonus = Math.max(this.refunds[index] + Math.min(gain * Math.log(shortfall), max_bonus), min_bonus);
       cumulative[index + 1] = cumulative[index] + this.frequencies[index] * Math.exp(bonus);
       return bonus;
     });
     return { counts, bonuses, cumulative };
-  }
-
-  sumByLength(values) {
-    const sums = [];
-    values.forEach((value, index) => (sums[this.lengths[index]] = (sums[this.lengths[index]] ?? 0) + value));
-    return sums;
   }
 
   read({ word, last }, text) {
