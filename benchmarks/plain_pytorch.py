@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from charrnn.arrays import keep_freed_memory
 
+HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()  # It is then faster.
 State = list[tuple[Tensor, Tensor] | None]
 
 
@@ -34,9 +35,10 @@ class Network(nn.Module):
 
     def forward(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
         """Return the losses [B, T] for ids [B, T + 1]."""
-        below, first = self.layers[0](self.embedding(ids[:, :-1]), state[0])
-        above, second = self.layers[1](below, state[1])
-        logits = self.head(below + above).flatten(0, 1)
+        with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BFLOAT16):
+            below, first = self.layers[0](self.embedding(ids[:, :-1]), state[0])
+            above, second = self.layers[1](below, state[1])
+            logits = self.head(below + above).flatten(0, 1).float()
         losses = nn.functional.cross_entropy(logits, ids[:, 1:].flatten(), reduction="none")
         return losses.view(len(ids), -1), [(h.detach(), c.detach()) for h, c in (first, second)]
 

@@ -154,7 +154,7 @@ def precompile(cell: Cell, width: int, is_mixed: bool) -> None:
     _ = trained.forward_for_training, trained.backward, _sum_by_group()
     _ = exact.forward_for_training, exact.forward
     for recurrence in trained, exact:
-        recurrence.matmul.product(*[np.zeros((2, 2), np.float32).T] * 2)
+        recurrence.matmul.pack(np.zeros((1, 1), np.float32))
 
 
 def _flat(array: Floats) -> Floats:

@@ -54,6 +54,8 @@ class Matmul:
     def product(self, left: Floats, right: Floats, out: Floats | None = None) -> Floats:
         """Return left @ right, for operands that are used only once."""
         out = aligned(len(left), right.shape[1]) if out is None else out
+        if not self.is_mixed:  # BLAS is a seventh faster at this, but it has no bfloat16.
+            return np.matmul(left, right, out=out)
         for first in range(0, len(right), _BLOCK_DEPTH):
             part = slice(first, first + _BLOCK_DEPTH)
             self(out, out if first else biases_for(out), left[:, part], self.pack(right[part]))

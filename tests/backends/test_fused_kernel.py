@@ -168,12 +168,10 @@ def test_matmul_matches_numpy(vectors, depth, columns, is_mixed):
         np.testing.assert_allclose(out, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("is_mixed", [False, True])
-def test_a_deep_product_matches_numpy(is_mixed):
+def test_a_deep_product_matches_numpy():
     left, right = np.random.default_rng(0).normal(size=(2, 2501, 19)).astype(np.float32)
-    rounded = to_bfloat16 if is_mixed else np.asarray
-    found = matmul_for(host_cpu(), is_mixed).product(left.T, right)
-    np.testing.assert_allclose(found, rounded(left).T @ rounded(right), atol=1e-3)
+    found = matmul_for(host_cpu(), True).product(left.T, right)
+    np.testing.assert_allclose(found, to_bfloat16(left).T @ to_bfloat16(right), atol=1e-3)
 
 
 @pytest.mark.skipif(not host_cpu().has_bfloat16, reason="this CPU lacks AVX-512 BF16")
