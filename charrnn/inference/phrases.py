@@ -6,9 +6,9 @@ the text itself, so an exported model does without it.
 """
 
 import bisect
-import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,14 +21,21 @@ _LAST = "\U0010ffff"
 _CACHED_FLOATS = 2_000_000
 
 
+class MatchLengths(NamedTuple):
+    shortest: int  # A shorter match says too little.
+    context: int  # The next character is looked up after this much of the match.
+    longest: int  # From here on the match doesn't count, so that it doesn't become a quotation.
+
+
+# An ideograph is nearly a word, and a longer match lifts whole lines out of Chinese poems.
+FOR_LETTERS, FOR_IDEOGRAPHS = MatchLengths(4, 14, 22), MatchLengths(2, 2, 3)
+
+
 class PhraseIndex:
     """A suffix array of the text. It can be shared by many searches."""
 
-    def __init__(self, text: str, tokenizer: Tokenizer, quote_length: int) -> None:
-        # A match counts from about one word, and stops counting well before it is a quotation.
-        self._shortest, self._context, self._longest = (
-            math.ceil(share * quote_length) for share in (0.125, 0.45, 0.72)
-        )
+    def __init__(self, text: str, tokenizer: Tokenizer, lengths: MatchLengths) -> None:
+        self._shortest, self._context, self._longest = lengths
         pieces = [text[i : i + self._longest] for i in range(len(text))]
         order = sorted(range(len(text)), key=pieces.__getitem__)
         self._pieces, self._starts = [pieces[i] for i in order] + [_LAST], np.array(order, np.int64)

@@ -11,7 +11,7 @@ import numpy as np
 from charrnn.data.tokenizer import END, LABEL, Tokenizer
 from charrnn.inference.chat import Script, find_script
 from charrnn.inference.form import HIDDEN, heading_regex, record_regex, verse_regex
-from charrnn.inference.phrases import PhraseIndex
+from charrnn.inference.phrases import MatchLengths, PhraseIndex
 from charrnn.inference.voice import NEW, SPACES, Lexicon, is_spaced_letter
 
 _MIN_SECTIONS, _SECTION_CHARS, _MAX_FIRST_LINE_CHARS = 8, (100, 2500), 50
@@ -29,12 +29,14 @@ class Sections(NamedTuple):
 
 
 class Style:
-    """`text` has END after each record, and HIDDEN in place of its secrets. It has a
-    `quote_length` if it is the training text itself, whose phrases are worth using."""
+    """`text` has END after each record, and HIDDEN in place of its secrets. It has
+    `matches` if it is the training text itself, whose phrases are worth using."""
 
-    def __init__(self, text: str, tokenizer: Tokenizer, quote_length: int = 0) -> None:
+    def __init__(
+        self, text: str, tokenizer: Tokenizer, matches: MatchLengths | None = None
+    ) -> None:
         self._text, self._tokenizer = text.replace(LABEL, ""), tokenizer
-        self._quote_length = 0 if tokenizer.has_words else quote_length
+        self._matches = None if tokenizer.has_words else matches
         self._phrases: dict[tuple[str, ...], PhraseIndex] = {}
         self._lexicons: dict[tuple[str, ...], Lexicon] = {}
 
@@ -57,15 +59,13 @@ class Style:
         return self._lexicons[tokenizer.tokens]
 
     def phrases(self, tokenizer: Tokenizer) -> PhraseIndex | None:
-        if self._quote_length and tokenizer.tokens not in self._phrases:
-            self._phrases = {
-                tokenizer.tokens: PhraseIndex(self._text, tokenizer, self._quote_length)
-            }
+        if self._matches and tokenizer.tokens not in self._phrases:
+            self._phrases = {tokenizer.tokens: PhraseIndex(self._text, tokenizer, self._matches)}
         return self._phrases.get(tokenizer.tokens)
 
     @property
     def has_phrases(self) -> bool:
-        return bool(self._quote_length)
+        return bool(self._matches)
 
     @property
     def repetitiveness(self) -> float:

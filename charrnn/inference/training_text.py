@@ -19,6 +19,7 @@ from charrnn.inference.constraints.words import find_words
 from charrnn.inference.form import HIDDEN
 from charrnn.inference.network import Network
 from charrnn.inference.ngrams import NgramIndex, RecurringNgrams, runs_of
+from charrnn.inference.phrases import FOR_IDEOGRAPHS, FOR_LETTERS
 from charrnn.inference.prompt import readable
 from charrnn.inference.style import Style
 from charrnn.store.model_file import SavedModel
@@ -87,7 +88,8 @@ class TrainingText:
                 text = self._labelled_text(labels or {}) if has_labels else _excerpt(own, 4)
                 chars = np.array([*text], dtype="U1")
                 chars[self.secrets.copied(text.replace(END, "\n"))] = HIDDEN
-                style = Style("".join(chars.tolist()), tokenizer, self.quote_length)
+                matches = FOR_LETTERS if self.quote_length == _QUOTE_CHARS else FOR_IDEOGRAPHS
+                style = Style("".join(chars.tolist()), tokenizer, matches)
             self._styles[key] = style
         return self._styles[key]
 

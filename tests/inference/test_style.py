@@ -17,7 +17,7 @@ import charrnn
 from charrnn.data.tokenizer import END, Tokenizer
 from charrnn.inference.chat import find_script
 from charrnn.inference.form import HIDDEN, heading_regex, record_regex
-from charrnn.inference.phrases import SHARE, PhraseIndex, Phrases
+from charrnn.inference.phrases import SHARE, MatchLengths, PhraseIndex, Phrases
 from charrnn.inference.style import Style
 from charrnn.inference.voice import VOICE, Voice
 
@@ -70,7 +70,9 @@ def test_phrases_are_mixed_in_as_plain_counting_says(text, data):
     tokenizer, probs = Tokenizer([*"ab \n"]), np.array([0.1, 0.2, 0.3, 0.4])
     start = data.draw(st.integers(0, len(text)))
     sample = ("ba" + text[start : start + data.draw(st.integers(0, 12))]).replace(HIDDEN, "")
-    phrases = Phrases(PhraseIndex(text, tokenizer, quote_length=10), sample[:1], temperature=0.3)
+    phrases = Phrases(
+        PhraseIndex(text, tokenizer, MatchLengths(2, 5, 8)), sample[:1], temperature=0.3
+    )
     state = phrases.start
     for char in sample[1:]:
         state, _ = phrases.advance(state, tokenizer.ids[char], char)
@@ -291,3 +293,12 @@ def test_a_labelled_model_works_with_a_text_that_has_no_labels():
 
 def test_long_records_are_not_aligned():
     assert record_regex(["0,1," * 500] * 100, "01,") is None
+
+
+def test_no_line_is_lifted_from_poems_in_ideographs():
+    rng, chars = random.Random(0), [chr(0x4E00 + offset) for offset in range(1100)]
+    lines = ["".join(rng.choices(chars, k=5)) for _ in range(1600)]
+    records = (f"{a}\uff0c{b}\u3002" for a, b in zip(lines[::2], lines[1::2], strict=True))
+    model = trained("\n".join(records), records="line", max_steps=20)
+    samples = "".join(model.generate(num_samples=20, seed=1))
+    assert sum(line in samples for line in lines) <= 1
