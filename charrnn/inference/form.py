@@ -99,23 +99,27 @@ def record_regex(records: Sequence[str], chars: Sequence[str]) -> str | None:
 
 
 def heading_regex(headings: Sequence[str], chars: Sequence[str]) -> str:
-    """Match a heading of the usual length and letter case, with the line breaks after it."""
+    """Match a heading of the usual length and letter case, with the line breaks after it. The
+    result is empty if the headings have too little in common."""
     if not headings or sum(one[:1].isupper() for one in headings) < 0.9 * len(headings):
         return ""
     words, capital = [one.split() for one in headings], _capital(chars)
     ((breaks, _),) = Counter(one.count("\n") for one in headings).most_common(1)
     ((first, uses),) = Counter(own[0] for own in words).most_common(1)
-    start = re.escape(f"{first} ") if uses >= 0.9 * len(headings) else ""
+    start = re.escape(f"{first} ") if uses >= 0.9 * len(headings) and words[0][1:] else ""
     is_shouted = sum(map(str.isupper, headings)) >= 0.8 * len(headings)
-    rest = capital[:-1] + "']" if is_shouted else r"[\w']"
-    word = middle = last = f"{capital}{rest}*"
+    rest = capital[:-1] + r"\d']" if is_shouted else r"[\w']"
+    word = middle = last = rf"{capital[:-1]}\d]{rest}*"
     if sum(own[-1][0].isupper() for own in words) < 0.8 * len(headings):
         middle = last = f"{rest}+"
     elif not is_shouted:  # In title case, only words such as "of" have no capital.
         small = Counter(one for own in words for one in own if one.islower() and len(one) < 5)
         middle = f"(?:{'|'.join([word, *(re.escape(w) for w in small if small[w] > 1)])})"
     most = sorted(map(len, words))[len(words) * 3 // 4] - bool(start)
-    return f"{start}{word}(?:(?: {middle}){{0,{max(most - 2, 0)}}} {last})?" + "\n" * breaks
+    start += last if start else word  # as in "Sonnet 12"
+    regex = f"{start}(?:(?: {middle}){{0,{max(most - 2, 0)}}} {last})?"
+    fitting = sum(bool(re.fullmatch(regex, one.strip())) for one in headings)
+    return regex + "\n" * breaks if 3 * fitting >= len(headings) else ""
 
 
 def verse_regex(text: str, chars: Sequence[str]) -> str | None:

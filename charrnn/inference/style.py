@@ -85,13 +85,13 @@ class Style:
 
     def context(self, rng: np.random.Generator, skips_heading: bool) -> str:
         """Return a random passage that comes before a section, a turn or a paragraph."""
-        start = self.script.gap if self.script else "\n\n"
+        text, start = self._text, self.script.gap if self.script else "\n\n"
         if sections := self.sections:
-            start = "\\S\n[^\n(]+" + sections.separator  # Otherwise a heading ends here.
-            start += "\n*[^\n]+\n" if skips_heading and sections.headings else ""
-        ends = [match.end() for match in re.finditer(f"{start}\n*(?=.)", self._text)]
+            text = self._with_headings_joined(len(sections.separator))
+            start = sections.separator + ("\n*.+\n" if skips_heading and sections.headings else "")
+        ends = [match.end() for match in re.finditer(f"(?<!\n){start}\n*(?=.)", text)]
         end = ends[rng.integers(len(ends))] if len(ends) >= _MIN_SECTIONS else 0
-        return self._text[max(end - _CONTEXT_CHARS, 0) : end].replace(HIDDEN, "")
+        return text[max(end - _CONTEXT_CHARS, 0) : end].replace(HIDDEN, "")
 
     def form_regex(self, is_at_start: bool) -> str | None:
         """The form of a record, or of verse, which may start with the heading of a section."""
@@ -112,9 +112,7 @@ class Style:
         if self._tokenizer.has_records or self.script:
             return None
         for breaks in 4, 3, 2:
-            gap = f"\n{{{breaks},}}"  # A heading may have as large a gap after it as before it.
-            text = re.sub(f"((?:^|{gap}).+)(?:\n\\(.*)?\n{{3,}}", "\\1\n\n", self._text.strip("\n"))
-            parts = re.split(gap, text)
+            parts = re.split(f"\n{{{breaks},}}", self._with_headings_joined(breaks))
             lengths = sorted(map(len, parts))
             firsts = [
                 part[: len(part) - len(part.partition("\n")[2].lstrip("\n"))] for part in parts
@@ -134,3 +132,8 @@ class Style:
                     headings=headings if len(headings) > 0.8 * len(parts) else [],
                 )
         return None
+
+    def _with_headings_joined(self, breaks: int) -> str:
+        """A heading, which may have a subtitle in brackets, can have a wide gap after it too."""
+        heading = f"((?:^|(?<!\n)\n{{{breaks},}}).+)(?:\n\\(.*)?"
+        return re.sub(heading + "\n{3,}", "\\1\n\n", self._text.strip("\n"))

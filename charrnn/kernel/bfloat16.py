@@ -1,4 +1,4 @@
-"""Products of bfloat16 numbers, with float32 sums, for --precision mixed.
+"""Products of bfloat16 numbers, with float32 sums.
 
 A bfloat16 is the upper half of a float32. Two of them share one 32-bit lane here, so a vector of
 pairs is stored and loaded as if it held floats.

@@ -163,6 +163,10 @@ def test_what_nearly_all_records_share_is_inferred(make, right, wrong):
     ("headings", "right", "wrong"),
     [
         (["THE SUN\n", "THE MOON\n"], "THE RAIN\n", ["THE: SUN\n", "THE sun\n", "A SUN\n"]),
+        (["Sonnet 1\n", "Sonnet 2\n"], "Sonnet 12\n", ["Sonnet\n", "Song 3\n"]),
+        (["Act 1 The Sun\n", "Act 2 The Moon\n"], "Act 3 The Rain\n", ["Act 3 the rain\n"]),
+        (["Recipe\n"] * 2, "Recipe\n", ["recipe\n"]),
+        (["PART 1\n", "PART 2\n"], "PART 12\n", ["PART two\n"]),
         (["Song of Rain\n", "Out of Doors\n"], "Sun of Stone\n", ["Sun was Stone\n", "Sun of\n"]),
         (["Some rain\n", "Our old road\n"], "Sun and stone\n", ["sun\n", "Sun on a red road\n"]),
     ],
@@ -176,6 +180,12 @@ def test_a_wide_gap_after_a_title_does_not_make_it_a_section():
     text, tokenizer = poems(), Tokenizer(sorted(set(poems() + "()")))
     spaced = re.sub("(?<=\\w)\n\n", "\n(A song)\n\n\n", text)
     assert Style(spaced, tokenizer).sections == Style(text, tokenizer).sections
+
+
+def test_a_sample_follows_the_end_of_a_section_whatever_its_last_line():
+    text = poems().replace(".\n\n\n", ".\n\n(1914)\n\n\n").replace(",\n\n\n", ",\n\n(1914)\n\n\n")
+    style = Style(text, Tokenizer(sorted(set(text))))
+    assert style.context(np.random.default_rng(0), skips_heading=False).endswith("(1914)\n\n\n")
 
 
 def test_even_a_barely_trained_model_keeps_the_form_unless_the_prompt_breaks_it():
