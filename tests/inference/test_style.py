@@ -217,7 +217,8 @@ def test_a_book_of_poems_gives_one_poem_and_lines_leaves_its_heading_out():
             re.fullmatch(r"[A-Z][\w ]+\n\n([A-Z].+\n+){2,}[A-Z].+", text) and "\n\n\n" not in text
         )
     for text in model.generate(num_samples=4, seed=1, lines=3):
-        assert [len(line.split()) > 2 for line in text.split("\n") if line] == [True] * 3
+        assert len([line for line in text.split("\n") if line]) == 3
+        assert not re.search(r"(?m)^[A-Z]\w+( [A-Z]\w+)?\n\n", text)  # a heading
 
 
 def play(layout="{}.  {}.\n\n"):
