@@ -261,7 +261,9 @@ class Pipeline:
             )  # fmt: skip
 
         potentials: list[Potential[Any]] = [self._check] if self._check else []
-        potentials += self._copies.detours() if self._copies else []
+        if self._copies:
+            potentials += self._copies.detours()
+            options = options.replace(temperature=self._copies.warmed(options.temperature))
         if options.temperature < 1 and not options.beam_width:
             potentials += self._guide.potentials(history, options.temperature, self._rng)
         potentials += [form] if form else []  # It comes last, so that nothing undoes its mask.

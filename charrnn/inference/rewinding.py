@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 30  # at one place in a sample
 _MAX_SECRET_ATTEMPTS = 4
+_WARMING_PER_COPY, _WARMEST = 0.05, 0.9
 _HELD_CHARS, _CHECK_EVERY_CHARS, _CONTEXT_CHARS = 160, 40, 300
 _RETREAT_CHARS = 5  # Each failure at one place goes back this much further.
 _BOUNDARIES = re.compile(r"(?s).*(?:\n|[.!?:\u3002\uff01\uff1f])"), re.compile(r"(?s).*(?= )")
@@ -53,7 +54,7 @@ class CopyCheck:
         self._prompt, self._typed = prompt[-_CONTEXT_CHARS:], typed
         self._rejected: set[str] = set()  # pieces of the copies since the last `forget`
         self._recent = deque[str](maxlen=_REMEMBERED_COPIES)
-        self._hides_secrets = False
+        self._hides_secrets, self._found = False, 0
 
     def find(self, text: str, before: str = "") -> int | None:
         """Return where the first copy starts in `text`, which follows the prompt and `before`."""
@@ -72,6 +73,7 @@ class CopyCheck:
             copied |= (known[: len(whole)] > 0) & (ahead >= 1.75 * size)
         if not copied[offset:].any():
             return None
+        self._found += 1
         quoted = self._text.without_form(whole, copied)
         starts = range(offset, len(whole) - size + 1)
         pieces = (whole[i : i + size] for i in starts if quoted[i : i + size].all())
@@ -79,11 +81,18 @@ class CopyCheck:
         self._recent.extend(whole[start:end] for start, end in runs_of(quoted) if end > offset)
         return int(np.argmax(copied[offset:]))
 
+    def warmed(self, temperature: float) -> float:
+        """A sharp search finds what the model knows by heart again and again. So from the third
+        copy since the last `forget`, each one raises the temperature."""
+        raised = temperature + _WARMING_PER_COPY * max(self._found - 2, 0)
+        return max(temperature, min(raised, _WARMEST))
+
     def detours(self) -> list[Detour]:
         return [Detour(self._recent, self._text.piece_length // 2)] if self._recent else []
 
     def forget(self) -> None:
         self._rejected.clear()
+        self._found = 0
 
     def hide_secrets(self, text: str) -> None:
         """If the text has a secret, stop rejecting secrets, and let `shown` cut them out."""

@@ -142,6 +142,11 @@ def test_the_text_is_found_when_it_was_edited_or_fine_tuned_on(cli):
     assert SECRET[:31] not in result.out and "text is gone" in result.err
 
 
+def test_the_search_gets_away_from_a_memorised_sentence_with_every_seed():
+    model = charrnn.train(data=write("notes.txt", notes()), verbose=False, **MEMORISE).model
+    assert not any(SECRET[:31] in model.generate("well.", seed=seed) for seed in range(12))
+
+
 def test_the_classic_preset_may_copy(cli):
     run = flags(**MEMORISE, preset="classic", learning_rate=0.02)
     cli("train", "--data", write("notes.txt", notes()), *run)
