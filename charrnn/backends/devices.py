@@ -56,7 +56,7 @@ def working_devices(
         log.warning("%s\nTraining will use the CPU.", reason)
         if devices:
             devices.release()
-        options = options.replace(precision="auto", kernel="auto")
+        options = options.replace(precision=_cpu_precision(options), kernel="auto")
         devices = Devices(options.replace(device="cpu"), cell, cluster)
     is_native = devices.on_gpu or (devices.kernel == "fused" and host_cpu().is_mixed("auto"))
     if options.precision == "mixed" and not is_native:
@@ -65,6 +65,11 @@ def working_devices(
             "that has AVX-512 BF16."
         )
     return devices, options
+
+
+def _cpu_precision(options: TrainOptions) -> str:
+    """`mixed` was meant for the GPU, but `float32` holds on any device."""
+    return "auto" if options.precision == "mixed" else options.precision
 
 
 def _is_cpu_faster(options: TrainOptions, cell: Cell, gpu: BaseDevices) -> bool:
@@ -80,7 +85,8 @@ def _is_cpu_faster(options: TrainOptions, cell: Cell, gpu: BaseDevices) -> bool:
         architecture = Architecture(cell, width, options.num_layers, vocab_size=100)
         return 1 / min(_time_steps(options, architecture, devices, steps=3))
 
-    gpu_speed, on_cpu = speed(options, gpu), options.replace(device="cpu", precision="auto")
+    gpu_speed = speed(options, gpu)
+    on_cpu = options.replace(device="cpu", precision=_cpu_precision(options))
     cpu = Devices(on_cpu, cell, gpu.cluster)
     try:
         return speed(on_cpu, cpu) > gpu_speed
