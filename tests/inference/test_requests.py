@@ -68,7 +68,7 @@ def test_a_filler_agrees_with_the_text_after_it():
         fillers = [text.split()[1] for text in texts]
         plurals[verb] = sum(word.endswith(("s", "men", "people", "children")) for word in fillers)
         assert len(set(fillers)) >= 10
-    assert plurals["was"] <= 4 and plurals["were"] >= 10
+    assert plurals["was"] <= 4 and plurals["were"] >= 11
 
 
 def test_phrases_and_whole_words_in_a_word_level_model():
