@@ -33,6 +33,10 @@ class Tile(NamedTuple):
     def columns(self) -> int:
         return self.lanes * self.vectors
 
+    @property
+    def elementwise_lanes(self) -> int:
+        return 2 * self.lanes  # The CPU overlaps two chains of arithmetic.
+
 
 # AVX-512 and NEON have 32 vector registers, and the others have 16.
 TILES = {"avx512": Tile(16, 4), "avx2": Tile(8, 2), "neon": Tile(4, 4), "sse": Tile(4, 2)}

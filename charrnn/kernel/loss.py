@@ -27,7 +27,8 @@ def mean_loss_and_gradients(
     panels, transposed = products.packing(kernel, jobs), products.packing(kernel.T, jobs)
     products.run(jobs)
     losses, d_features, size = aligned(count), aligned(*features.shape), len(bias)
-    padded = aligned(min(max(_BLOCK_LOGITS // size, 64), count), size + -size % _lanes())
+    lanes = host_cpu().tile.elementwise_lanes
+    padded = aligned(min(max(_BLOCK_LOGITS // size, 64), count), size + -size % lanes)
     block, scale = padded[:, :size], np.array([1 / count], np.float32)
 
     def run(first: int, part: slice) -> Floats:
@@ -35,7 +36,7 @@ def mean_loss_and_gradients(
         rows, logits = slice(first + part.start, first + part.stop), block[part]
         matmul(logits, biases_for(logits, bias), features[rows], panels)
         padded[part, size:], at_targets = -np.inf, (np.arange(len(logits)), targets[rows])
-        target_logits, found = logits[at_targets], aligned(2, len(logits), _lanes())
+        target_logits, found = logits[at_targets], aligned(2, len(logits), lanes)
         sums = np.zeros(padded.shape[1], np.float32)
         softmax()(padded[part], *found, sums, scale)
         losses[rows] = np.log(found[1, :, 0]) - (target_logits - found[0, :, 0])
@@ -64,7 +65,7 @@ def softmax() -> Compiled:
     `largest` and `totals` [N, lanes] get each row's maximum and its sum of exponentials after
     subtracting that, in every lane. `sums` adds up the rows. Their length is a multiple of lanes.
     """
-    lanes = _lanes()
+    lanes = host_cpu().tile.elementwise_lanes
 
     def emit(
         code: Code, rows: Array, largest: Array, totals: Array, sums: Array, scale: Array
@@ -86,7 +87,3 @@ def softmax() -> Compiled:
                 sums.store(column, sums.load(column, lanes) + scaled)
 
     return Compiled(emit, [2, 2, 2, 1, 1], host_cpu())
-
-
-def _lanes() -> int:
-    return 2 * host_cpu().tile.lanes  # The CPU overlaps two chains of arithmetic.

@@ -45,10 +45,9 @@ class Matmul:
 
     def __call__(self, out: Floats, bias: Floats, inputs: Floats, panels: Floats) -> None:
         """Compute out = bias + inputs @ weights. `bias` is a broadcast vector, or `out` itself."""
-        stored, is_transposed = _as_stored(inputs)
-        if self.is_mixed or is_transposed:
-            inputs = aligned(len(inputs), panels.shape[1])
-            self.pack_inputs(inputs, stored, is_transposed)
+        if self.is_mixed:
+            floats, inputs = inputs, aligned(len(inputs), panels.shape[1])
+            self.pack_inputs(inputs, *_as_stored(floats))
         self.multiply(out, bias, inputs, panels, 0, 1)
 
     def product(self, left: Floats, right: Floats, out: Floats | None = None) -> Floats:
@@ -169,19 +168,17 @@ class Matmul:
     ) -> None:
         def emit(row: Value, k: Value, lanes: int, inputs: Array, gathers: bool) -> None:
             depth, load = inputs.shape[1], inputs[row].gather if gathers else inputs[row].load
-            vector = load(k, lanes)
-            if self.is_mixed:
-                vector = _pair(vector, load((k + half).minimum(depth - 1), lanes), k + half, depth)
-            packed[row].store(k, vector)
+            low, high = (load(i, lanes) for i in (k, (k + half).minimum(depth - 1)))
+            packed[row].store(k, _pair(low, high, k + half, depth))
 
         rows, half = packed.shape
         with code.when(is_transposed.compare("==", 0)):
-            whole = stored.shape[1] - half * int(self.is_mixed)
+            whole = stored.shape[1] - half
             for row in code.range(0, rows):
                 for k, lanes in code.vectors(half, self.tile.lanes, whole):
                     emit(row, k, lanes, stored, gathers=False)
         with code.when(is_transposed.compare("!=", 0)):
-            whole = stored.shape[0] - half * int(self.is_mixed)
+            whole = stored.shape[0] - half
             for k, lanes in code.vectors(half, min(self.tile.lanes, 8), whole):
                 for row in code.range(0, rows):
                     emit(row, k, lanes, stored.transposed(), gathers=True)

@@ -27,7 +27,7 @@ class Recurrence:
     def __init__(self, cell: Cell, width: int, matmul: Matmul) -> None:
         self.cell, self.width, self.matmul = cell, width, matmul
         self.is_recurrent = cell.reads("r")
-        self._lanes = 2 * matmul.tile.lanes  # The CPU overlaps two chains of arithmetic.
+        self._lanes = matmul.tile.elementwise_lanes
 
         # If x and r are only added to each other, they have the same gradient and share its slots.
         r_has_own_gradient = self.is_recurrent and not only_adds_x_and_r(cell)

@@ -164,7 +164,8 @@ def test_matmul_matches_numpy(vectors, depth, columns, is_mixed):
         inputs[0, 0], weights[0, 0] = 1 + 2**-8, 1 + 3 * 2**-8  # These are ties.
         expected = out + rounded(inputs) @ rounded(weights)
         weights = np.asarray(weights, order="CF"[rows % 2])
-        matmul(out, out, np.asarray(inputs, order="CF"[rows // 2 % 2]), matmul.pack(weights))
+        inputs = np.asarray(inputs, order="CF"[rows // 2 % 2 * is_mixed])
+        matmul(out, out, inputs, matmul.pack(weights))
         np.testing.assert_allclose(out, expected, atol=1e-4)
 
 
